@@ -94,6 +94,7 @@ SyncChoice SyncOptions::bind(const Backend& backend, const Rank& rank) const {
 
 SyncOptions read_sync_options(Options& options, const Backends& backends, int ranks) {
   SyncOptions sync;
+  options.default_to("sync", "ring");
   sync.chosen =
       options.read("sync", [&](std::string_view v) { return choose_backends(v, backends); });
   std::vector<std::string> names(sync.chosen.size());

@@ -1,6 +1,7 @@
 // Handles to memory on the host or a device. A Buffer is a view; an Allocation owns.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -11,9 +12,12 @@
 namespace synclab {
 
 enum class MemoryKind : uint8_t { host, device };
-enum class ElementType : uint8_t { byte, f32, i32 };
+enum class ElementType : uint8_t { byte, f32, i32, bf16, fixed64 };
 
-constexpr int64_t element_bytes(ElementType type) { return type == ElementType::byte ? 1 : 4; }
+constexpr int64_t element_bytes(ElementType type) {
+  constexpr std::array kBytes{1, 4, 4, 2, 8};
+  return kBytes[static_cast<int>(type)];
+}
 
 inline constexpr int64_t kFloatBytes = element_bytes(ElementType::f32);
 inline constexpr int kNoArena = -1;
@@ -28,8 +32,12 @@ struct Buffer {
 
   int64_t bytes() const { return count * element_bytes(type); }
   std::byte* data() const { return base + offset_bytes; }
-  float* floats() const { return reinterpret_cast<float*>(data()); }
-  int32_t* integers() const { return reinterpret_cast<int32_t*>(data()); }
+  template <class T>
+  T* as() const {
+    return reinterpret_cast<T*>(data());
+  }
+  float* floats() const { return as<float>(); }
+  int32_t* integers() const { return as<int32_t>(); }
 
   Buffer slice(Range range) const {
     Buffer part = *this;

@@ -9,14 +9,17 @@
 #include "device/kernels/pattern.h"
 #include "device/kernels/reduce.h"
 #include "device/kernels/tokens.h"
+#include "device/kernels/wire.h"
 
 namespace synclab {
 
-using Kernel =
-    std::variant<kernels::Sum, kernels::SumAndUpdate, kernels::SumSquares, kernels::SumRows,
-                 kernels::RmsNorm, kernels::RmsNormBackward, kernels::MoveHeads,
-                 kernels::CausalSoftmax, kernels::CausalSoftmaxBackward, kernels::GatedGelu,
-                 kernels::GatedGeluBackward, kernels::Embed, kernels::EmbedBackward,
-                 kernels::CrossEntropy, kernels::FillPattern, kernels::CountWrong>;
+using Kernel = std::variant<
+    kernels::Sum, kernels::SumAndUpdate, kernels::SumSquares, kernels::SumRows, kernels::RmsNorm,
+    kernels::RmsNormBackward, kernels::MoveHeads, kernels::CausalSoftmax,
+    kernels::CausalSoftmaxBackward, kernels::GatedGelu, kernels::GatedGeluBackward, kernels::Embed,
+    kernels::EmbedBackward, kernels::CrossEntropy, kernels::FillPattern, kernels::CountWrong,
+    kernels::ScaledDifference, kernels::Encode<kernels::Bf16>, kernels::Decode<kernels::Bf16>,
+    kernels::SumAs<kernels::Bf16>, kernels::Encode<kernels::Fixed64>,
+    kernels::Decode<kernels::Fixed64>, kernels::SumAs<kernels::Fixed64>>;
 
 }  // namespace synclab

@@ -117,7 +117,12 @@ def test_with_no_gpu_auto_runs_on_the_cpu_and_says_so():
         "5Embed",
         "13EmbedBackward",
         "9MoveHeads",
-        "11RoundToBf16",
+        "16ScaledDifference",
+        *(
+            f"{kernel}INS3_{name}"
+            for kernel in ("Encode", "Decode", "SumAs")
+            for name in ("4Bf16", "7Fixed64")
+        ),
     ],
 )
 def test_kernels_that_move_or_add_use_16_byte_accesses(kernel):

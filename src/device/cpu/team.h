@@ -3,9 +3,11 @@
 
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 
 #include "device/cpu/pack.h"
+#include "device/kernels/body.h"
 
 namespace synclab::cpu {
 
@@ -38,7 +40,32 @@ struct PartialPack {
   Pack padded(Pack value, float padding) const { return value.first(count, padding); }
 };
 
+struct AtEight {
+  int64_t index;
+  int64_t count;
+
+  template <class T>
+  kernels::Eight<T> load(const T* array) const {
+    kernels::Eight<T> values{};
+    for (int i = 0; i < 8; ++i) {
+      if (i < count) values.at[i] = array[index + i];
+    }
+    return values;
+  }
+  template <class T>
+  void store(T* array, const kernels::Eight<T>& values) const {
+    std::memcpy(array + index, values.at, count * sizeof(T));
+  }
+};
+
 struct Team {
+  template <class F>
+  static void for_eights(int64_t count, F f) {
+    int64_t i = 0;
+    for (; i + 8 <= count; i += 8) f(AtEight{i, 8});
+    if (i < count) f(AtEight{i, count - i});
+  }
+
   template <class F>
   static void for_each(int64_t count, F f) {
     int64_t i = 0;

@@ -55,11 +55,12 @@ void Blas::run(const Gemm& product) {
 // cuBLAS's own mode for this only *allows* it to use bf16, so the inputs are rounded here.
 const void* Blas::as_input(const float* data, int64_t count, Allocation& rounded) {
   if (precision_ != Precision::bf16) return data;
-  if (const int64_t bytes = 2 * round_up(count, 8); rounded.count < bytes) {
+  if (const int64_t bytes = 2 * count; rounded.count < bytes) {
     outgrown_.push_back(rounded);
     rounded = device_.allocate(bytes, ElementType::byte);
   }
-  check(round_to_bf16(stream_, data, rounded.data(), count), "a kernel launch");
+  check(launch(stream_, kernels::Encode<kernels::Bf16>{data, rounded.as<kernels::Bf16>(), count}),
+        "a kernel launch");
   return rounded.data();
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 
 #include "device/kernels/body.h"
 
@@ -79,6 +80,49 @@ struct Cursor {
   }
 };
 
+// Likewise for eight elements of any type.
+struct AtEight {
+  int64_t index;
+  int count;  // 1 to 8
+
+  SYNCLAB_BODY bool is_wide(const void* first) const {
+    return count == 8 && reinterpret_cast<uintptr_t>(first) % sizeof(float4) == 0;
+  }
+
+  template <class T>
+  SYNCLAB_BODY kernels::Eight<T> load(const T* array) const {
+    const T* p = array + index;
+    kernels::Eight<T> values{};
+    if (is_wide(p)) {
+      for (unsigned i = 0; i < sizeof values / sizeof(float4); ++i) {
+        const float4 part = reinterpret_cast<const float4*>(p)[i];
+        memcpy(values.at + i * sizeof part / sizeof(T), &part, sizeof part);
+      }
+      return values;
+    }
+    for (int i = 0; i < 8; ++i) {
+      if (i < count) values.at[i] = p[i];
+    }
+    return values;
+  }
+
+  template <class T>
+  SYNCLAB_BODY void store(T* array, kernels::Eight<T> values) const {
+    T* p = array + index;
+    if (is_wide(p)) {
+      for (unsigned i = 0; i < sizeof values / sizeof(float4); ++i) {
+        float4 part;
+        memcpy(&part, values.at + i * sizeof part / sizeof(T), sizeof part);
+        Cursor::store_wide(reinterpret_cast<float4*>(p) + i, part);
+      }
+      return;
+    }
+    for (int i = 0; i < 8; ++i) {
+      if (i < count) p[i] = values.at[i];
+    }
+  }
+};
+
 inline constexpr int kWarp = 32;
 
 template <int kThreads>
@@ -86,6 +130,14 @@ struct Team {
   template <class F>
   static SYNCLAB_BODY void for_each(int64_t count, F f) {
     visit(count, f);
+    __syncthreads();
+  }
+
+  template <class F>
+  static SYNCLAB_BODY void for_eights(int64_t count, F f) {
+    for (int64_t i = 8 * int64_t{threadIdx.x}; i < count; i += 8 * kThreads) {
+      f(AtEight{i, static_cast<int>(count - i < 8 ? count - i : 8)});
+    }
     __syncthreads();
   }
 

@@ -6,6 +6,7 @@
 //   team.for_each(n, f)         calls f(at) for packs of floats that together cover 0..n
 //   team.for_each(rows, n, f)   calls f(row, at) likewise for each of several short rows
 //   team.sum(n, f), team.max    reduce the packs that f(at) returns to one float
+//   team.for_eights(n, f)       calls f(at) for Eights, of any type, that together cover 0..n
 //   team.once(f)                calls f() on one lane, for a scalar store
 //
 // `at.load(p)` and `at.store(p, pack)` touch the elements of p that this pack covers. Packs have
@@ -36,5 +37,19 @@ SYNCLAB_ANYWHERE int64_t blocks(int64_t count, int64_t size = kBlock) {
 SYNCLAB_ANYWHERE int64_t block_size(int64_t count, int64_t block, int64_t size = kBlock) {
   return count - block * size < size ? count - block * size : size;
 }
+
+// Eight neighbouring elements, which fill whole 16-byte accesses even in bf16. Those past the end
+// of an array load as zero and are not stored.
+template <class T>
+struct alignas(16) Eight {
+  T at[8];  // NOLINT(modernize-avoid-c-arrays): std::array is not for device code
+
+  template <class F>
+  SYNCLAB_BODY auto each(F f) const {
+    Eight<decltype(f(at[0]))> result;
+    for (int i = 0; i < 8; ++i) result.at[i] = f(at[i]);
+    return result;
+  }
+};
 
 }  // namespace synclab::kernels

@@ -14,6 +14,13 @@ struct Arrays {
   int size = 0;
 
   void add(T* array) { at[size++] = array; }
+
+  template <class Other>
+  Arrays<Other> as() const {
+    Arrays<Other> same;
+    for (int i = 0; i < size; ++i) same.add(reinterpret_cast<Other*>(at[i]));
+    return same;
+  }
 };
 
 template <class At>
@@ -58,6 +65,25 @@ struct Sum {
       team.for_each(n,
                     [&](auto at) { store_in_all(outputs, first, at, sum_of(inputs, first, at)); });
     }
+  }
+};
+
+// out = (a - b) scale
+struct ScaledDifference {
+  const float* a = nullptr;
+  const float* b = nullptr;
+  float* out = nullptr;
+  float scale = 1;
+  int64_t count = 0;
+
+  SYNCLAB_ANYWHERE int64_t items() const { return blocks(count); }
+
+  template <class Team>
+  SYNCLAB_BODY void operator()(Team team, int64_t block) const {
+    const int64_t first = block * kBlock;
+    team.for_each(block_size(count, block), [&](auto at) {
+      at.store(out + first, (at.load(a + first) - at.load(b + first)) * scale);
+    });
   }
 };
 

@@ -10,6 +10,11 @@
 namespace synclab {
 namespace {
 
+template <class Format>
+int64_t as_floats(int64_t count) {
+  return count * int64_t{sizeof(Format)} / kFloatBytes;
+}
+
 // The floats that a kernel reads and writes. None has enough arithmetic to be bound by it.
 struct FloatsMoved {
   int64_t operator()(const kernels::Sum& k) const {
@@ -18,6 +23,19 @@ struct FloatsMoved {
   int64_t operator()(const kernels::SumAndUpdate& k) const {
     return k.count * (k.gradients.size + k.copies.size + (k.rule.mean == nullptr ? 2 : 6));
   }
+  template <class Format>
+  int64_t operator()(const kernels::SumAs<Format>& k) const {
+    return as_floats<Format>(k.count * (k.inputs.size + k.outputs.size));
+  }
+  template <class Format>
+  int64_t operator()(const kernels::Encode<Format>& k) const {
+    return k.count + as_floats<Format>(k.count);
+  }
+  template <class Format>
+  int64_t operator()(const kernels::Decode<Format>& k) const {
+    return k.count + as_floats<Format>(k.count);
+  }
+  int64_t operator()(const kernels::ScaledDifference& k) const { return 3 * k.count; }
   int64_t operator()(const kernels::SumSquares& k) const { return k.count; }
   int64_t operator()(const kernels::SumRows& k) const { return (k.rows + 1) * k.width; }
   int64_t operator()(const kernels::RmsNorm& k) const { return 2 * k.rows * k.width; }

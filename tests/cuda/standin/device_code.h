@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <bit>
 #include <cstring>
 
 #include "tests/cuda/standin/standin.h"
@@ -23,8 +22,6 @@ inline dim3 gridDim;
 
 void __syncthreads();
 float __shfl_xor_sync(unsigned mask, float value, int distance);
-
-inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 
 inline void __stwb(float4* to, float4 value) {
   if (reinterpret_cast<uintptr_t>(to) % 16 != 0) standin::violation("a misaligned 16-byte store");

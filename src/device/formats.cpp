@@ -1,0 +1,55 @@
+#include "device/formats.h"
+
+#include <limits>
+
+namespace synclab {
+namespace {
+
+using kernels::Bf16;
+using kernels::Fixed64;
+
+template <class Format>
+Kernel conversion(const Buffer& from, const Buffer& to, const RangeCheck& check) {
+  if (to.type == ElementType::f32) {
+    return kernels::Decode<Format>{from.as<const Format>(), to.floats(), from.count};
+  }
+  return kernels::Encode<Format>{from.floats(), to.as<Format>(), from.count,
+                                 check.misfit,  check.limit,     check.first};
+}
+
+}  // namespace
+
+const char* name_of(ElementType format) {
+  if (format == ElementType::bf16) return "bf16";
+  return format == ElementType::fixed64 ? "fixed64" : "fp32";
+}
+
+float limit_of(ElementType format) {
+  if (format == ElementType::bf16) return Bf16::kLimit;
+  return format == ElementType::fixed64 ? Fixed64::kLimit : std::numeric_limits<float>::max();
+}
+
+void convert(Device& device, Stream stream, const Buffer& from, const Buffer& to,
+             const RangeCheck& check) {
+  if (from.type == to.type) {
+    device.copy(stream, from, to);
+  } else if (from.type == ElementType::bf16 || to.type == ElementType::bf16) {
+    device.launch(stream, conversion<Bf16>(from, to, check));
+  } else {
+    device.launch(stream, conversion<Fixed64>(from, to, check));
+  }
+}
+
+void add_up(Device& device, Stream stream, const kernels::Arrays<const std::byte>& terms,
+            const kernels::Arrays<std::byte>& outputs, int64_t count, ElementType format) {
+  if (format == ElementType::bf16) {
+    device.launch(stream, kernels::SumAs<Bf16>{terms.as<const Bf16>(), outputs.as<Bf16>(), count});
+  } else if (format == ElementType::fixed64) {
+    device.launch(stream,
+                  kernels::SumAs<Fixed64>{terms.as<const Fixed64>(), outputs.as<Fixed64>(), count});
+  } else {
+    device.launch(stream, kernels::Sum{terms.as<const float>(), outputs.as<float>(), count});
+  }
+}
+
+}  // namespace synclab

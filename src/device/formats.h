@@ -1,0 +1,31 @@
+// Conversions and sums of buffers, in whichever number format the buffers have.
+#pragma once
+
+#include <span>
+
+#include "device/device.h"
+
+namespace synclab {
+
+// "fp32", "bf16" or "fixed64".
+const char* name_of(ElementType format);
+
+// Sums stay finite, and do not wrap, below this size.
+float limit_of(ElementType format);
+
+// Where convert() notes a float that is NaN or too large; see kernels::Encode.
+struct RangeCheck {
+  int64_t* misfit = nullptr;
+  float limit = 0;
+  int64_t first = 0;
+};
+
+// Between fp32 and any format.
+void convert(Device& device, Stream stream, const Buffer& from, const Buffer& to,
+             const RangeCheck& check = {});
+
+// Every output = the terms added from left to right. They are `count` elements in `format`.
+void add_up(Device& device, Stream stream, const kernels::Arrays<const std::byte>& terms,
+            const kernels::Arrays<std::byte>& outputs, int64_t count, ElementType format);
+
+}  // namespace synclab
