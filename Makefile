@@ -55,7 +55,7 @@ CODE      = $(OPTIMISE) $(ARCH) -fopenmp -fno-math-errno $(CXXFLAGS)
 sources = $(sort $(shell find $(1) -name '*.cpp'))
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(1)))
 include src/device/cuda/cuda.mk
-LIBRARY_SOURCES := $(filter-out $(LEFT_OUT),$(call sources,src ps collectives)) $(CUDA_KERNELS)
+LIBRARY_SOURCES := $(filter-out $(LEFT_OUT),$(call sources,src ps collectives moe)) $(CUDA_KERNELS)
 PROGRAM_SOURCES := $(filter-out experiments/peers/%,$(call sources,experiments))
 
 # Rewrites a file only when its text changes, so that only then is anything rebuilt.
@@ -98,7 +98,7 @@ define make_venv
 @$(PYTHON) -m venv $(@D:/bin=) && $(@D)/pip install -q $(1) || { rm -rf $(@D:/bin=); exit 1; }
 endef
 
-ALL_SOURCES := $(filter-out $(NEED_MISSING_CUDA),$(call sources,src ps collectives experiments tests))
+ALL_SOURCES := $(filter-out $(NEED_MISSING_CUDA),$(call sources,src ps collectives moe experiments tests))
 compile_commands.json: $(ALL_SOURCES) $(BUILD)/flags
 	@for source in $(ALL_SOURCES); do \
 	  printf '{"directory": "%s", "file": "%s", "command": "c++ %s -c %s"}\n' \

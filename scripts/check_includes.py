@@ -18,7 +18,8 @@ LAYERS = {
     "src/train": BASE,
     "ps": BASE,
     "collectives": BASE,
-    "experiments": [*BASE, "ps", "collectives"],
+    "moe": [*BASE, "collectives"],
+    "experiments": [*BASE, "ps", "collectives", "moe"],
 }
 
 # Where the headers that begin so may be included.
@@ -32,7 +33,7 @@ LIBRARIES = {
     "nvtx3/": "src/device/cuda/",
     "boost/context/": "src/transport/sim/",
     "boost/program_options": "experiments/cli/command_line.cpp",
-    "nlohmann/": "experiments/report/json.cpp",
+    "nlohmann/": ("experiments/report/json.cpp", "src/core/json.cpp"),
 }
 
 

@@ -1,7 +1,7 @@
 # Checks of the code. Included by the Makefile.
 .PHONY: lint format lint-packages
 
-CXX_FILES := $(sort $(shell find src ps collectives experiments tests -name '*.cpp' -o -name '*.h' -o -name '*.cu'))
+CXX_FILES := $(sort $(shell find src ps collectives moe experiments tests -name '*.cpp' -o -name '*.h' -o -name '*.cu'))
 LINT_TOOLS := $(BUILD)/venv-lint/bin
 
 $(LINT_TOOLS)/ruff:

@@ -17,7 +17,14 @@ constexpr uint64_t scramble(uint64_t x) {
 }
 
 // What a sequence is for. One seed gives each use an independent sequence.
-enum class RandomUse : uint64_t { weights = 1, samples, generated_tokens, jitter, event_order };
+enum class RandomUse : uint64_t {
+  weights = 1,
+  samples,
+  generated_tokens,
+  jitter,
+  event_order,
+  routing
+};
 
 class Random {
  public:

@@ -17,8 +17,10 @@
 namespace synclab {
 
 // Copies have a stream for each direction, so that both of a GPU's copy engines can be busy.
-enum class Stream : uint8_t { compute, communication, to_host, to_device };
-inline constexpr int kStreams = 4;
+// Tokens and experts' gradients have their own, since ranks start them in differing orders beside
+// other gradients, and a library's kernel holds its stream until the peers have started theirs.
+enum class Stream : uint8_t { compute, communication, to_host, to_device, tokens, experts };
+inline constexpr int kStreams = 6;
 
 // A point in a stream. It is reached when all the work before it is done.
 struct Event {

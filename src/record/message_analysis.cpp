@@ -6,6 +6,8 @@
 #include <stdexcept>
 #include <tuple>
 
+#include "transport/request.h"
+
 namespace synclab {
 namespace {
 
@@ -63,6 +65,8 @@ std::vector<MessageRecord> MessageAnalysis::join(std::vector<MessageEnd>& ends,
         send.bytes,       send.posted_s,
         receive.posted_s, std::min(std::max(send.posted_s, receive.posted_s), receive.ended_s),
         receive.ended_s};
+    messages[i].purpose =
+        Label(Tag::channel_of(send.tag) == Channel::tokens ? "tokens" : "gradients");
   }
   for (auto first = messages.begin(); first != messages.end();) {
     const auto last = std::find_if(first, messages.end(), [&](const MessageRecord& m) {
@@ -85,9 +89,10 @@ std::vector<MessageRecord> MessageAnalysis::join(std::vector<MessageEnd>& ends,
 // pair's sum is right all the same.
 void MessageAnalysis::add_to_pairs(const std::vector<MessageRecord>& messages, bool timed) {
   for (const MessageRecord& message : messages) {
-    const auto [entry, is_new] =
-        pair_index_.try_emplace(message.src * ranks_ + message.dst, pairs_.size());
-    if (is_new) pairs_.push_back({message.src, message.dst, 0, 0, 0, Label("gradients")});
+    const auto [entry, is_new] = pair_index_.try_emplace(
+        (message.src * ranks_ + message.dst) * 2 + (message.purpose.text() == "tokens" ? 1 : 0),
+        pairs_.size());
+    if (is_new) pairs_.push_back({message.src, message.dst, 0, 0, 0, message.purpose});
     TrafficRecord& pair = pairs_[entry->second];
     pair.bytes += message.bytes;
     pair.messages += 1;

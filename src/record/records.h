@@ -103,6 +103,7 @@ struct MessageRecord {
   double start_s = 0;
   double end_s = 0;
   double contention_s = kUnknown;
+  Label purpose;
 };
 
 struct PortRecord {

@@ -17,10 +17,18 @@ class Control {
   void barrier(const Group& group, const char* what);
 
   // The sum of the members' values, with the same bits on each.
-  double sum(const Group& group, double value, const char* what);
+  double sum(const Group& group, double value, const char* what) {
+    sum(group, {&value, 1}, what);
+    return value;
+  }
+  void sum(const Group& group, std::span<double> values, const char* what);
 
  private:
+  void send(int peer, std::span<double> values, const char* what);
+  void receive(int peer, std::span<double> values, const char* what);
+
   Transport& transport_;
+  std::vector<double> theirs_;
   Request outgoing_;
   Request incoming_;
 };

@@ -12,8 +12,9 @@
 namespace synclab {
 
 // Who is talking. Each channel has its own tags, and its traffic is counted apart.
-enum class Channel : uint8_t { control, records, calibration, gradients };
-inline constexpr int kChannels = 4;
+// `routes` tells where tokens go; `experts` is for the gradients and weights of experts.
+enum class Channel : uint8_t { control, records, routes, calibration, gradients, experts, tokens };
+inline constexpr int kChannels = 7;
 
 // Payload lies in arenas and may take the mapped path. All but calibration's is counted.
 constexpr bool carries_payload(Channel channel) { return channel >= Channel::calibration; }
@@ -25,6 +26,15 @@ struct Tag {
 
   Channel channel = Channel::control;
   int slot = 0;
+
+  // As a fabric and the records know it.
+  constexpr int number(bool is_reply = false) const {
+    static_assert(kChannels * kSlots * 2 <= kTags);
+    return (static_cast<int>(channel) * kSlots + slot) * 2 + (is_reply ? 1 : 0);
+  }
+  static constexpr Channel channel_of(int number) {
+    return static_cast<Channel>(number / 2 / kSlots);
+  }
 };
 
 // A receive-and-reduce: sum = [sum +] the peers' data, added in the order of `peers`.
@@ -61,6 +71,9 @@ class Request {
  public:
   bool done() const { return stage_ == Stage::done; }
 
+  // What a receive that is done has got.
+  int64_t received_bytes() const { return legs_[0].data.bytes(); }
+
   // Each time it becomes done, `ticket` is added to `inbox`: for an owner of too many to look at.
   void announce_to(std::vector<int>* inbox, int ticket) {
     inbox_ = inbox;
@@ -86,6 +99,7 @@ class Request {
 
   std::optional<Buffer> reply_;  // of a send
 
+  bool takes_less_ = false;  // of a receive
   Reduction reduction_;
   kernels::UpdateRule rule_;
   Range batch_;   // the legs being summed, or answered

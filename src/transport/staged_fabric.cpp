@@ -31,8 +31,9 @@ class StagedFabric final : public Fabric {
     inner_->progress();
     for (Message* message : carried_) {
       auto& proxy = static_cast<Proxy&>(*message);
-      if (proxy.incoming && proxy.moved_bytes == proxy.data.bytes()) {
-        proxy.copy = stager_.start(proxy.data, proxy.original->data);
+      if (proxy.incoming && proxy.moved_bytes > 0) {
+        const Range came{0, proxy.moved_bytes / element_bytes(proxy.data.type)};
+        proxy.copy = stager_.start(proxy.data.slice(came), proxy.original->data.slice(came));
         copying_in_.push_back(&proxy);
       } else {
         finish(proxy);

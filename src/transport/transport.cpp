@@ -33,11 +33,6 @@ Request* take_first(std::vector<Request*>& queue) {
   return first;
 }
 
-int fabric_tag(Tag tag, bool is_reply) {
-  static_assert(kChannels * Tag::kSlots * 2 <= kTags);
-  return (static_cast<int>(tag.channel) * Tag::kSlots + tag.slot) * 2 + (is_reply ? 1 : 0);
-}
-
 std::vector<int> assign_nodes(const Context& context, int ranks_per_node) {
   std::vector<int> nodes = context.hosts();
   for (int rank = 0; ranks_per_node > 0 && rank < context.size(); ++rank) {
@@ -130,6 +125,11 @@ void Transport::receive(Request& request, int peer, Tag tag, const Buffer& data)
   receive_reduce(request, tag, {.peers = {&peer, 1}, .sum = data, .include_own = false});
 }
 
+void Transport::receive_up_to(Request& request, int peer, Tag tag, const Buffer& room) {
+  receive(request, peer, tag, room);
+  request.takes_less_ = true;
+}
+
 void Transport::receive_reduce(Request& request, Tag tag, const Reduction& reduction) {
   begin(request, tag, reduction.peers, Request::Stage::gathering);
   request.reduction_ = reduction;
@@ -157,6 +157,7 @@ bool Transport::progress() {
     end_batch(*take_first(summing_));
     active = true;
   }
+  activity_ += active ? 1 : 0;
   return active;
 }
 
@@ -176,6 +177,7 @@ void Transport::begin(Request& request, Tag tag, std::span<const int> peers, Req
   if (tag.slot < 0 || tag.slot >= Tag::kSlots) throw std::logic_error("a tag is out of range");
   request.stage_ = stage;
   request.tag_ = tag;
+  request.takes_less_ = false;
   request.legs_.resize(peers.size());
   for (size_t i = 0; i < peers.size(); ++i) {
     if (peers[i] < 0 || peers[i] >= size() || peers[i] == rank_) {
@@ -198,7 +200,7 @@ void Transport::post_send(Request& request, int peer, Tag tag, const Buffer& dat
 void Transport::start_leg(Leg& leg, bool incoming, bool is_reply, const Buffer& data) {
   Request& request = *leg.request;
   leg.incoming = incoming;
-  leg.tag = fabric_tag(request.tag_, is_reply);
+  leg.tag = request.tag_.number(is_reply);
   leg.data = data;
   leg.is_payload = carries_payload(request.tag_.channel);
   if (is_counted(request.tag_.channel)) leg.posted_s = context_.now_s();
@@ -215,8 +217,11 @@ void Transport::start_leg(Leg& leg, bool incoming, bool is_reply, const Buffer& 
 }
 
 void Transport::end_leg(Leg& leg) {
-  check_moved(leg, rank_);
   Request& request = *leg.request;
+  if (request.takes_less_ && leg.moved_bytes >= 0 && leg.moved_bytes < leg.data.bytes()) {
+    leg.data.count = leg.contribution.count = leg.moved_bytes / element_bytes(leg.data.type);
+  }
+  check_moved(leg, rank_);
   const int urgent = request.tag_.channel == Channel::records ? 0 : 1;
   open_legs_[leg.peer] -= urgent;
   if (!takes_mapped_path(leg)) {
@@ -337,7 +342,7 @@ void Transport::count(const Leg& leg, bool incoming, bool is_reply) {
   const Tag tag = leg.request->tag_;
   if (!is_counted(tag.channel)) return;
   traffic_.add({leg.posted_s, context_.now_s(), leg.data.bytes(), incoming ? leg.peer : rank_,
-                incoming ? rank_ : leg.peer, fabric_tag(tag, is_reply), incoming});
+                incoming ? rank_ : leg.peer, tag.number(is_reply), incoming});
 }
 
 std::string Transport::missing_peers() const {

@@ -9,6 +9,7 @@
 // Nothing moves unless somebody calls progress(). After an exception, only abandon() is allowed.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -81,6 +82,9 @@ class Transport : public Interface {
   void send(Request& request, int peer, Tag tag, const Buffer& data);
   void receive(Request& request, int peer, Tag tag, const Buffer& data);
 
+  // For a message whose size only its sender knows. The request tells how much came.
+  void receive_up_to(Request& request, int peer, Tag tag, const Buffer& room);
+
   // Sends `data` to a reduction that replies, and is done when the result is in `reply`, which
   // may be `data` itself.
   void send_for_reply(Request& request, int peer, Tag tag, const Buffer& data, const Buffer& reply);
@@ -96,14 +100,22 @@ class Transport : public Interface {
   // that are missing, once nothing has happened for the context's timeout.
   template <class Done, class What>
   void wait_until(Done done, What what) {
-    for (Patience patience; !done();) {
-      if (progress()) {
+    for (Patience patience;;) {
+      // Either call may take in what the other waits for, so only a round without news may idle.
+      const uint64_t before = activity_;
+      if (background_) background_();
+      if (done()) return;
+      if (progress() || activity_ != before) {
         patience = {};
       } else if (!context_.idle(patience)) {
         context_.time_out(what(), missing_peers());
       }
     }
   }
+
+  // What must keep moving during any wait, where several things are under way at once. `work` must
+  // not wait itself. An empty one ends this.
+  void in_background(std::function<void()> work) { background_ = std::move(work); }
 
   void wait(Request& request, const char* what) {
     wait_until([&] { return request.done(); }, [&] { return what; });
@@ -149,6 +161,8 @@ class Transport : public Interface {
   std::vector<int> open_legs_;      // by peer
   int on_fabric_ = 0;               // legs that the fabric carries, records aside
   unsigned polls_ = 0;
+  uint64_t activity_ = 0;  // calls of progress() in which anything happened
+  std::function<void()> background_;
 };
 
 }  // namespace synclab
