@@ -24,47 +24,50 @@ Precision read_precision(Options& options) {
 
 }  // namespace
 
-Hardware::Hardware(MpiWorld& world, Options& options)
-    : world_(world),
-      topology_(read_topology(options, world.size())),
-      wishes_{.device = options.choice("device"),
-              .servers_on_cpu =
-                  options.takes("server-device") && options.choice("server-device") == "cpu",
-              .precision = read_precision(options)},
-      ucx_(options.choice("transport") == "ucx"),
-      required_(options.read("require", parse_requirements)) {
-  options.default_to("threads", std::to_string(world.cores()));
-  threads_ = static_cast<int>(options.integer("threads", 1, 1024));
-  required_.gpu_path = options.choice("gpu-path");
-  required_.kernel_has_gpu_direct = has_gpu_direct_rdma();
-  transport_options_.mapped = options.flag("mapped");
-  transport_options_.always_stage = required_.gpu_path == "staged";
+HardwareOptions::HardwareOptions(Options& options, int ranks, int cores)
+    : topology(read_topology(options, ranks)),
+      wishes{.device = options.choice("device"),
+             .servers_on_cpu =
+                 options.takes("server-device") && options.choice("server-device") == "cpu",
+             .precision = read_precision(options)},
+      ucx(options.choice("transport") == "ucx"),
+      required(options.read("require", parse_requirements)),
+      timeout_s(options.time("timeout")) {
+  if (timeout_s <= 0) refuse("--timeout: every wait has a deadline; give a time above zero");
+  options.default_to("threads", std::to_string(cores));
+  threads = static_cast<int>(options.integer("threads", 1, 1024));
+  required.gpu_path = options.choice("gpu-path");
+  required.kernel_has_gpu_direct = has_gpu_direct_rdma();
+  transport.mapped = options.flag("mapped");
+  transport.always_stage = required.gpu_path == "staged";
   if (options.given("ranks-per-node")) {
-    transport_options_.ranks_per_node =
-        static_cast<int>(options.integer("ranks-per-node", 1, 1 << 20));
+    transport.ranks_per_node = static_cast<int>(options.integer("ranks-per-node", 1, 1 << 20));
   }
+  if (topology) transport.ranks_per_node = topology->network().ranks_per_node;
+}
 
-  if (topology_) transport_options_.ranks_per_node = topology_->network().ranks_per_node;
-
-  if (wishes_.wants_gpus()) survey_ = find_gpus();
+Hardware::Hardware(MpiWorld& world, Options& options)
+    : world_(world), asked_(options, world.size(), world.cores()) {
+  if (asked_.wishes.wants_gpus()) survey_ = find_gpus();
   any_gpu_ = std::ranges::max(gather_values(world, survey_.gpus.size(), "looking for GPUs")) > 0;
 }
 
 void Hardware::assign_devices(Options& options, const Group& workers, bool one_rank_a_gpu) {
-  wishes_.one_rank_a_gpu = one_rank_a_gpu;
-  choice_ = choose_gpu(world_, survey_, workers, wishes_);
+  asked_.wishes.one_rank_a_gpu = one_rank_a_gpu;
+  choice_ = choose_gpu(world_, survey_, workers, asked_.wishes);
   options.resolve("device", choice_.job_uses_gpus ? "cuda" : "cpu");
   if (is_modelled()) {
     options.resolve("device", "modelled");
-    transport_options_.mapped = false;  // without arithmetic, that path would move no byte
+    asked_.transport.mapped = false;  // without arithmetic, that path would move no byte
   }
-  if (!choice_.job_uses_gpus && (required_.gpu_direct || required_.gpu_path != "auto")) {
+  if (!choice_.job_uses_gpus &&
+      (asked_.required.gpu_direct || asked_.required.gpu_path != "auto")) {
     refuse("--gpu-path and --require gpu-direct need GPUs: {}",
            choice_.why_not.empty() ? "use --device cuda" : choice_.why_not);
   }
-  if (required_.gpu_path == "direct" || required_.gpu_path == "staged")
-    transport_options_.mapped = false;
-  if (gpu() != nullptr && ucx_ && environment_variable("UCX_NET_DEVICES").empty()) {
+  if (asked_.required.gpu_path == "direct" || asked_.required.gpu_path == "staged")
+    asked_.transport.mapped = false;
+  if (gpu() != nullptr && asked_.ucx && environment_variable("UCX_NET_DEVICES").empty()) {
     port_ = nearest_port(gpu()->pci_address, choice_.place_on_host);
   }
 }
@@ -88,19 +91,19 @@ void Hardware::require_memory(const std::function<int64_t(int)>& bytes_of,
 // The device comes first: UCX finds a GPU by the CUDA context that is current.
 void Hardware::start(double timeout_s) {
   if (is_modelled()) {
-    ModelledOptions modelled = modelled_speed(topology_, world_.rank());
+    ModelledOptions modelled = modelled_speed(asked_.topology, world_.rank());
     modelled.has_memory = true;
     device_ = make_modelled_on(world_, modelled);
   } else if (gpu() != nullptr) {
-    device_ = make_cuda_device({choice_.index, wishes_.precision, timeout_s, monotonic_s});
+    device_ = make_cuda_device({choice_.index, asked_.wishes.precision, timeout_s, monotonic_s});
   } else {
-    device_ = make_cpu_device(threads_);
+    device_ = make_cpu_device(asked_.threads);
   }
-  transport_.emplace(
-      world_, *device_,
-      ucx_ ? make_ucx_fabric(world_, {choice_.job_uses_gpus, port_}) : make_mpi_fabric(world_),
-      transport_options_);
-  check_requirements(*transport_, required_);
+  transport_.emplace(world_, *device_,
+                     asked_.ucx ? make_ucx_fabric(world_, {choice_.job_uses_gpus, port_})
+                                : make_mpi_fabric(world_),
+                     asked_.transport);
+  check_requirements(*transport_, asked_.required);
 }
 
 Attributes Hardware::describe() {

@@ -15,20 +15,34 @@
 
 namespace synclab {
 
+// What the options ask for. Reading them needs no MPI, so a sweep can check them ahead.
+struct HardwareOptions {
+  HardwareOptions(Options& options, int ranks, int cores);
+
+  std::optional<Topology> topology;
+  GpuWishes wishes;
+  bool ucx = true;
+  Requirements required;
+  int threads = 1;
+  TransportOptions transport;
+  double timeout_s = 0;
+};
+
 // All ranks make each call together, in the order in which they stand here.
 class Hardware {
  public:
   // Reads the options and looks for GPUs.
   Hardware(MpiWorld& world, Options& options);
 
+  double timeout_s() const { return asked_.timeout_s; }
   bool may_use_gpus() const { return any_gpu_; }
-  const std::optional<Topology>& topology() const { return topology_; }
+  const std::optional<Topology>& topology() const { return asked_.topology; }
 
   // For an experiment with no arithmetic: makes `auto` mean the modelled device.
   void prefer_modelled() {
-    if (wishes_.device == "auto") wishes_.device = "modelled";
+    if (asked_.wishes.device == "auto") asked_.wishes.device = "modelled";
   }
-  bool is_modelled() const { return wishes_.device == "modelled"; }
+  bool is_modelled() const { return asked_.wishes.device == "modelled"; }
 
   void assign_devices(Options& options, const Group& workers, bool one_rank_a_gpu);
 
@@ -50,12 +64,7 @@ class Hardware {
 
  private:
   MpiWorld& world_;
-  std::optional<Topology> topology_;
-  GpuWishes wishes_;
-  int threads_ = 1;
-  bool ucx_ = true;
-  TransportOptions transport_options_;
-  Requirements required_;
+  HardwareOptions asked_;
 
   GpuSurvey survey_;
   bool any_gpu_ = false;

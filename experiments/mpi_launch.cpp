@@ -37,10 +37,8 @@ class Job {
   void read_options(const std::string& command, const std::vector<std::string>& arguments) {
     world_.survey();
     Options& options = options_.emplace(command, arguments);
-    timeout_s_ = options.time("timeout");
-    if (timeout_s_ <= 0) refuse("--timeout: every wait has a deadline; give a time above zero");
     require_agreement(world_, "the command", command);
-    hardware_.emplace(world_, options);
+    timeout_s_ = hardware_.emplace(world_, options).timeout_s();
   }
 
   void run(const Backends& backends) {

@@ -11,9 +11,11 @@
 #include "experiments/cli/options.h"
 #include "experiments/mpi_launch.h"
 #include "experiments/network_options.h"
+#include "experiments/process.h"
 #include "experiments/report/report.h"
 #include "experiments/shape/shape.h"
 #include "experiments/simulated_launch.h"
+#include "experiments/sweep/sweep.h"
 #include "transport/mpi/launch.h"
 
 namespace synclab {
@@ -63,8 +65,7 @@ int launch(const std::string& launcher, const std::vector<std::string>& words,
   if (const auto parts = unenforced(network); !parts.empty()) {
     fmt::print(stderr, "note: shaped links do not enforce {}\n", either(parts));
   }
-  std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe").string(),
-                                   line.command};
+  std::vector<std::string> command{own_path(), line.command};
   command.insert(command.end(), line.arguments.begin(), line.arguments.end());
   return run_shaped(network, line.ranks, command);
 }
@@ -89,6 +90,8 @@ int dispatch(const std::string& command, const std::vector<std::string>& argumen
   } else if (command == "calibrate") {
     Options options(command, arguments);
     Calibration(options).fit_to_log();
+  } else if (command == "sweep") {
+    return run_sweep(arguments, backends);
   } else if (command == "show") {
     show(Options(command, arguments));
   } else if (command == "list") {

@@ -6,10 +6,12 @@
 #include <filesystem>
 #include <random>
 
+#include "core/host.h"
 #include "core/text.h"
 #include "core/units.h"
 #include "experiments/build_info.h"
 #include "experiments/report/report.h"
+#include "transport/mpi/launch.h"
 
 namespace synclab {
 namespace {
@@ -33,6 +35,7 @@ ResultOptions::ResultOptions(Options& options)
     : overwrite(options.flag("overwrite")),
       json(options.flag("json")),
       trace(options.flag("trace")) {
+  options.text("name");  // only /config needs it
   options.default_to("out", new_name(options));
   path = options.text("out");
   for (const char* input : {"config", "data", "model", "network"}) {
@@ -54,6 +57,10 @@ ResultSession::ResultSession(const ResultOptions& options, const std::string& co
 void ResultSession::open(const Options& options, Attributes environment,
                          const std::vector<std::string>& notes) {
   environment.merge(build_facts());
+  environment["processor"] = processor_name();
+  if (const std::string job = environment_variable("SLURM_JOB_ID"); !job.empty()) {
+    environment["slurm_job"] = job;
+  }
   collector_->set("/config", options.resolved());
   collector_->set("/environment", environment);
   collector_->flush();
@@ -61,13 +68,18 @@ void ResultSession::open(const Options& options, Attributes environment,
   for (const std::string& note : notes) fmt::print(stderr, "note: {}\n", note);
 }
 
-void ResultSession::close() {
-  collector_->close(collector_->wrong_results() == 0 ? "complete" : "failed");
+void ResultSession::close() { close_as(collector_->wrong_results() == 0 ? "complete" : "failed"); }
+
+void ResultSession::close_as(const std::string& status) {
+  collector_->close(status);
   is_open_ = false;
+  summary_ = summarise(collector_->path());
+  collector_->set("/", {{"summary", to_stored_json(summary_)}});
+  collector_->flush();
 }
 
 void ResultSession::report() {
-  print_summary(summarise(collector_->path()), json_);
+  print_summary(summary_, json_);
   if (const int64_t wrong = collector_->wrong_results(); wrong > 0) {
     fail("{} elements of the results were wrong; do not use these times", format_count(wrong));
   }
@@ -77,8 +89,8 @@ void ResultSession::salvage(const Error& error) {
   try {
     if (is_open_) {
       collector_->set("/", {{"error", error.what()}});
-      collector_->close(error.fault() == Fault::interrupted ? "interrupted" : "failed");
-      if (json_) print_summary(summarise(collector_->path()), true);
+      close_as(error.fault() == Fault::interrupted ? "interrupted" : "failed");
+      if (json_) print_summary(summary_, true);
     }
   } catch (const Error&) {
     // The file stays as it was at the last flush, and the first error is the one to report.

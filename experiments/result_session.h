@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "experiments/cli/options.h"
 #include "record/collector.h"
+#include "record/summary.h"
 
 namespace synclab {
 
@@ -41,9 +42,13 @@ class ResultSession {
   void salvage(const Error& error);
 
  private:
+  // Stores the summary too, so that a reader need not compute it again.
+  void close_as(const std::string& status);
+
   bool json_;
   std::optional<Collector> collector_;
   bool is_open_ = false;
+  Summary summary_;
 };
 
 }  // namespace synclab

@@ -49,21 +49,28 @@ void check_experiment(const Experiment& experiment, int ranks, bool computes) {
 
 }  // namespace
 
-void run_simulated(Options options, int ranks, const Backends& backends) {
-  const std::optional<Topology> topology = read_topology(options, ranks);
-  const std::shared_ptr<Device> arithmetic = read_arithmetic(options);
+PreparedSimulation prepare_simulation(Options& options, int ranks, const Backends& backends) {
+  PreparedSimulation prepared{read_topology(options, ranks), read_arithmetic(options)};
   // Virtual time is free, and only a deadlock runs into this.
   options.default_to("timeout", "1000000s");
-  const double timeout_s = options.time("timeout");
-  set_default_chunk(options, topology, false);
-  const auto experiment = make_experiment(options, backends, ranks);
-  check_experiment(*experiment, ranks, arithmetic != nullptr);
+  prepared.timeout_s = options.time("timeout");
+  set_default_chunk(options, prepared.topology, false);
+  prepared.experiment = make_experiment(options, backends, ranks);
+  check_experiment(*prepared.experiment, ranks, prepared.arithmetic != nullptr);
+  return prepared;
+}
+
+void run_simulated(Options options, int ranks, const Backends& backends) {
+  const PreparedSimulation prepared = prepare_simulation(options, ranks, backends);
+  const std::optional<Topology>& topology = prepared.topology;
+  const std::shared_ptr<Device>& arithmetic = prepared.arithmetic;
+  const Experiment* experiment = prepared.experiment.get();
 
   ResultSession session(ResultOptions(options), options.command(), "simulated", ranks);
   session.collector().messages().set_paths(*topology);
   PlanCache plans;
   const auto run_rank = [&](Context& context, std::unique_ptr<Fabric> fabric) {
-    context.set_timeout(timeout_s);
+    context.set_timeout(prepared.timeout_s);
     ModelledOptions modelled = modelled_speed(topology, context.rank());
     modelled.arithmetic = arithmetic;
     const auto device = make_modelled_on(context, modelled);

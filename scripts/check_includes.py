@@ -23,7 +23,7 @@ LAYERS = {
 }
 
 # Where the headers that begin so may be included.
-LIBRARIES = {
+LIBRARIES: dict[str, str | tuple[str, ...]] = {
     "mpi.h": "src/transport/mpi/",
     "ucp/": "src/transport/ucx/",
     "hdf5.h": "src/record/hdf5_file.cpp",
@@ -33,7 +33,11 @@ LIBRARIES = {
     "nvtx3/": "src/device/cuda/",
     "boost/context/": "src/transport/sim/",
     "boost/program_options": "experiments/cli/command_line.cpp",
-    "nlohmann/": ("experiments/report/json.cpp", "src/core/json.cpp"),
+    "nlohmann/": (
+        "experiments/report/json.cpp",
+        "experiments/sweep/manifest.cpp",
+        "src/core/json.cpp",
+    ),
 }
 
 

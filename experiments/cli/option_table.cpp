@@ -17,6 +17,8 @@ constexpr auto kCommands = std::to_array<CommandSpec>({
      "run on simulated ranks, in virtual time"},
     {"shape", "-np N --network NETWORK train|bench|calibrate [options]",
      "run real ranks over links that the kernel slows"},
+    {"sweep", "STUDY.ini [options] [-- arguments for mpirun or srun]",
+     "run every point of a study that its folder lacks"},
     {"calibrate", "", "fit a network description to these ranks, or to an nccl-tests log"},
     {"verify", "", "prove an algorithm's plans right, and count what they send"},
     {"show", "FILE.h5...", "print a run's summary, or compare several runs"},
@@ -30,9 +32,10 @@ constexpr std::string_view kLaunched = "train bench doctor calibrate";
 // clang-format off
 constexpr auto kOptions = std::to_array<OptionSpec>({
     {"config", 0, "FILE", "", kLaunched, "an INI file of options; the command line wins"},
-    {"out", 0, "FILE", "", "train bench calibrate", "the result file (default: a new name under runs/), or calibrate's INI file"},
+    {"out", 0, "FILE", "", "train bench calibrate sweep", "the result file (default: a new name under runs/), calibrate's INI file, or a sweep's folder"},
     {"overwrite", 0, "", "", "train bench calibrate", "replace the result file if it exists"},
-    {"json", 0, "", "", "train bench show list doctor calibrate verify", "print one JSON object instead of a table"},
+    {"json", 0, "", "", "train bench show list doctor calibrate verify sweep", "print one JSON object instead of a table"},
+    {"name", 0, "TEXT", "", kRuns, "what plots and tables call this run"},
     {"seed", 0, "N", "1", kRuns, "decides the weights, the samples and the jitter"},
     {"transport", 0, "ucx|mpi", "ucx", kLaunched, "what carries the messages of our backends"},
     {"mapped", 0, "on|off", "on", kLaunched, "reduce straight from the memory of ranks on one node"},
@@ -87,8 +90,38 @@ constexpr auto kOptions = std::to_array<OptionSpec>({
     {"factor", 'f', "X", "", "bench", "from one size to the next (default: 4)"},
     {"iterations", 'n', "N", "20", "bench", "timed iterations for each size and backend"},
     {"warmup", 'w', "N", "5", "bench", "untimed iterations before them"},
+
+    {"launcher", 0, "mpirun|srun|shape|simulate", "", "sweep", "in place of the study's (default: mpirun)"},
+    {"hostfile", 0, "FILE", "", "sweep", "the hosts, for mpirun or srun"},
+    {"repeats", 0, "N", "", "sweep", "runs of each point, in place of the study's (default: 1)"},
+    {"time-limit", 0, "TIME", "", "sweep", "give up a run after this long, and go on (default: never)"},
+    {"dry-run", 0, "", "", "sweep", "check the study and print the commands that it would run"},
+    {"slurm", 0, "FILE", "", "sweep", "check the study and write a batch script that runs it"},
 });
 // clang-format on
+
+constexpr const char* kStudyHelp = R"(
+A study is an INI file of an experiment's options. Any of them may hold a list or a range:
+
+  command = train
+  launcher = simulate
+  repeats = 3
+  model = vgg16
+  network = 1gbit, 10gbit
+  workers = 2..32 x2         # or ranks; dedicated servers come on top of workers
+
+  [case ring]
+  sync = ring
+
+  [case servers]
+  sync = ps
+  placement = dedicated
+  shards = 1, workers/2
+
+  [exclude]
+  workers = 32
+  shards = 1
+)";
 
 template <class Spec>
 const Spec* find_by_name(std::span<const Spec> table, std::string_view name) {
@@ -113,6 +146,10 @@ bool OptionSpec::applies_to(std::string_view command) const {
   return std::ranges::find(names, command) != names.end();
 }
 
+bool OptionSpec::takes_a_file() const {
+  return value == "NETWORK" || value.find("FILE") != std::string_view::npos;
+}
+
 std::span<const CommandSpec> command_table() { return kCommands; }
 std::span<const OptionSpec> option_table() { return kOptions; }
 
@@ -120,6 +157,13 @@ const CommandSpec* find_command(std::string_view name) {
   return find_by_name(command_table(), name);
 }
 const OptionSpec* find_option(std::string_view name) { return find_by_name(option_table(), name); }
+
+const OptionSpec* find_key(std::string_view name_or_letter) {
+  for (const OptionSpec& option : kOptions) {
+    if (name_or_letter.size() == 1 && name_or_letter[0] == option.letter) return &option;
+  }
+  return find_option(name_or_letter);
+}
 
 std::string help_text(std::string_view command) {
   const CommandSpec* spec = find_command(command);
@@ -133,6 +177,7 @@ std::string help_text(std::string_view command) {
         "  {:<33} {}{}\n", fmt::format("{}--{} {}", letter, option.name, option.value), option.help,
         option.fallback.empty() ? "" : fmt::format(" (default: {})", option.fallback));
   }
+  if (command == "sweep") return text + kStudyHelp;
   if (!find_option("config")->applies_to(command)) return text;
   return text + "\nSizes take K, M and G (powers of 1,024); times take us, ms and s.\n";
 }

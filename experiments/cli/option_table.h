@@ -22,6 +22,7 @@ struct OptionSpec {
   std::string_view help;
 
   bool applies_to(std::string_view command) const;
+  bool takes_a_file() const;
 };
 
 std::span<const CommandSpec> command_table();
@@ -30,6 +31,7 @@ std::span<const OptionSpec> option_table();
 // Null for an unknown name.
 const CommandSpec* find_command(std::string_view name);
 const OptionSpec* find_option(std::string_view name);
+const OptionSpec* find_key(std::string_view name_or_letter);
 
 // For one command, or with "" for the program.
 std::string help_text(std::string_view command);

@@ -10,16 +10,6 @@
 #include "experiments/cli/option_table.h"
 
 namespace synclab {
-namespace {
-
-const OptionSpec* find_key(const std::string& key) {
-  for (const OptionSpec& option : option_table()) {
-    if (key.size() == 1 && key[0] == option.letter) return &option;
-  }
-  return find_option(key);
-}
-
-}  // namespace
 
 Options::Options(std::string command, const std::vector<std::string>& arguments)
     : command_(std::move(command)) {
@@ -69,6 +59,10 @@ void Options::read_config(const std::string& path) {
 Options::Setting Options::find(const std::string& name) const {
   const auto setting = given_.find(name);
   return setting != given_.end() ? setting->second : Setting{defaults_.at(name), "--" + name};
+}
+
+void Options::give(const std::string& name, std::string value, std::string source) {
+  given_[name] = {std::move(value), std::move(source)};
 }
 
 void Options::default_to(const std::string& name, std::string value) {

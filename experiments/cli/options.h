@@ -42,6 +42,12 @@ class Options {
     }
   }
 
+  // As if it stood on the command line; `source` is what a refusal will call it.
+  void give(const std::string& name, std::string value, std::string source);
+
+  // Adds what is not given yet.
+  void read_config(const std::string& path);
+
   // Sets a default that depends on other things, which is then read like any value.
   void default_to(const std::string& name, std::string value);
 
@@ -57,7 +63,6 @@ class Options {
   };
 
   Setting find(const std::string& name) const;
-  void read_config(const std::string& path);
 
   template <class T>
   T noted(const std::string& name, T value) {

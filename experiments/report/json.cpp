@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "network/network.h"
+
 namespace synclab {
 namespace {
 
@@ -10,6 +12,14 @@ using Json = nlohmann::ordered_json;
 Json or_null(const std::vector<int64_t>& values) { return values.empty() ? Json() : Json(values); }
 
 Json or_null(const std::optional<int64_t>& value) { return value ? Json(*value) : Json(); }
+
+Json object_of(const Facts& facts) {
+  Json json = Json::object();
+  for (const auto& fact : facts.all()) {
+    std::visit([&](const auto& value) { json[fact.first] = value; }, fact.second);
+  }
+  return json;
+}
 
 Json object_of(const Verdict& verdict) {
   return {{"bound", verdict.bound}, {"reason", verdict.reason}, {"advice", verdict.advice}};
@@ -93,6 +103,17 @@ std::string dump(const Json& json) {
 }  // namespace
 
 std::string to_json(const Summary& run) { return dump(object_of(run)); }
+
+std::string to_stored_json(const Summary& run) {
+  Json json = object_of(run);
+  json.erase("file");
+  if (const std::string network = run.environment.text("network"); !network.empty()) {
+    json["port_bytes_per_s"] = parse_network(network, run.path).port_bytes_per_s;
+  }
+  json["config"] = object_of(run.config);
+  json["environment"] = object_of(run.environment);
+  return dump(json);
+}
 
 std::string to_json(const Fit& fit, const std::string& source, const std::string& path) {
   Json json{{"file", path},

@@ -24,6 +24,10 @@ struct Diagnosis {
 };
 
 std::string to_json(const Summary& run);
+
+// The same with the run's options and environment: the root attribute `summary` of its file.
+std::string to_stored_json(const Summary& run);
+
 std::string to_json(const Fit& fit, const std::string& source, const std::string& path);
 std::string to_json(const Diagnosis& diagnosis);
 std::string to_json(std::span<const Summary> runs);

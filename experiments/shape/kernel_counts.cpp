@@ -6,7 +6,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "core/units.h"
-#include "experiments/shape/process.h"
+#include "experiments/process.h"
 #include "experiments/shape/shape.h"
 #include "experiments/shape/wiring.h"
 
@@ -19,7 +19,7 @@ int64_t parse_count(std::string_view text) {
 
 std::string queue_statistics(const std::string& space) {
   const auto [succeeded, output] =
-      shape::run_captured({shape::find_program("tc"), "-n", space, "-s", "qdisc", "show"});
+      run_captured({find_program("tc"), "-n", space, "-s", "qdisc", "show"});
   if (!succeeded) fail("cannot read the kernel's queues, as tc says {}", in_quotes(trim(output)));
   return output;
 }

@@ -9,7 +9,7 @@
 
 #include "core/descriptor.h"
 #include "core/error.h"
-#include "experiments/shape/process.h"
+#include "experiments/process.h"
 
 namespace synclab::shape {
 namespace {

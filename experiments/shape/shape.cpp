@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "core/error.h"
-#include "experiments/shape/process.h"
+#include "experiments/process.h"
 #include "experiments/shape/sandbox.h"
 #include "experiments/shape/wiring.h"
 #include "network/topology.h"
@@ -13,12 +13,10 @@
 namespace synclab {
 namespace {
 
-using shape::Words;
-
 void require_programs() {
   for (const auto& [program, package] :
        {std::pair{"ip", "iproute2"}, {"tc", "iproute2"}, {"mpirun", "openmpi-bin"}}) {
-    if (!shape::find_program(program).empty()) continue;
+    if (!find_program(program).empty()) continue;
     refuse("shape needs the program {}; install {}, or use 'synclab simulate'", program, package);
   }
 }
@@ -48,13 +46,13 @@ void set_environment() {
 
 // One part for each node, whose ranks start in its namespace.
 Words mpirun_command(const Topology& topology, const Words& command) {
-  Words words{shape::find_program("mpirun"), "--oversubscribe", "--stdin", "none"};
+  Words words{find_program("mpirun"), "--oversubscribe", "--stdin", "none"};
   const int size = topology.network().ranks_per_node;
   for (int node = 0; node < topology.nodes(); ++node) {
     if (node > 0) words.emplace_back(":");
     words.insert(words.end(),
                  {"-np", std::to_string(std::min(size, topology.ranks() - node * size)),
-                  shape::find_program("ip"), "netns", "exec", shape::node_namespace(node)});
+                  find_program("ip"), "netns", "exec", shape::node_namespace(node)});
     words.insert(words.end(), command.begin(), command.end());
   }
   return words;
@@ -62,11 +60,14 @@ Words mpirun_command(const Topology& topology, const Words& command) {
 
 }  // namespace
 
+void require_shapeable(int ranks) {
+  if (ranks <= kMostShapedRanks) return;
+  refuse("shape takes up to {} ranks, not {}; use 'synclab simulate' for more", kMostShapedRanks,
+         ranks);
+}
+
 int run_shaped(const Network& network, int ranks, const std::vector<std::string>& command) {
-  if (ranks > kMostShapedRanks) {
-    refuse("shape takes up to {} ranks, not {}; use 'synclab simulate' for more", kMostShapedRanks,
-           ranks);
-  }
+  require_shapeable(ranks);
   if (std::ranges::find(command, ":") != command.end()) {
     refuse("mpirun would split the command at the argument ':'; for a file, write './:'");
   }
@@ -75,7 +76,7 @@ int run_shaped(const Network& network, int ranks, const std::vector<std::string>
   return shape::run_in_sandbox([&] {
     shape::build_wiring(topology);
     set_environment();
-    return shape::run_in_child([&]() -> int { shape::become(mpirun_command(topology, command)); });
+    return run_in_child([&]() -> int { become(mpirun_command(topology, command)); });
   });
 }
 

@@ -11,6 +11,7 @@ namespace synclab {
 
 // Each rank is a busy process of this machine.
 inline constexpr int kMostShapedRanks = 128;
+void require_shapeable(int ranks);
 
 // Runs `command`, a program and its arguments, as each rank, and returns the job's exit status.
 // Its output passes through. Refuses, saying why, where this system cannot shape.

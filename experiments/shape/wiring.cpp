@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "experiments/shape/process.h"
+#include "experiments/process.h"
 
 namespace synclab::shape {
 namespace {

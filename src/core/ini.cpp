@@ -43,11 +43,8 @@ std::string read_key(std::string_view raw) {
   return key.erase(0, key.find_first_not_of('-'));
 }
 
-}  // namespace
-
-std::vector<IniEntry> parse_ini(std::string_view text, std::string_view file_name) {
-  std::vector<IniEntry> entries;
-  std::string section;
+std::vector<IniSection> parse_sections(std::string_view text, std::string_view file_name) {
+  std::vector<IniSection> sections(1);
   int number = 0;
   for (const std::string_view line : split(text, '\n')) {
     ++number;
@@ -55,7 +52,7 @@ std::vector<IniEntry> parse_ini(std::string_view text, std::string_view file_nam
     const std::string place = fmt::format("{} line {}", in_quotes(file_name), number);
     if (const size_t end = line.find(']');
         line.front() == '[' && end != kNone && is_blank_or_comment(line.substr(end + 1))) {
-      section = lower(trim(line.substr(1, end - 1)));
+      sections.push_back({std::string(trim(line.substr(1, end - 1))), place});
       continue;
     }
     const size_t equals = line.find_first_of("=:");
@@ -63,13 +60,34 @@ std::vector<IniEntry> parse_ini(std::string_view text, std::string_view file_nam
     if (equals == kNone || key.empty()) {
       refuse("{}: expected 'key = value', not {}; a comment begins with #", place, in_quotes(line));
     }
-    entries.push_back({section, key, read_value(line.substr(equals + 1), place), place});
+    IniSection& section = sections.back();
+    section.entries.push_back(
+        {lower(section.title), key, read_value(line.substr(equals + 1), place), place});
+  }
+  return sections;
+}
+
+std::vector<IniEntry> entries_of(const std::vector<IniSection>& sections) {
+  std::vector<IniEntry> entries;
+  for (const IniSection& section : sections) {
+    entries.insert(entries.end(), section.entries.begin(), section.entries.end());
   }
   return entries;
 }
 
+}  // namespace
+
+std::vector<IniEntry> parse_ini(std::string_view text, std::string_view file_name) {
+  return entries_of(parse_sections(text, file_name));
+}
+
 std::vector<IniEntry> read_ini(const std::filesystem::path& path, std::string_view role) {
-  return parse_ini(TextFile(path, role, 1 << 20).text(), path.string());
+  return entries_of(read_ini_sections(path, role));
+}
+
+std::vector<IniSection> read_ini_sections(const std::filesystem::path& path,
+                                          std::string_view role) {
+  return parse_sections(TextFile(path, role, 1 << 20).text(), path.string());
 }
 
 }  // namespace synclab

@@ -81,8 +81,13 @@ int64_t parse_size(std::string_view text) {
 }
 
 double parse_time(std::string_view text) {
-  constexpr std::array<std::pair<std::string_view, double>, 5> kPerSecond{
-      {{"ns", 1e9}, {"us", 1e6}, {"µs", 1e6}, {"ms", 1e3}, {"s", 1}}};
+  constexpr std::array<std::pair<std::string_view, double>, 7> kPerSecond{{{"ns", 1e9},
+                                                                           {"us", 1e6},
+                                                                           {"µs", 1e6},
+                                                                           {"ms", 1e3},
+                                                                           {"s", 1},
+                                                                           {"min", 1.0 / 60},
+                                                                           {"h", 1.0 / 3600}}};
   if (const auto quantity = read_quantity(text)) {
     if (quantity->number == 0 && quantity->unit.empty()) return 0;
     for (const auto& [unit, per_second] : kPerSecond) {

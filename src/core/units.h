@@ -18,7 +18,7 @@ bool parse_bool(std::string_view text);
 // Bytes, with K, M, G or T as powers of 1,024: "4", "1.5K", "25MiB".
 int64_t parse_size(std::string_view text);
 
-// Seconds, from a number with us, ms or s. Only zero may go without a unit.
+// Seconds, from a number with us, ms, s, min or h. Only zero may go without a unit.
 double parse_time(std::string_view text);
 
 std::string format_count(int64_t count);  // 885,888

@@ -72,6 +72,7 @@ class Facts {
   Facts() = default;
   explicit Facts(Attributes attributes) : attributes_(std::move(attributes)) {}
 
+  const Attributes& all() const { return attributes_; }
   std::string text(const std::string& name) const { return get<std::string>(name); }
   int64_t integer(const std::string& name) const { return get<int64_t>(name); }
   double real(const std::string& name) const { return get<double>(name); }

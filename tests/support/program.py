@@ -11,6 +11,7 @@ SYNCLAB = BUILD / "synclab"
 MPIRUN = ROOT / "scripts" / "mpirun"
 
 OVER_TCP = {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"}
+HOSTILE_NAME = "=1+1 <b>_50%$(x);"
 QUICK = ["--batch", 4, "--seq", 16]
 
 
@@ -23,6 +24,8 @@ def environment(more=None):
     return {
         **os.environ,
         "OMPI_MCA_btl": "^tcp,openib,uct,ofi",
+        "OMPI_MCA_oob_tcp_if_include": "lo",
+        "PRTE_MCA_prte_if_include": "lo",
         "CUDA_VISIBLE_DEVICES": "",
         **(more or {}),
     }

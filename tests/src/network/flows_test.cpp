@@ -6,7 +6,7 @@
 #include <map>
 #include <sstream>
 
-#include "experiments/shape/process.h"
+#include "experiments/process.h"
 #include "network/topology.h"
 #include "tests/support/values.h"
 #include "transport/mpi/launch.h"
@@ -106,9 +106,9 @@ TEST(Flows, EndWhenSimGridSaysOnAHundredSeededSets) {
   const ScratchFolder folder;
   const std::string python = environment_variable("PYTHON");
   const auto [succeeded, output] =
-      shape::run_captured({"/usr/bin/env", python.empty() ? "/usr/bin/python3" : python,
-                           std::filesystem::path(__FILE__).replace_filename("simgrid_ends.py"),
-                           folder.file("flows", problem)});
+      run_captured({"/usr/bin/env", python.empty() ? "/usr/bin/python3" : python,
+                    std::filesystem::path(__FILE__).replace_filename("simgrid_ends.py"),
+                    folder.file("flows", problem)});
   ASSERT_TRUE(succeeded) << output;
   Doubles theirs;
   std::istringstream lines(output);

@@ -1,4 +1,4 @@
-#include "experiments/shape/process.h"
+#include "experiments/process.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -10,15 +10,17 @@
 #include <array>
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
+#include <limits>
 #include <optional>
 
 #include "core/descriptor.h"
 #include "core/error.h"
-#include "core/interface.h"
+#include "core/host.h"
 #include "core/text.h"
 #include "transport/mpi/launch.h"
 
-namespace synclab::shape {
+namespace synclab {
 namespace {
 
 struct Pipe {
@@ -45,30 +47,9 @@ struct Pipe {
   std::optional<Descriptor> writer;
 };
 
-// While this lives, the signals that stop a job wait to be taken, so no handler is needed.
-class HeldSignals : public Interface {
- public:
-  HeldSignals() {
-    ::sigemptyset(&held_);
-    for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGCHLD}) {
-      struct sigaction action {};
-      ::sigaction(signal, nullptr, &action);
-      if (signal != SIGHUP || action.sa_handler != SIG_IGN) ::sigaddset(&held_, signal);  // nohup
-    }
-    ::pthread_sigmask(SIG_BLOCK, &held_, &before_);
-  }
-  ~HeldSignals() override { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
-  // The next signal, or -1 after a moment: another thread may have taken a SIGCHLD.
-  int take() const {
-    const timespec moment{0, 100'000'000};
-    return ::sigtimedwait(&held_, nullptr, &moment);
-  }
-
- private:
-  sigset_t held_{};
-  sigset_t before_{};
-};
+int exit_status_of(int status) {
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
 
 std::vector<char*> argv_of(const Words& command) {
   std::vector<char*> argv;
@@ -92,7 +73,41 @@ std::vector<char*> argv_of(const Words& command) {
   }
 }
 
+// In a process group of its own, so that Ctrl-C reaches it once, through its parent.
+[[noreturn]] void be_logged(const Words& command, int log, pid_t parent) {
+  ::setpgid(0, 0);
+  ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+  if (::getppid() != parent) ::_exit(1);
+  ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) ::dup2(log, stream);
+  try {
+    become(command);
+  } catch (const Error& error) {
+    print_message(error.what());
+    ::_exit(1);
+  }
+}
+
 }  // namespace
+
+HeldSignals::HeldSignals() {
+  ::sigemptyset(&held_);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGCHLD}) {
+    struct sigaction action {};
+    ::sigaction(signal, nullptr, &action);
+    if (signal != SIGHUP || action.sa_handler != SIG_IGN) ::sigaddset(&held_, signal);  // nohup
+  }
+  ::pthread_sigmask(SIG_BLOCK, &held_, &before_);
+}
+
+HeldSignals::~HeldSignals() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+int HeldSignals::take() const {
+  const timespec moment{0, 100'000'000};
+  return ::sigtimedwait(&held_, nullptr, &moment);
+}
+
+std::string own_path() { return std::filesystem::read_symlink("/proc/self/exe").string(); }
 
 std::string find_program(const std::string& name) {
   const std::string folders = environment_variable("PATH") + ":/usr/sbin:/sbin";
@@ -148,7 +163,41 @@ int run_in_child(const std::function<int()>& body) {
   if (const std::string error = errors.read_all(); !error.empty()) {
     throw Error(static_cast<Fault>(error[0] - '0'), error.substr(1));
   }
-  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  return exit_status_of(status);
 }
 
-}  // namespace synclab::shape
+Ending run_logged(Words command, const std::string& log, double limit_s,
+                  const HeldSignals& signals) {
+  constexpr double kGraceS = 10;
+  constexpr double kNever = std::numeric_limits<double>::infinity();
+  const Descriptor output(::open(log.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!output) fail("cannot write {}: {}", in_quotes(log), system_message(errno));
+  if (command[0].find('/') == std::string::npos) command[0] = find_program(command[0]);
+  std::fflush(nullptr);
+  const pid_t parent = ::getpid();
+  const pid_t child = ::fork();
+  if (child < 0) fail("cannot start a process: {}", system_message(errno));
+  if (child == 0) be_logged(command, output.get(), parent);
+
+  Ending ending;
+  double deadline_s = limit_s > 0 ? monotonic_s() + limit_s : kNever;
+  int status = 0;
+  for (pid_t ended = 0; (ended = ::waitpid(child, &status, WNOHANG)) != child;) {
+    if (ended < 0) fail("cannot wait for the job: {}", system_message(errno));
+    const int signal = signals.take();
+    const bool stopped = signal > 0 && signal != SIGCHLD;
+    if (!stopped && monotonic_s() < deadline_s) continue;
+    if (ending.timed_out || ending.interrupted) {
+      ::kill(-child, SIGKILL);
+    } else {
+      ::kill(child, SIGTERM);
+      ending.timed_out = !stopped;
+    }
+    ending.interrupted |= stopped;
+    deadline_s = monotonic_s() + kGraceS;
+  }
+  ending.status = exit_status_of(status);
+  return ending;
+}
+
+}  // namespace synclab

@@ -1,0 +1,62 @@
+// Other programs, started from a list of words and never through a shell.
+#pragma once
+
+#include <csignal>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/interface.h"
+
+namespace synclab {
+
+using Words = std::vector<std::string>;
+
+// On the PATH or in the system's sbin folders, which a user's PATH often lacks. "" if in neither.
+std::string find_program(const std::string& name);
+
+// The file of this program.
+std::string own_path();
+
+struct Finished {
+  bool succeeded = false;
+  std::string output;  // standard output and standard error
+};
+
+Finished run_captured(const Words& command);
+
+// Becomes the program, with no signal blocked.
+[[noreturn]] void become(const Words& command);
+
+// Runs `body` in a child process and returns its exit status, or 128 plus the signal that killed
+// it. An exception in the child is thrown on here. SIGINT, SIGTERM and SIGHUP are passed to the
+// child meanwhile, and it is killed should this process die.
+int run_in_child(const std::function<int()>& body);
+
+// While this lives, the signals that stop a job wait to be taken, so no handler is needed.
+class HeldSignals : public Interface {
+ public:
+  HeldSignals();
+  ~HeldSignals() override;
+
+  // The next signal, or -1 after a moment: another thread may have taken a SIGCHLD.
+  int take() const;
+
+ private:
+  sigset_t held_{};
+  sigset_t before_{};
+};
+
+struct Ending {
+  int status = 0;  // as from run_in_child
+  bool timed_out = false;
+  bool interrupted = false;
+};
+
+// Runs a program from the PATH with all its output in the file `log`. After `limit_s` (0 for
+// never), at a signal, or should this process die, it gets SIGTERM, so that a launcher can end its
+// ranks. What is left of it ten seconds later is killed.
+Ending run_logged(Words command, const std::string& log, double limit_s,
+                  const HeldSignals& signals);
+
+}  // namespace synclab

@@ -1,0 +1,225 @@
+#include "experiments/sweep/launch.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <regex>
+
+#include "core/checksum.h"
+#include "core/text.h"
+#include "core/text_file.h"
+#include "core/units.h"
+#include "experiments/cli/option_table.h"
+#include "experiments/hardware.h"
+#include "experiments/network_options.h"
+#include "experiments/shape/shape.h"
+#include "experiments/simulated_launch.h"
+#include "experiments/sweep/shell_words.h"
+#include "experiments/sync_options.h"
+#include "transport/mpi/launch.h"
+
+namespace synclab::sweep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMostRanks = 1 << 20;
+
+int64_t count_of(const Point& point, const std::string& key) {
+  const Value& value = point.values.at(key);
+  try {
+    return parse_integer(value.text, 1, kMostRanks);
+  } catch (const Error& error) {
+    refuse("{} ({}): {}", value.place, key, error.what());
+  }
+}
+
+// "workers", "workers/2", "4*ranks" or "ranks*4" as a number, rounded up. Other text stays.
+std::string with_count(const Value& value, const Point& point) {
+  const std::string text = lower(value.text);
+  if (text.size() > 40 || (text.find("workers") == text.npos && text.find("ranks") == text.npos)) {
+    return value.text;
+  }
+  const std::regex form(R"((?:(\d{1,6})\s*\*\s*)?(workers|ranks)(?:\s*([*/])\s*([1-9]\d{0,5}))?)");
+  std::smatch part;
+  if (!std::regex_match(text, part, form)) return value.text;
+  if (!point.values.contains(part[2])) {
+    refuse("{}: {} needs a line that sets {}", value.place, in_quotes(value.text), part.str(2));
+  }
+  const int64_t count = count_of(point, part[2]) * (part[1].matched ? std::stoll(part[1]) : 1);
+  const int64_t by = part[4].matched ? std::stoll(part[4]) : 1;
+  return std::to_string(part[3] == "/" ? ceil_div(count, by) : count * by);
+}
+
+int64_t dedicated_servers(const Point& point, const Backends& backends) {
+  const std::string sync = lower(point.text("sync"));
+  const auto names = split(sync, ',');
+  const bool served = std::ranges::any_of(backends, [&](const Backend& backend) {
+    return backend.has_servers && std::ranges::find(names, backend.name) != names.end();
+  });
+  if (!served || lower(point.text("placement", "colocated")) == "colocated") return 0;
+  if (point.values.contains("shards")) return count_of(point, "shards");
+  return std::ssize(split(point.text("server-ranks"), ','));
+}
+
+uint64_t checksum_of_file(const fs::path& path) {
+  Checksum sum;
+  const TextFile file(path, "input file", int64_t{1} << 40);
+  sum.add(std::as_bytes(std::span(file.text())));
+  return sum.value();
+}
+
+// What a file or a folder holds, as a word. Anything else is itself.
+std::string contents_of(const std::string& text) {
+  std::error_code error;
+  if (fs::is_regular_file(text, error)) return std::to_string(checksum_of_file(text));
+  if (!fs::is_directory(text, error)) return text;
+  uint64_t sum = 0;
+  for (const fs::directory_entry& entry : fs::directory_iterator(text, error)) {
+    if (entry.is_regular_file(error)) sum += checksum_of_file(entry.path());
+  }
+  return std::to_string(sum);
+}
+
+// mpirun would take a word of its own for itself, and the program a dash for an option.
+void add_option(Words& words, const std::string& key, const std::string& value) {
+  if (find_option(key)->value.empty()) {
+    if (parse_bool(value)) words.push_back("--" + key);
+  } else if (value.find_first_of("-:") == 0) {
+    words.push_back("--" + key + "=" + value);
+  } else {
+    words.insert(words.end(), {"--" + key, value});
+  }
+}
+
+}  // namespace
+
+Launch::Launch(const Point& point, const Words& more_arguments, const Backends& backends)
+    : point_(point), launcher_(point.launcher()) {
+  try {
+    if (launcher_ == "mpirun" || launcher_ == "srun") {
+      launcher_arguments_ = split_words(point.text("launcher-args"));
+      launcher_arguments_.insert(launcher_arguments_.end(), more_arguments.begin(),
+                                 more_arguments.end());
+    } else if (!point.values.contains("network")) {
+      refuse("{} needs a line such as 'network = 10gbit'", launcher_);
+    }
+    resolve_counts();
+    const bool by_workers = point.values.contains("workers");
+    if (by_workers) {
+      ranks_ = static_cast<int>(count_of(point, "workers") + dedicated_servers(point_, backends));
+    } else if (point.values.contains("ranks")) {
+      ranks_ = static_cast<int>(count_of(point, "ranks"));
+    }
+    check(backends);
+  } catch (const Error& error) {
+    refuse("{} (at the point {})", error.what(), in_quotes(point.label()));
+  }
+}
+
+void Launch::resolve_counts() {
+  if (point_.values.contains("workers") && point_.values.contains("ranks")) {
+    refuse("{}: set workers or ranks, not both", point_.values.at("ranks").place);
+  }
+  for (auto& [key, value] : point_.values) {
+    if (key != "name") value.text = with_count(value, point_);
+  }
+}
+
+void Launch::check(const Backends& backends) {
+  Options options(point_.command(), {});
+  for (const auto& [key, value] : point_.values) {
+    if (options.takes(key)) options.give(key, value.text, fmt::format("{} ({})", value.place, key));
+  }
+  if (options.given("config")) options.read_config(options.text("config"));
+  // Every value counts for the identity: as it is written, unless the experiment resolves it.
+  for (const OptionSpec& option : option_table()) {
+    if (const std::string key(option.name); options.given(key)) options.text(key);
+  }
+  if (options.text("name").starts_with("--")) refuse("a name cannot begin with --");
+
+  std::unique_ptr<Experiment> experiment;
+  if (launcher_ == "simulate") {
+    experiment = prepare_simulation(options, ranks_, backends).experiment;
+  } else {
+    if (launcher_ == "shape") require_shapeable(ranks_);
+    const HardwareOptions hardware(options, ranks_, 1);
+    set_default_chunk(options, hardware.topology, false);
+    experiment = make_experiment(options, backends, ranks_);
+    if (hardware.wishes.device != "auto" && hardware.wishes.device != "modelled") {
+      experiment->require_arithmetic();
+    }
+  }
+  if (const int workers = experiment->sync().settings.workers.size();
+      point_.values.contains("workers") && workers != count_of(point_, "workers")) {
+    refuse("{} ranks would have {} workers; set sync and placement in the study, or set ranks",
+           ranks_, workers);
+  }
+
+  identity_ = fmt::format("{} {} {} {}\n", point_.command(), launcher_, ranks_,
+                          shell_line(launcher_arguments_));
+  if (point_.values.contains("hostfile") && (launcher_ == "mpirun" || launcher_ == "srun")) {
+    identity_ += fmt::format("{}\n", checksum_of_file(point_.text("hostfile")));
+  }
+  for (const OptionSpec& option : option_table()) {
+    const std::string key(option.name);
+    if (!options.given(key) || key == "name" || key == "config") continue;
+    if (option.value.empty()) options.flag(key);
+    const std::string value = to_text(options.resolved().at(key));
+    // The experiment has already read its data, and has the checksum among its facts.
+    const std::string held = key == "data" ? to_text(experiment->facts().at(key))
+                                           : (option.takes_a_file() ? contents_of(value) : value);
+    identity_ += fmt::format("{}={}\n", key, held);
+  }
+  if (options.given("seed") && !point_.values.contains("seed")) {
+    point_.values["seed"] = {to_text(options.resolved().at("seed"))};
+  }
+}
+
+void Launch::require_launcher() const {
+  if (launcher_ == "shape" && !can_shape()) {
+    refuse("links cannot be shaped here (`synclab shape` says why); use --launcher simulate");
+  }
+  if ((launcher_ == "mpirun" || launcher_ == "srun") && find_program(launcher_).empty()) {
+    refuse("{} is not on the PATH; load its module, or choose another --launcher", launcher_);
+  }
+}
+
+Words Launch::launcher_words() const {
+  const std::string ranks = std::to_string(ranks_);
+  if (launcher_ == "simulate" || launcher_ == "shape") return {own_path(), launcher_, "-np", ranks};
+
+  const std::string hostfile = point_.text("hostfile");
+  Words words{launcher_, launcher_ == "srun" ? "--ntasks" : "-np", ranks};
+  if (!hostfile.empty()) {
+    // To srun, a node list with a slash is a file.
+    words.insert(words.end(), {launcher_ == "srun" ? "--nodelist" : "--hostfile",
+                               fs::absolute(hostfile).string()});
+  }
+  if (launcher_ == "mpirun") {
+    if (::geteuid() == 0) words.emplace_back("--allow-run-as-root");
+    // On one machine, ranks may outnumber cores. The result file then says so.
+    if (hostfile.empty() && environment_variable("SLURM_JOB_ID").empty()) {
+      words.emplace_back("--oversubscribe");
+    }
+  }
+  words.insert(words.end(), launcher_arguments_.begin(), launcher_arguments_.end());
+  words.push_back(own_path());
+  return words;
+}
+
+Words Launch::command(int64_t repeat, const fs::path& out) const {
+  Words words = launcher_words();
+  words.push_back(point_.command());
+  for (const OptionSpec& option : option_table()) {
+    const std::string key(option.name);
+    if (option.applies_to(point_.command()) && !point_.text(key).empty()) {
+      add_option(words, key, point_.text(key));
+    }
+  }
+  if (!point_.values.contains("seed")) add_option(words, "seed", std::to_string(repeat + 1));
+  add_option(words, "out", out.string());
+  return words;
+}
+
+}  // namespace synclab::sweep
