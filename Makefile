@@ -106,4 +106,5 @@ compile_commands.json: $(ALL_SOURCES) $(BUILD)/flags
 	done | sed '1s/^/[/; $$!s/$$/,/; $$s/$$/]/' > $@
 
 -include $(patsubst %.o,%.d,$(call objects,$(ALL_SOURCES) $(CUDA_KERNELS)))
-include experiments/networks/networks.mk tests/tests.mk tests/gpu/gpu.mk scripts/lint.mk experiments/peers/peers.mk
+include experiments/networks/networks.mk tests/tests.mk tests/gpu/gpu.mk scripts/lint.mk experiments/peers/peers.mk \
+  results/results.mk

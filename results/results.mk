@@ -1,0 +1,22 @@
+# The Python package, the notebooks and their reference results. Included by the Makefile.
+.PHONY: plots notebook results
+
+# The package is installed in place, so only a change of what it needs makes these again.
+$(BUILD)/venv-plots/bin/synclab-plot: pyproject.toml
+	$(call make_venv,-e .)
+
+$(BUILD)/venv-notebook/bin/jupyter-lab: pyproject.toml
+	$(call make_venv,-e '.[notebook]')
+	@touch $@
+
+$(BUILD)/synclab-plot: $(BUILD)/venv-plots/bin/synclab-plot
+	@ln -sf venv-plots/bin/synclab-plot $@
+
+plots: all $(BUILD)/synclab-plot  ## build, and install the Python package for build/synclab-plot
+
+notebook: $(BUILD)/venv-notebook/bin/jupyter-lab  ## open the notebooks in JupyterLab
+	PATH="$(abspath $(<D)):$$PATH" $< --notebook-dir=. --FileContentsManager.preferred_dir=results \
+	  $(if $(filter 0,$(shell id -u)),--allow-root) $(JUPYTER_FLAGS)
+
+results: $(BUILD)/synclab $(BUILD)/venv-notebook/bin/jupyter-lab  ## make the reference results again (STUDIES=...)
+	@$(BUILD)/venv-notebook/bin/python results/make_reference.py $< $(STUDIES)

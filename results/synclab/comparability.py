@@ -1,0 +1,44 @@
+"""What, besides the choice under study, differs between compared runs."""
+
+import warnings
+from collections.abc import Iterable
+
+import pandas as pd
+
+from .errors import ComparisonWarning
+
+# Columns that a fair comparison holds fixed, and what a reader would call them.
+HELD_FIXED = {
+    "kind": "kind",
+    "transport": "transport",
+    "ucx_transports": "UCX transports",
+    "memory_path": "memory path",
+    "oversubscribed": "oversubscription",
+    "device": "device",
+    "commit": "commit",
+    "slurm_job": "allocation",
+}
+
+
+def known_values(frame: pd.DataFrame, column: str) -> list[str]:
+    values = frame[column].dropna() if column in frame else []
+    return [text for text in dict.fromkeys(map(str, values)) if text]
+
+
+def differences(frame: pd.DataFrame) -> list[str]:
+    """Such as ["memory path (mapped, messages)"]; empty where the runs can be compared."""
+    return [
+        f"{name} ({', '.join(values[:3])}{', ...' * (len(values) > 3)})"
+        for column, name in HELD_FIXED.items()
+        if len(values := known_values(frame, column)) > 1
+    ]
+
+
+def flag(comparisons: Iterable[pd.DataFrame]) -> list[str]:
+    """Warns of the differences within each group of compared runs, and returns them."""
+    found = list(dict.fromkeys(text for runs in comparisons for text in differences(runs)))
+    if found:
+        warnings.warn(
+            f"compared runs differ in {'; '.join(found)}", ComparisonWarning, stacklevel=3
+        )
+    return found

@@ -1,0 +1,25 @@
+"""Plots for one column of a paper. Each takes axes as `ax`, or makes them, and returns them.
+
+Measured points are filled and joined by solid lines, shaped ones half filled and dashed, simulated
+ones hollow and dotted. The title says how the figures came about, and what makes a comparison
+unfair.
+"""
+
+from .curves import bandwidth, curve, loss, scaling
+from .single_run import experts, ports, timeline, traffic
+from .split import step_split
+from .winner_map import winner_map, winners
+
+__all__ = [
+    "bandwidth",
+    "curve",
+    "experts",
+    "loss",
+    "ports",
+    "scaling",
+    "step_split",
+    "timeline",
+    "traffic",
+    "winner_map",
+    "winners",
+]

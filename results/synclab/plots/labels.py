@@ -1,0 +1,84 @@
+"""What series, axes and units are called."""
+
+import pandas as pd
+
+from ..errors import ResultError
+from ..statistics import points_of
+
+TITLES = {
+    "algbw_gbs": "algorithm bandwidth (GB/s)",
+    "busbw_gbs": "bus bandwidth (GB/s)",
+    "bytes": "buffer size",
+    "port_gbps": "port rate (Gbit/s)",
+    "samples_per_s": "samples a second",
+    "tokens": "tokens a rank",
+}
+SIZES = {"bytes", "bucket", "chunk"}
+
+# The axes of a study that a column stands for, besides the one of its name.
+STANDS_FOR = {"workers": {"ranks"}, "ranks": {"workers"}, "port_gbps": {"network"}}
+
+
+def format_size(size: float) -> str:
+    for suffix in ("", "K", "M", "G"):
+        if size < 1024:
+            return f"{size:.4g}{suffix}"
+        size /= 1024
+    return f"{size:.4g}T"
+
+
+def time_unit(longest_s: float) -> tuple[str, float]:
+    """A unit for times up to this, and how many of it make a second."""
+    if longest_s < 1e-3:
+        return "µs", 1e6
+    return ("ms", 1e3) if longest_s < 1 else ("s", 1)
+
+
+def title_and_scale(column: str, largest: float) -> tuple[str, float]:
+    if column in TITLES:
+        return TITLES[column], 1
+    if column.endswith("_s") or column == "jitter":
+        unit, scale = time_unit(largest)
+        return f"{column.removesuffix('_s').replace('_', ' ')} ({unit})", scale
+    return column.replace("_", " "), 1
+
+
+def series_labels(runs: pd.DataFrame, *along: str) -> pd.Series:
+    """For each run, its name and its values on the study's axes that vary and are not drawn.
+
+    A series has one point at each place, so runs that differ are never drawn as one.
+    """
+    drawn = {*along, *(axis for column in along for axis in STANDS_FOR.get(column, ()))}
+    labels = pd.Series("", index=runs.index, dtype=object)
+    named = runs["name"].nunique() > 1
+    for name, some in runs.groupby("name", sort=False):
+        keys = dict.fromkeys(key for axes in some["axes"] for key in axes if key not in drawn)
+        varying = [key for key in keys if len({axes.get(key) for axes in some["axes"]}) > 1]
+        for index, axes in some["axes"].items():
+            words = [axis_word(key, axes[key]) for key in varying if key in axes]
+            words = [word for word in words if word]
+            labels[index] = ", ".join([name] * (named or not words) + words)
+
+    for column in ("study", "workers", "network", "transport", "memory_path", None):
+        places = runs.assign(label=labels).groupby(["label", "kind", *along], dropna=False)
+        clashes = [place for _, place in places if len(points_of(place)) > 1]
+        if not clashes:
+            break
+        if column is None:
+            first, second = clashes[0].drop_duplicates("point")["file"].iloc[:2]
+            raise ResultError(
+                f"{first!r} and {second!r} differ but are both called "
+                f"{clashes[0]['label'].iloc[0]!r}; name them apart, or select one"
+            )
+        if column in runs and any(place[column].nunique() > 1 for place in clashes):
+            labels = labels + ", " + runs[column].map(str)
+    return labels
+
+
+def axis_word(key: str, text: str) -> str:
+    if key in ("kind", "launcher"):
+        return ""  # the marks show it
+    if key in SIZES and text.isdigit():
+        text = format_size(int(text))
+    bare = key in ("sync", "exchange", "network", "model", "placement", "routing", "bytes")
+    return text if bare else f"{key.replace('_', '-')}={text}"

@@ -1,0 +1,138 @@
+"""Views into one run."""
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from ..errors import ResultError
+from ..run import Run
+from .labels import time_unit
+from .style import COLOURS, COMPUTE, EDGE, SHADES, SKEW, TRANSFER, Sheet, circumstances, sheet_on
+
+UNSEEN = "the messages of mpi and nccl are not seen, and one rank sends none"
+
+
+def sheet_for(run: Run, ax: Axes | None, height_inches: float = 2.0) -> Sheet:
+    sheet = sheet_on(ax, pd.DataFrame([circumstances(run)]), height_inches)
+    sheet.ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    return sheet
+
+
+def finish(sheet: Sheet, run: Run, detail: str = "") -> Axes:
+    heading = ", ".join(part for part in (run.name, detail) if part)
+    return sheet.finish(heading, "" if run.status == "complete" else f" ({run.status})")
+
+
+def select(table: pd.DataFrame, column: str, value: object) -> pd.DataFrame:
+    """The rows with this value; with None, those with the last row's."""
+    chosen = table[table[column] == (table[column].iloc[-1] if value is None else value)]
+    if chosen.empty:
+        known = table[column].unique()
+        raise ResultError(f"there is no {column} {value!r}; choose from {known[0]} to {known[-1]}")
+    return chosen
+
+
+def traffic(run: Run, ax: Axes | None = None, purpose: str | None = None) -> Axes:
+    """The bytes that each rank sent to each other over the whole run. White is none."""
+    pairs = run.table("traffic", UNSEEN)
+    pairs = pairs if purpose is None else select(pairs, "purpose", purpose)
+    matrix = np.zeros((run.attrs["ranks"],) * 2)
+    np.add.at(matrix, (pairs["src"].to_numpy(), pairs["dst"].to_numpy()), pairs["bytes"].to_numpy())
+    power = min(int(np.log2(max(matrix.max(), 1)) // 10), 4)
+    sheet = sheet_for(run, ax, 2.6)
+    shown = np.ma.masked_equal(matrix / 1024**power, 0)
+    image = sheet.ax.imshow(shown, cmap=SHADES, vmin=0, interpolation="none", aspect="auto")
+    sheet.ax.spines[:].set_visible(True)
+    sheet.ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    sheet.shade_bar(image, f"sent ({['B', 'KiB', 'MiB', 'GiB', 'TiB'][power]})")
+    sheet.label_axes("receiving rank", "sending rank")
+    return finish(sheet, run, purpose or "")
+
+
+def ports(
+    run: Run,
+    ax: Axes | None = None,
+    direction: str = "inbound",
+    step: int | None = None,
+    row: int | None = None,
+) -> Axes:
+    """How much of each rank's port is in use during one step or iteration, by default the last.
+
+    `row` picks a size and backend of a `bench` run.
+    """
+    stretches = select(select(run.table("ports", UNSEEN), "row", row), "step", step)
+    stretches = select(stretches, "direction", direction)
+    grid = stretches.pivot_table("utilisation", "rank", "start_s")
+    edges_s = np.append(grid.columns, (stretches["start_s"] + stretches["duration_s"]).max())
+    unit, scale = time_unit(edges_s[-1] - edges_s[0])
+    sheet = sheet_for(run, ax)
+    image = sheet.ax.pcolormesh(
+        (edges_s - edges_s[0]) * scale,
+        np.arange(len(grid) + 1) - 0.5,
+        grid.to_numpy() * 100,
+        cmap=colormaps[SHADES],
+        vmin=0,
+        vmax=max(100, grid.to_numpy().max() * 100),
+        rasterized=len(grid) > 64,
+    )
+    sheet.ax.set_ylim(len(grid) - 0.5, -0.5)
+    sheet.shade_bar(image, f"{direction} port in use (%)")
+    sheet.label_axes(f"time since the first message ({unit})", "rank")
+    return finish(sheet, run, f"step {stretches['step'].iloc[0]}")
+
+
+def timeline(run: Run, ax: Axes | None = None, step: int | None = None) -> Axes:
+    """Each rank's step, by default the last, over the skew and transfer of its operations."""
+    operations = run.table("operations", "it ended before its first step")
+    if run.attrs["command"] == "train":
+        operations = select(operations, "step", step)
+    else:  # each size and backend counts its iterations from 0
+        last = select(select(operations, "algorithm", None), "bytes", None)
+        operations = select(last if run.attrs["command"] == "bench" else operations, "step", step)
+        operations = select(operations, "algorithm", None)
+    step = int(operations["step"].iloc[0])
+    steps = run.tables.get("steps", pd.DataFrame(columns=["step", "rank", "start_s", "step_s"]))
+    steps = steps[steps["step"] == step]
+
+    begin_s = operations["start_s"] + operations["skew_s"]
+    parts = {
+        "step": (steps["rank"], steps["start_s"], steps["step_s"], -0.4, COMPUTE),
+        "skew": (operations["rank"], operations["start_s"], operations["skew_s"], 0, SKEW),
+        "transfer": (operations["rank"], begin_s, operations["transfer_s"], 0, TRANSFER),
+    }
+    parts = {name: part for name, part in parts.items() if len(part[0])}
+    first_s = min(starts.min() for _, starts, *_ in parts.values())
+    unit, scale = time_unit(max((part[1] + part[2]).max() for part in parts.values()) - first_s)
+    ranks = int(operations["rank"].max()) + 1
+    sheet = sheet_for(run, ax, min(0.7 + 0.2 * ranks, 3))
+    for name, (of_rank, starts, lengths, offset, look) in parts.items():
+        spans = pd.DataFrame({"left": (starts - first_s) * scale, "width": lengths * scale})
+        for rank, own in spans[spans["width"] > 0].groupby(of_rank):
+            edge = {"edgecolor": "black" if look is SKEW else "white", "linewidth": 0}
+            sheet.ax.broken_barh(own.to_numpy(), (rank + offset, 0.4), **look, **edge)
+        sheet.entries.append((Patch(**look, **EDGE), name))
+    sheet.ax.set(ylim=(ranks - 0.4, -0.6), xlim=(0, None))
+    sheet.label_axes(f"time ({unit})", "rank")
+    return finish(sheet, run, f"step {step}")
+
+
+def experts(run: Run, ax: Axes | None = None, layer: int | None = None) -> Axes:
+    """The tokens that each expert of a layer, by default the last, gets in the mean step."""
+    loads = select(run.table("experts", "it has no experts"), "layer", layer)
+    mean = loads.groupby("expert")[["routed", "dropped"]].mean()
+    sheet = sheet_for(run, ax, 1.8)
+    kept = mean["routed"] - mean["dropped"]
+    width = 0.8 if len(mean) <= 64 else 1
+    sheet.ax.bar(mean.index, kept, width, **TRANSFER)
+    sheet.entries = [(Patch(**TRANSFER), "computed")]
+    if mean["dropped"].any():
+        sheet.ax.bar(mean.index, mean["dropped"], width, kept, edgecolor="black", lw=0, **SKEW)
+        sheet.entries.append((Patch(**SKEW, **EDGE), "dropped"))
+    even = sheet.ax.axhline(mean["routed"].mean(), color=COLOURS[5], linewidth=0.8)
+    sheet.entries.append((even, "even load"))
+    sheet.ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    sheet.label_axes("expert", "tokens a step")
+    return finish(sheet, run, f"layer {loads['layer'].iloc[0]}")

@@ -1,0 +1,152 @@
+"""How all plots look: sizes, colours, the marks of each kind, the legend and the title."""
+
+import textwrap
+from dataclasses import dataclass, field
+from typing import Any
+
+import matplotlib.pyplot as plt
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.transforms import ScaledTranslation
+
+from ..comparability import known_values
+from ..run import Facts, Run
+
+COLUMN_INCHES = 3.4
+FONT_POINTS = 8
+SMALL_POINTS = 7
+LINE_INCHES = 0.125
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. In grey, the markers do that.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#000000", "#56B4E9"]
+MARKERS = ["o", "s", "^", "D", "v", "P", "X", "<", ">", "*"]
+KINDS: dict[str, Facts] = {
+    "measured": {"fillstyle": "full", "linestyle": "-"},
+    "shaped": {"fillstyle": "left", "linestyle": "--"},
+    "simulated": {"fillstyle": "none", "linestyle": ":"},
+}
+
+# The parts of a step, from light to dark in grey.
+COMPUTE: Facts = {"facecolor": "#D9D9D9"}
+SKEW: Facts = {"facecolor": "#E69F00", "hatch": "/////"}
+TRANSFER: Facts = {"facecolor": "#0072B2"}
+EDGE: Facts = {"edgecolor": "black", "linewidth": 0.4}
+
+SHADES = "cividis_r"  # its lightness falls steadily
+
+
+def literal(text: Any) -> str:
+    """Text in which Matplotlib finds no formula."""
+    return str(text).replace("$", r"\$")
+
+
+def provenance(runs: pd.DataFrame) -> str:
+    """Such as "simulated on a100" or "measured over ucx (mapped) on AMD EPYC"."""
+    parts = []
+    for kind, some in runs.groupby("kind", sort=False):
+        text = str(kind)
+        if kind == "measured" and (paths := known_values(some, "memory_path")):
+            text += f" over {'/'.join(known_values(some, 'transport'))} ({'/'.join(paths)})"
+        places = known_values(some, "hardware" if kind == "measured" else "network")
+        if len(places) == 1:
+            text += f" on {places[0]}"
+        if "True" in known_values(some, "oversubscribed"):
+            text += ", with more ranks than cores"
+        parts.append(text)
+    return "; ".join(parts)
+
+
+def circumstances(run: Run) -> Facts:
+    """A run, as `provenance` and `differences` see a row of a study."""
+    return run.environment | {
+        "kind": run.kind,
+        "network": run.config.get("network", ""),
+        "device": run.config.get("device", ""),
+        "hardware": run.environment.get("device", ""),
+        "oversubscribed": bool(run.environment.get("oversubscribed")),
+    }
+
+
+@dataclass
+class Sheet:
+    """What has been drawn on one axes, so that a second plot on it adds to the first."""
+
+    ax: Axes
+    base_inches: float | None  # the figure's height without title and legend, if it is ours
+    series: dict[str, int] = field(default_factory=dict)
+    entries: list[tuple[Artist, str]] = field(default_factory=list)
+    runs: list[pd.DataFrame] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)
+    unit: tuple[str, str, float] = ("", "", 1)  # of the first plot: its figure, title and scale
+
+    def look(self, series: str, kind: str) -> Facts:
+        index = self.series.setdefault(series, len(self.series))
+        return KINDS[kind] | {
+            "color": COLOURS[index % len(COLOURS)],
+            "marker": MARKERS[index % len(MARKERS)],
+            "markersize": 4.5,
+            "markeredgewidth": 0.9,
+            "linewidth": 1.1,
+        }
+
+    def label_axes(self, x: str, y: str) -> None:
+        self.ax.set_xlabel(literal(x), fontsize=FONT_POINTS)
+        self.ax.set_ylabel(literal(y), fontsize=FONT_POINTS)
+
+    def shade_bar(self, image: Any, label: str) -> None:
+        bar = self.ax.figure.colorbar(image, ax=self.ax, fraction=0.06, pad=0.03)
+        bar.set_label(label, fontsize=FONT_POINTS)
+        bar.ax.tick_params(labelsize=SMALL_POINTS)
+
+    def finish(self, heading: str = "", remark: str = "") -> Axes:
+        """Draws the title and the legend, and makes room for them."""
+        notes = [f"{heading}: " * bool(heading) + provenance(pd.concat(self.runs)) + remark]
+        notes += [f"Caution: differs in {'; '.join(self.flags)}"] * bool(self.flags)
+        width = int(self.ax.get_position().width * self.ax.figure.get_figwidth() * 17)
+        lines = [line for note in notes for line in textwrap.wrap(note, max(min(width, 44), 24))]
+        self.ax.set_title(literal("\n".join(lines)), fontsize=SMALL_POINTS, loc="left")
+        rows = self.draw_legend()
+        if self.base_inches is not None:
+            self.ax.figure.set_figheight(self.base_inches + LINE_INCHES * (len(lines) + 1.2 * rows))
+        return self.ax
+
+    def draw_legend(self) -> int:
+        if not self.entries:
+            return 0
+        labels = [textwrap.fill(label, 44) for _, label in self.entries]
+        columns = max(1, min(len(labels), 54 // (max(map(len, labels)) + 7)))
+        below = self.ax.transAxes + ScaledTranslation(0, -0.4, self.ax.figure.dpi_scale_trans)
+        legend = self.ax.legend(
+            [handle for handle, _ in self.entries],
+            ["."] * len(labels),
+            loc="upper right",
+            bbox_to_anchor=(1, 0),
+            bbox_transform=below,
+            ncol=columns,
+            fontsize=SMALL_POINTS,
+            frameon=False,
+            borderaxespad=0,
+            borderpad=0,
+            columnspacing=1,
+            handlelength=2.4,
+        )
+        # Given to legend(), a label that begins with _ would be left out.
+        for text, label in zip(legend.get_texts(), labels, strict=True):
+            text.set_text(literal(label))
+        return -(-sum(label.count("\n") + 1 for label in labels) // columns)
+
+
+def sheet_on(ax: Axes | None, runs: pd.DataFrame, height_inches: float = 2.0) -> Sheet:
+    ours = ax is None
+    if ax is None:
+        _, ax = plt.subplots(figsize=(COLUMN_INCHES, height_inches), layout="constrained", dpi=150)
+    if not hasattr(ax, "synclab_sheet"):
+        ax.synclab_sheet = Sheet(ax, height_inches if ours else None)
+        ax.tick_params(which="both", labelsize=SMALL_POINTS)
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.get_offset_text().set_fontsize(SMALL_POINTS)
+        ax.spines[["top", "right"]].set_visible(False)
+    sheet: Sheet = ax.synclab_sheet
+    sheet.runs.append(runs)
+    return sheet

@@ -1,0 +1,91 @@
+"""From a run's stored summary to its row of a study's frame."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from .run import Facts
+
+# Options that do not make two runs different points.
+INCIDENTAL = {"out", "overwrite", "json", "config", "seed", "timeout"}
+
+# What a comparison should hold fixed, by its name in /environment.
+CIRCUMSTANCES = ["ucx_transports", "commit", "slurm_job", "processor"]
+
+# The columns that tell apart the rows of one `bench` or `exchange` run.
+ROW_KEYS = ["sync", "exchange", "bytes"]
+
+
+def column_name(option: str) -> str:
+    return option.replace("-", "_")
+
+
+def digest(value: Any) -> str:
+    return hashlib.blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=6).hexdigest()
+
+
+def scalars(figures: Facts) -> Facts:
+    """The single figures of a summary, or of one of its rows."""
+    found = {key: value for key, value in figures.items() if not isinstance(value, list | dict)}
+    if isinstance(verdict := figures.get("verdict"), dict):
+        found |= {"bound": verdict["bound"], "reason": verdict["reason"]}
+    if figures.get("loss"):
+        found["final_loss"] = figures["loss"][-1]
+    return {key: float("nan") if value is None else value for key, value in found.items()}
+
+
+def settings_of(summary: Facts) -> Facts:
+    """All that makes a run the point that it is."""
+    settings = {column_name(k): v for k, v in summary["config"].items() if k not in INCIDENTAL}
+    for key in ("command", "kind", "workers", "ranks", "transport", "memory_path"):
+        settings[key] = summary.get(key, summary["environment"].get(key, ""))
+    return settings
+
+
+def record_of(summary: Facts, axes: dict[str, str]) -> Facts:
+    """Only a complete run has figures, so that no median can take in those of a broken one."""
+    environment = summary["environment"]
+    settings = settings_of(summary)
+    record = {"status": summary["status"], "error": summary.get("error", "")}
+    if summary["status"] == "running":
+        record = {"status": "unfinished", "error": "it is still running, or was killed"}
+    elif summary["status"] == "complete" and "format" in summary:
+        record = {"status": "unfinished", "error": "it ended before its summary was stored"}
+
+    if record["status"] == "complete":
+        record = scalars(summary) | record
+        if (rate := record.pop("port_bytes_per_s", None)) is not None:
+            record["port_gbps"] = rate * 8e-9
+        if "rows" in summary:
+            record["rows"] = [scalars(row) for row in summary["rows"]]
+    record |= settings | {key: environment.get(key, "") for key in CIRCUMSTANCES}
+    if len(record.get("rows", ())) == 1:
+        record |= record["rows"][0]
+
+    # A measured network is itself a figure, which differs from run to run.
+    network = "" if summary["kind"] == "measured" else environment.get("network", "")
+    return record | {
+        "seed": summary["config"].get("seed"),
+        "hardware": environment.get("device", ""),
+        "axes": axes,
+        "point": digest([settings, network, axes]),
+    }
+
+
+def infer_axes(all_settings: list[Facts]) -> list[str]:
+    """For runs that no sweep made: few settings that are enough to tell their points apart."""
+    first = ["name", "command", "kind", "sync", "exchange", "workers", "network", "model"]
+    names = {key for settings in all_settings for key in settings}
+    candidates = sorted(names, key=lambda k: (first.index(k) if k in first else len(first), k))
+    distinct = list({digest(settings): settings for settings in all_settings}.values())
+
+    def groups(keys: Iterable[str]) -> int:
+        return len({tuple(settings.get(key) for key in keys) for settings in distinct})
+
+    chosen: list[str] = []
+    told_apart = 1
+    for key in candidates:
+        if (more := groups([*chosen, key])) > told_apart:
+            chosen, told_apart = [*chosen, key], more
+    return [key for key in chosen if key != "name"]

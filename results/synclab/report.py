@@ -1,0 +1,171 @@
+"""A study's standard figures and tables: one HTML page, and each as a file for a paper."""
+
+import base64
+import io
+import re
+import warnings
+from collections.abc import Iterable
+from html import escape
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pandas as pd
+
+from .comparability import known_values
+from .errors import ComparisonWarning, ResultError
+from .export import text_cells, to_csv, to_latex, to_pdf
+from .figures import Figure, run_figures, study_figures
+from .plots.style import provenance
+from .statistics import medians, speedups
+from .study import load_study, measurements, read_manifest
+
+STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 92rem; margin: 2rem auto; padding: 0 1rem;
+       color: #1a1a1a; background: white }
+h2 { margin-top: 2rem; border-bottom: 1px solid #ccc }
+figure { display: inline-block; vertical-align: top; margin: 0 1rem 1rem 0; width: 27rem;
+         max-width: 100% }
+img { width: 100% }
+figcaption { font-size: 13px; color: #444 }
+.table { overflow: auto; max-height: 32rem }
+table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums }
+th, td { padding: 2px 12px 2px 0; text-align: left; border-bottom: 1px solid #e4e4e4 }
+th { position: sticky; top: 0; background: white }
+.caution { border-left: 4px solid #D55E00; padding: 0.3rem 0.8rem; background: #fdf1e8 }
+pre { background: #f5f5f5; padding: 1rem; overflow: auto }
+"""
+
+FIGURES = {
+    "train": ["step_s", "compute_s", "exposed_s", "skew_s", "transfer_s", "final_loss"],
+    "bench": ["time_s", "algbw_gbs", "busbw_gbs", "skew_s"],
+    "exchange": ["time_s", "skew_s", "counts_s", "dispatch_s", "combine_s", "cross_node_bytes"],
+}
+
+
+def tag(name: str, text: str, attributes: str = "") -> str:
+    return f"<{name}{attributes and ' '}{attributes}>{escape(text)}</{name}>"
+
+
+def html_table(table: pd.DataFrame) -> str:
+    cells = text_cells(table)
+    rows = ["".join(tag("th", name) for name in cells)]
+    rows += ["".join(tag("td", cell) for cell in row) for row in cells.itertuples(index=False)]
+    return f"<div class=table><table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table></div>"
+
+
+class Report:
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self.body: list[str] = []
+        self.files: list[Path] = []
+
+    def new_file(self, name: str, suffix: str) -> Path:
+        stem = re.sub(r"[^A-Za-z0-9.]+", "-", name)[:120].strip("-")
+        path, number = self.out / f"{stem}{suffix}", 1
+        while path in self.files:
+            number += 1
+            path = self.out / f"{stem}-{number}{suffix}"
+        self.files.append(path)
+        return path
+
+    def add_figures(self, figures: Iterable[Figure]) -> None:
+        previous = ""
+        for figure in figures:
+            if figure.name != previous:
+                self.body.append(tag("h2", figure.name.replace("-", " ").capitalize()))
+                if figure.left_out:
+                    self.body.append(tag("p", f"{figure.left_out} earlier panels are left out."))
+            previous = figure.name
+            try:
+                ax = figure.draw()
+            except ResultError as error:
+                self.body.append(tag("p", f"Not drawn: {error}", "class=caution"))
+                continue
+            pdf = self.new_file(f"{figure.name} {figure.scene}", ".pdf")
+            to_pdf(ax, pdf)
+            image = io.BytesIO()
+            ax.figure.set_layout_engine("none")  # the PDF has settled it
+            ax.figure.savefig(image, format="svg", metadata={"Date": None})
+            plt.close(ax.figure)
+            source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+            self.body.append(
+                f'<figure><img alt="{escape(figure.name)}" src="{source}"><figcaption>'
+                f'{escape(figure.scene)} <a href="{pdf.name}">PDF</a></figcaption></figure>'
+            )
+
+    def add_table(self, name: str, title: str, table: pd.DataFrame) -> None:
+        csv, tex = self.new_file(name, ".csv"), self.new_file(name, ".tex")
+        to_csv(table, csv)
+        to_latex(table, tex)
+        links = f'<p><a href="{csv.name}">CSV</a> <a href="{tex.name}">LaTeX</a></p>'
+        self.body += [tag("h2", title), html_table(table), links]
+
+    def add_command(
+        self, runs: pd.DataFrame, baseline: str | None, logs: list[pd.DataFrame]
+    ) -> None:
+        command = runs["command"].iloc[0]
+        rows = measurements(runs)
+        self.add_figures(study_figures(rows, logs))
+        self.add_figures(run_figures(runs))
+        figures = [name for name in FIGURES[command] if name in rows and rows[name].notna().any()]
+        self.add_table(
+            f"{command}-medians", "Medians, with their intervals", medians(rows, *figures)
+        )
+        names = list(rows["name"].unique())
+        if len(names) > 1:
+            baseline = str(baseline if baseline in names else names[0])
+            try:
+                table = speedups(rows, baseline)
+                self.add_table(f"{command}-speedups", f"Speed-ups over {baseline}", table)
+            except ResultError as error:
+                self.body.append(tag("p", f"No speed-ups: {error}", "class=caution"))
+
+
+def introduction(study: pd.DataFrame, complete: pd.DataFrame, cautions: list[str]) -> list[str]:
+    made_on = "; ".join(
+        f"{name} {', '.join(known_values(complete, name))}" for name in ("processor", "commit")
+    )
+    parts = [
+        tag("p", f"{len(complete)} complete runs, {provenance(complete)}. Made with {made_on}.")
+    ]
+    parts += [tag("p", f"Caution: {text}.", "class=caution") for text in cautions]
+    broken = study[study["status"] != "complete"]
+    if not broken.empty:
+        parts.append(tag("p", f"Not complete, and left out: {len(broken)}", "class=caution"))
+        parts.append(html_table(broken[["status", "name", "file", "error"]]))
+    return parts
+
+
+def write_report(
+    folders: list[Path], out: Path, baseline: str | None = None, logs: Iterable[pd.DataFrame] = ()
+) -> list[Path]:
+    """Writes index.html and the files that it links to. Returns them, the page first."""
+    study = load_study(*folders)
+    names = measurements(study)["name"].unique()
+    if baseline is not None and baseline not in names:
+        raise ResultError(
+            f"no run is named {baseline!r}; choose from {', '.join(map(repr, names))}"
+        )
+    complete = study[study["status"] == "complete"]
+    manifests = [manifest for folder in folders if (manifest := read_manifest(folder))]
+    out.mkdir(parents=True, exist_ok=True)
+
+    report = Report(out)
+    page = report.new_file("index", ".html")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ComparisonWarning)
+        for _, runs in complete.groupby("command", sort=False):
+            report.add_command(runs, baseline, list(logs))
+    cautions = dict.fromkeys(str(w.message) for w in caught if w.category is ComparisonWarning)
+    for text in cautions:
+        warnings.warn(text, ComparisonWarning, stacklevel=2)
+    to_csv(study, report.new_file("runs", ".csv"))
+
+    title = " ".join(m["question"] for m in manifests).strip() or ", ".join(study["study"].unique())
+    sources = [tag("h2", m["study"]) + tag("pre", m["text"]) for m in manifests]
+    head = "<!doctype html><html lang=en><meta charset=utf-8>"
+    head += '<meta name=viewport content="width=device-width">'
+    parts = [head, tag("title", title), f"<style>{STYLE}</style>", tag("h1", title)]
+    parts += [*introduction(study, complete, list(cautions)), *report.body, *sources, "</html>\n"]
+    page.write_text("\n".join(parts), encoding="utf-8")
+    return report.files

@@ -1,0 +1,157 @@
+"""What the plots draw, and what the exports write."""
+
+import csv
+import json
+import subprocess
+import sys
+from collections import defaultdict
+from html.parser import HTMLParser
+from itertools import pairwise
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+import synclab
+from matplotlib.text import Text
+from program import HOSTILE_NAME, ROOT
+from synclab import export, plots
+
+
+def one_run(training, name):
+    study = synclab.load_study(training).query("name == @name and workers == 4")
+    return synclab.load(study["file"].iloc[0])
+
+
+def drawn_texts(ax):
+    ax.figure.canvas.draw()
+    return [text.get_text().replace(r"\$", "$") for text in ax.figure.findobj(Text)]
+
+
+def synclab_plot(*arguments):
+    words = [sys.executable, "-m", "synclab", *map(str, arguments)]
+    return subprocess.run(
+        words, env={"PYTHONPATH": ROOT / "results"}, capture_output=True, text=True, check=False
+    )
+
+
+def test_a_curve_draws_the_medians_and_intervals_of_each_series(training):
+    study = synclab.load_study(training)
+    _, given = plt.subplots()
+    ax = plots.curve(study, "workers", ax=given)
+    assert ax is given
+    assert len(ax.lines) == 4
+    times_ms = study.query("name == 'ring' and network == '100mbit'").groupby("workers")["step_s"]
+    assert ax.lines[0].get_label() == "ring, 100mbit"
+    assert ax.get_ylabel() == "step (ms)"
+    assert ax.lines[0].get_ydata() == pytest.approx(times_ms.median() * 1e3)
+    bars = np.array(ax.collections[0].get_segments())[:, :, 1]
+    assert bars == pytest.approx(times_ms.agg(["min", "max"]).to_numpy() * 1e3)
+
+
+def test_scaling_is_against_the_best_series_on_the_fewest_workers(training):
+    study = synclab.load_study(training).query("repeat == 0 and network == '100mbit'")
+    ring, server = (line.get_ydata() for line in plots.scaling(study).lines)
+    times = study.set_index(["name", "workers"])["step_s"]
+    assert ring == pytest.approx(times["ring", 2] / times["ring"].to_numpy())
+    assert server == pytest.approx(times["ring", 2] / times[HOSTILE_NAME].to_numpy())
+
+
+def test_kinds_never_look_alike_and_an_unfair_overlay_says_so(benches):
+    rows = synclab.measurements(synclab.load_study(benches)).query("sync == 'ring'")
+    measured = rows.query("name == 'mapped'").assign(name="ring")
+    ax = plots.bandwidth(measured)
+    assert "Caution" not in ax.get_title("left")
+    with pytest.warns(synclab.ComparisonWarning):
+        plots.bandwidth(measured.assign(kind="shaped"), ax)
+        plots.bandwidth(rows.query("name == 'model'").assign(name="ring"), ax)
+    assert len({line.get_fillstyle() for line in ax.lines}) == 3
+    assert len({line.get_linestyle() for line in ax.lines}) == 3
+    assert {"ring (measured)", "ring (shaped)", "ring (simulated)"} <= set(drawn_texts(ax))
+    assert "memory path" in " ".join(ax.get_title("left").split())
+
+
+def test_views_of_a_run_show_its_tables(training):
+    run = one_run(training, HOSTILE_NAME)
+    sent = plots.traffic(run).images[0].get_array()
+    gradient_mib = 3 * 4 * run.attrs["parameters"] / 2**20
+    assert sent[:4, 4].tolist() == sent[4, :4].tolist() == [gradient_mib] * 4
+    assert sent.count() == 8
+
+    in_use = plots.ports(run).collections[0].get_array().reshape(5, -1)
+    assert in_use[4].max() > 80 > in_use[0].max()
+    assert plots.timeline(run, step=1).dataLim.x1 == pytest.approx(
+        run.summary["step_s"] * 1e3, rel=0.1
+    )
+    assert plots.loss([run]).lines[0].get_ydata().tolist() == run.summary["loss"]
+    with pytest.raises(synclab.ResultError, match="there is no step 9"):
+        plots.timeline(run, step=9)
+
+
+@pytest.mark.parametrize("name", [HOSTILE_NAME, r"_$\frac{$"])
+@pytest.mark.parametrize("plot", [plots.scaling, plots.step_split, plots.winner_map])
+def test_a_name_stays_text_in_a_plot(training, plot, name):
+    study = synclab.load_study(training).query("network == '10gbit'")
+    ax = plot(study.assign(name=study["name"].where(study["name"] == "ring", name)))
+    assert any(" ".join(text.split()).startswith(name) for text in drawn_texts(ax))
+
+
+def test_a_name_stays_text_in_tables():
+    table = pd.DataFrame(
+        {"name": [HOSTILE_NAME], "t": [-1.5], "t_low": [-2.0], "t_high": [1.23456]}
+    )
+    export.to_csv(table, "a.csv")
+    assert list(csv.reader(Path("a.csv").read_text().splitlines()))[1][:2] == [
+        "'" + HOSTILE_NAME,
+        "-1.5",
+    ]
+    row = r"=1+1 \textless{}b\textgreater{}\_50\%\$(x); & -1.5 {[}-2, 1.235{]} \\"
+    assert row in export.to_latex(table).splitlines()
+
+
+def test_a_trace_has_every_step_and_message_and_no_overlap_on_a_thread(training):
+    run = one_run(training, "ring")
+    assert synclab_plot("trace", run.path, "--out", "a.json").returncode == 0
+    slices = [e for e in json.loads(Path("a.json").read_text())["traceEvents"] if e["ph"] == "X"]
+    steps = [event["dur"] for event in slices if event["cat"] == "steps"]
+    assert sorted(steps) == pytest.approx(sorted(run.steps["step_s"] * 1e6), abs=0.01)
+    assert (
+        sum(e["args"]["bytes"] for e in slices if e["cat"] == "messages")
+        == run.traffic["bytes"].sum()
+    )
+    threads = defaultdict(list)
+    for event in slices:
+        threads[event["tid"]].append((event["ts"], event["ts"] + event["dur"]))
+    assert all(
+        a[1] <= b[0] + 1e-6 for spans in threads.values() for a, b in pairwise(sorted(spans))
+    )
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts, self.links = set(), set(), []
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name == "href"]
+
+    def handle_data(self, data):
+        self.texts.add(data)
+
+
+def test_one_command_writes_a_page_and_its_pdfs(training):
+    done = synclab_plot("report", training, "--out", "report")
+    assert done.returncode == 0, done.stderr
+    page = Page(Path("report/index.html"))
+    assert {HOSTILE_NAME, "<script>alert(1)</script>?", "Speed-ups over ring"} <= page.texts
+    assert not page.tags & {"b", "script"}
+    assert not [text for text in page.texts if text.startswith("Not drawn")]
+    for figure in ("winner-map", "scaling", "step-split", "loss", "traffic", "ports", "timeline"):
+        link = next(link for link in page.links if link.startswith(figure))
+        assert Path("report", link).read_bytes().startswith(b"%PDF")
+
+    refused = synclab_plot("report", "absent")
+    assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
