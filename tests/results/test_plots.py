@@ -79,7 +79,7 @@ def test_views_of_a_run_show_its_tables(training):
     assert sent[:4, 4].tolist() == sent[4, :4].tolist() == [gradient_mib] * 4
     assert sent.count() == 8
 
-    in_use = plots.ports(run).collections[0].get_array().reshape(5, -1)
+    in_use = plots.ports(run).images[0].get_array()
     assert in_use[4].max() > 80 > in_use[0].max()
     assert plots.timeline(run, step=1).dataLim.x1 == pytest.approx(
         run.summary["step_s"] * 1e3, rel=0.1

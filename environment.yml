@@ -1,0 +1,23 @@
+# All that builds, runs and plots synclab, from conda-forge and without root:
+#
+#   conda env create -f environment.yml && conda activate synclab && make install && pip install .
+name: synclab
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - cxx-compiler
+  - make
+  - pkg-config
+  - openmpi
+  - ucx
+  - hdf5
+  - eigen
+  - fmt
+  - nlohmann_json
+  - libboost-devel
+  - python>=3.10
+  - pip
+  - h5py
+  - pandas
+  - matplotlib-base

@@ -1,0 +1,54 @@
+# Installing, packing the source, and checking a cluster. Included by the Makefile.
+.PHONY: install uninstall dist cluster-check
+
+PREFIX ?= $(or $(CONDA_PREFIX),/usr/local)
+VERSION := $(shell sed -n 's/.*kVersion = "\(.*\)";/\1/p' experiments/build_info.cpp)
+ROOT_OF_INSTALL = $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
+
+# With the program's own parts, so that a user's code can name backends as --sync does.
+$(BUILD)/libsynclab-whole.a: \
+    $(call objects,$(LIBRARY_SOURCES) $(filter-out experiments/main.cpp,$(PROGRAM_SOURCES)))
+	@rm -f $@ && $(AR) qcs $@ $^
+
+# The prefix follows the file, so the tree can be moved.
+define PKG_CONFIG_FILE
+prefix=$${pcfiledir}/../..
+
+Name: synclab
+Description: Gradient sync by parameter servers and collectives
+Version: $(VERSION)
+Cflags: -std=c++20 -I$${prefix}/include/synclab $(LIBRARY_FLAGS) -DOMPI_SKIP_MPICXX
+Libs: -L$${prefix}/lib -lsynclab $(LIBRARIES) $(CUDA_LIBRARIES) -fopenmp -ldl
+endef
+
+install: export PKG_CONFIG_TEXT = $(PKG_CONFIG_FILE)
+install: $(BUILD)/synclab $(BUILD)/libsynclab-whole.a  ## install under PREFIX: program, presets, library, headers
+	@set -e; root="$(ROOT_OF_INSTALL)"; \
+	mkdir -p "$$root/lib/pkgconfig" && [ -w "$$root/lib/pkgconfig" ] || \
+	  { echo "Cannot write under $$root; try: make install PREFIX=~/.local" >&2; exit 1; }; \
+	install -D $(BUILD)/synclab "$$root/bin/synclab"; \
+	install -D scripts/cluster_check.py "$$root/bin/synclab-cluster-check"; \
+	install -m 644 $(BUILD)/libsynclab-whole.a "$$root/lib/libsynclab.a"; \
+	echo "$$PKG_CONFIG_TEXT" > "$$root/lib/pkgconfig/synclab.pc"; \
+	rm -rf "$$root/include/synclab" "$$root/share/synclab"; \
+	for file in $$(find src ps collectives moe experiments -name '*.h'); do \
+	  install -Dm 644 $$file "$$root/include/synclab/$${file#src/}"; \
+	done; \
+	for file in $$(find experiments/networks experiments/studies -name '*.ini' -o -name '*.csv') \
+	    $$(find docs -type f) README.md LICENSE; do \
+	  install -Dm 644 $$file "$$root/share/synclab/$${file#experiments/}"; \
+	done; \
+	echo "Installed $$root/bin/synclab"
+
+uninstall:  ## remove what install put under PREFIX
+	cd "$(ROOT_OF_INSTALL)" && rm -rf bin/synclab bin/synclab-cluster-check lib/libsynclab.a \
+	  lib/pkgconfig/synclab.pc include/synclab share/synclab
+
+dist:  ## pack the source of the last commit as build/synclab-VERSION.tar.gz
+	@[ -e .git ] || { echo "make dist needs a git checkout." >&2; exit 1; }
+	@git diff --quiet HEAD || echo "Changes that are not committed stay out of the archive." >&2
+	@mkdir -p $(BUILD)
+	git archive --prefix=synclab-$(VERSION)/ -o $(BUILD)/synclab-$(VERSION).tar.gz HEAD
+
+cluster-check: $(BUILD)/synclab  ## check every backend across the hosts of HOSTFILE= or of an allocation
+	@scripts/cluster_check.py --program $< $(if $(HOSTFILE),--hostfile "$(HOSTFILE)") $(CHECK_FLAGS)
