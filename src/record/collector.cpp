@@ -6,6 +6,44 @@
 #include "core/host.h"
 
 namespace synclab {
+namespace {
+
+// The dispatch and the combine, with their whole durations.
+std::array<OperationRecord, 2> operations_of(const ExchangeRecord& record) {
+  const OperationRecord dispatch{.id = record.id,
+                                 .step = record.step,
+                                 .rank = record.rank,
+                                 .participants = record.participants,
+                                 .bucket = -1,
+                                 .layer = record.layer,
+                                 .bytes = record.logical_bytes,
+                                 .start_s = record.start_s,
+                                 .transfer_s = record.counts_s + record.dispatch_s,
+                                 .operation = Label("dispatch"),
+                                 .algorithm = record.exchange,
+                                 .pass = record.pass};
+  OperationRecord combine = dispatch;
+  combine.id += 1;
+  combine.start_s = record.combine_start_s;
+  combine.transfer_s = record.combine_s;
+  combine.operation = Label("combine");
+  return {dispatch, combine};
+}
+
+// An early rank does its waiting in the counts, or where there are none, in the dispatch.
+void take_out_skews(ExchangeRecord& record, double last_start_s, double last_combine_s) {
+  record.skew_s = std::min(last_start_s - record.start_s, record.counts_s + record.dispatch_s);
+  const double in_counts_s = std::min(record.skew_s, record.counts_s);
+  record.counts_s -= in_counts_s;
+  record.dispatch_s = std::max(0.0, record.dispatch_s - (record.skew_s - in_counts_s));
+  record.combine_skew_s = std::min(last_combine_s - record.combine_start_s, record.combine_s);
+  record.combine_s -= record.combine_skew_s;
+  if (record.dispatch_s == 0) return;
+  record.inside_node_gbs = static_cast<double>(record.inside_node_bytes) / record.dispatch_s / 1e9;
+  record.cross_node_gbs = static_cast<double>(record.cross_node_bytes) / record.dispatch_s / 1e9;
+}
+
+}  // namespace
 
 Collector::Collector(const std::filesystem::path& path, bool overwrite, const std::string& command,
                      const std::string& kind, int ranks)
@@ -17,7 +55,12 @@ Collector::Collector(const std::filesystem::path& path, bool overwrite, const st
             {"status", "running"},
             {"ranks", int64_t{ranks}}});
   // A reader finds the same tables however early the run ends.
-  command == "bench" ? writer_.append<BenchRecord>({}) : writer_.append<StepRecord>({});
+  if (command == "bench") writer_.append<BenchRecord>({});
+  if (command == "train") writer_.append<StepRecord>({});
+  if (command == "exchange") {
+    writer_.append<ExchangeRecord>({});
+    writer_.append<ExpertRecord>({});
+  }
   writer_.append<OperationRecord>({});
   writer_.append<PortRecord>({});
   writer_.append<RankRecord>({});
@@ -46,6 +89,12 @@ void Collector::close(const std::string& status) {
     for (OperationRecord& record : records) record.transfer_s = kUnknown;
     writer_.append<OperationRecord>(records);
   }
+  for (auto& [id, records] : exchanges_) {
+    for (ExchangeRecord& record : records)
+      record.counts_s = record.dispatch_s = record.combine_s = kUnknown;
+    writer_.append<ExchangeRecord>(records);
+  }
+  exchanges_.clear();
   steps_.clear();
   operations_.clear();
   set("/", {{"status", status}});
@@ -99,6 +148,38 @@ void Collector::take(const OperationRecord& record) {
 void Collector::take(const BenchRecord& record) {
   wrong_results_ += record.wrong;
   writer_.append(std::span(&record, 1));
+}
+
+void Collector::take(const ExchangeRecord& record) {
+  wrong_results_ += record.wrong;
+  for (const OperationRecord& operation : operations_of(record)) take(operation);
+  std::vector<ExchangeRecord>& records = exchanges_[record.id];
+  records.push_back(record);
+  if (std::ssize(records) < record.participants) return;
+
+  std::ranges::sort(records, {}, &ExchangeRecord::rank);
+  const auto latest = [&](double ExchangeRecord::*time) {
+    return std::ranges::max(records, {}, time).*time;
+  };
+  const double last_start_s = latest(&ExchangeRecord::start_s);
+  const double last_combine_s = latest(&ExchangeRecord::combine_start_s);
+  for (ExchangeRecord& part : records) take_out_skews(part, last_start_s, last_combine_s);
+  writer_.append<ExchangeRecord>(records);
+  exchanges_.erase(record.id);
+}
+
+void Collector::take(const ExpertRecord& record) {
+  const auto [entry, is_new] =
+      experts_.try_emplace({record.step, record.layer, record.expert}, record);
+  ExpertRecord& sum = entry->second;
+  if (!is_new) {
+    sum.rank = std::min(sum.rank, record.rank);
+    sum.tokens += record.tokens;
+    sum.dropped += record.dropped;
+  }
+  if (--sum.awaited > 0) return;
+  writer_.append<ExpertRecord>({&sum, 1});
+  experts_.erase(entry);
 }
 
 void Collector::write_workers(std::vector<StepRecord>& records) {

@@ -28,7 +28,7 @@ class Collector {
   // Of the latest step that all ranks have reported; NaN before the first.
   double latest_loss() const { return latest_loss_; }
 
-  // Elements that a benchmark found wrong.
+  // Elements or tokens that a benchmark found wrong.
   int64_t wrong_results() const { return wrong_results_; }
 
   MessageAnalysis& messages() { return messages_; }
@@ -47,6 +47,9 @@ class Collector {
   void take(const MessageEnd& end) { messages_.add(end); }
   void take(const RoundEnd& mark) { messages_.add(mark); }
   void take(const BenchRecord& record);
+  void take(const ExchangeRecord& record);
+  void take(const ExpertRecord& record);
+  void take(const RouteRecord& record) { writer_.append(std::span(&record, 1)); }
   void take(const RankRecord& record) { writer_.append(std::span(&record, 1)); }
   void write_workers(std::vector<StepRecord>& records);
 
@@ -54,6 +57,8 @@ class Collector {
   size_t ranks_;
   std::map<int64_t, std::vector<StepRecord>> steps_;
   std::map<int64_t, std::vector<OperationRecord>> operations_;
+  std::map<int64_t, std::vector<ExchangeRecord>> exchanges_;
+  std::map<std::array<int64_t, 3>, ExpertRecord> experts_;  // by step, layer and expert
   MessageAnalysis messages_;
   double next_flush_s_ = 0;
   double latest_loss_ = kUnknown;

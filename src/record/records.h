@@ -60,6 +60,7 @@ struct OperationRecord {
   int64_t rank = 0;
   int64_t participants = 0;
   int64_t bucket = 0;
+  int64_t layer = -1;
   int64_t bytes = 0;
   double queued_s = 0;
   double start_s = 0;
@@ -147,6 +148,70 @@ struct BenchRecord {
   Label sync;
 };
 
+// One dispatch, the experts' work and the combine, on one rank.
+struct ExchangeRecord {
+  int64_t id = 0;  // the dispatch's among the operations; the combine has the next
+  int64_t row = 0;
+  int64_t step = 0;
+  int64_t layer = 0;
+  int64_t part = 0;
+  int64_t rank = 0;
+  int64_t participants = 0;
+
+  int64_t tokens = 0;
+  int64_t routes_sent = 0;
+  int64_t dropped = 0;
+  int64_t routes_received = 0;
+  int64_t padding = 0;
+  int64_t busiest_expert = -1;
+  int64_t busiest_routes = 0;
+  int64_t logical_bytes = 0;
+  int64_t inside_node_bytes = 0;
+  int64_t cross_node_bytes = 0;
+  int64_t buffer_bytes = 0;
+  int64_t wrong = 0;
+
+  // A rank gives whole durations; the collector takes the skews out of them.
+  double start_s = 0;
+  double skew_s = kUnknown;
+  double counts_s = 0;
+  double dispatch_s = 0;
+  double compute_s = 0;
+  double combine_start_s = 0;
+  double combine_skew_s = kUnknown;
+  double combine_s = 0;
+  double dispatch_packing_s = 0;
+  double combine_packing_s = 0;
+  double inside_node_gbs = kUnknown;
+  double cross_node_gbs = kUnknown;
+
+  double aux_loss = kUnknown;
+  double z_loss = kUnknown;
+
+  Label exchange;
+  Label pass;
+};
+
+struct ExpertRecord {
+  int64_t step = 0;
+  int64_t layer = 0;
+  int64_t expert = 0;
+  int64_t rank = 0;
+  int64_t tokens = 0;
+  int64_t dropped = 0;
+  int64_t awaited = 0;  // the workers whose counts the collector has still to add up
+};
+
+struct RouteRecord {
+  int64_t step = 0;
+  int64_t layer = 0;
+  int64_t rank = 0;
+  int64_t token = 0;
+  int64_t expert = 0;
+  int64_t expert_rank = -1;
+  double weight = 0;
+};
+
 struct RankRecord {
   int64_t rank = 0;
   int64_t host = 0;
@@ -161,7 +226,7 @@ struct RankRecord {
 };
 
 // What travels to rank 0.
-using Record =
-    std::variant<StepRecord, OperationRecord, MessageEnd, RoundEnd, BenchRecord, RankRecord>;
+using Record = std::variant<StepRecord, OperationRecord, MessageEnd, RoundEnd, BenchRecord,
+                            RankRecord, ExchangeRecord, ExpertRecord, RouteRecord>;
 
 }  // namespace synclab

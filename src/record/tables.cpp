@@ -59,10 +59,12 @@ const Table& table_of<OperationRecord>() {
        column("step", &R::step, "index", "the step, or a benchmark's iteration"),
        column("rank", &R::rank, "index", "the rank"),
        column("participants", &R::participants, "count", "ranks that brought data"),
-       column("operation", &R::operation, "text", "all-reduce or push-pull"),
-       column("algorithm", &R::algorithm, "text", "the backend, as --sync names it"),
+       column("operation", &R::operation, "text", "a collective, push-pull, dispatch or combine"),
+       column("algorithm", &R::algorithm, "text", "the backend, as --sync or --exchange names it"),
        column("pass", &R::pass, "text", "forward or backward; empty in a benchmark"),
-       column("bucket", &R::bucket, "index", "the bucket; 0 is the first that backward completes"),
+       column("bucket", &R::bucket, "index",
+              "the bucket, of which backward completes 0 first; -1 for tokens"),
+       column("layer", &R::layer, "index", "the layer of a dispatch or combine; else -1"),
        column("bytes", &R::bytes, "B", "size of the buffer"),
        column("queued_s", &R::queued_s, "s", "wait before start_s for the previous operation"),
        column("start_s", &R::start_s, "s",
@@ -180,6 +182,94 @@ const Table& table_of<BenchRecord>() {
        column("bytes_sent", &R::bytes_sent, "B", "payload; -1 for a library's own collective"),
        column("bytes_received", &R::bytes_received, "B", "payload; -1 likewise"),
        column("messages_sent", &R::messages_sent, "count", "messages with payload; -1 likewise")}};
+  return table;
+}
+
+template <>
+const Table& table_of<ExchangeRecord>() {
+  using R = ExchangeRecord;
+  static const Table table{
+      "/exchange",
+      "a row for each dispatch with its combine, and rank; skew_s, counts_s, dispatch_s, "
+      "compute_s, "
+      "combine_skew_s and combine_s follow one another",
+      sizeof(R),
+      {column("id", &R::id, "index", "the dispatch's in /operations; the combine has the next"),
+       column("row", &R::row, "index", "the row of a benchmark's summary; 0 in training"),
+       column("exchange", &R::exchange, "text", "the exchange"),
+       column("step", &R::step, "index", "the step, or a benchmark's iteration"),
+       column("layer", &R::layer, "index", "the layer of the model, or of the --routing file"),
+       column("pass", &R::pass, "text", "forward or backward; empty in a benchmark"),
+       column("part", &R::part, "index", "counts a step's micro-batches and their parts"),
+       column("rank", &R::rank, "index", "the rank"),
+       column("participants", &R::participants, "count", "ranks that share the experts"),
+       column("tokens", &R::tokens, "count", "this rank's own"),
+       column("routes_sent", &R::routes_sent, "count", "its token-expert pairs, after dropping"),
+       column("dropped", &R::dropped, "count", "its pairs that exceeded the capacity"),
+       column("routes_received", &R::routes_received, "count", "pairs that its experts got"),
+       column("padding", &R::padding, "count", "rows that they got beside those"),
+       column("busiest_expert", &R::busiest_expert, "index", "the one that got most; -1 for none"),
+       column("busiest_routes", &R::busiest_routes, "count", "what that got on this rank"),
+       column("logical_bytes", &R::logical_bytes, "B", "a row for each route sent, even to itself"),
+       column("inside_node_bytes", &R::inside_node_bytes, "B",
+              "rows that the dispatch sent to other ranks of its node; as many come back"),
+       column("cross_node_bytes", &R::cross_node_bytes, "B", "likewise to other nodes"),
+       column("buffer_bytes", &R::buffer_bytes, "B",
+              "the exchange's arrays; all layers share them"),
+       column("wrong", &R::wrong, "count",
+              "tokens that came back wrong in a benchmark; iteration 0 has the warm-up's too"),
+       column("start_s", &R::start_s, "s",
+              "this rank's arrival since the run began, aligned clocks"),
+       column("skew_s", &R::skew_s, "s",
+              "from there to the last participant's; NaN if one never reported"),
+       column("counts_s", &R::counts_s, "s", "swapping counts, free of skew"),
+       column("dispatch_s", &R::dispatch_s, "s", "the rest of the dispatch, free of skew"),
+       column("compute_s", &R::compute_s, "s", "the experts' work; a benchmark's only scale rows"),
+       column("combine_start_s", &R::combine_start_s, "s", "this rank's arrival at the combine"),
+       column("combine_skew_s", &R::combine_skew_s, "s", "from there to the last participant's"),
+       column("combine_s", &R::combine_s, "s", "the rest of the combine"),
+       column("dispatch_packing_s", &R::dispatch_packing_s, "s",
+              "the part of the dispatch that sorts routes and copies rows, into mapped memory too"),
+       column("combine_packing_s", &R::combine_packing_s, "s",
+              "the part of the combine that sums rows, from mapped memory too"),
+       column("inside_node_gbs", &R::inside_node_gbs, "GB/s", "inside_node_bytes / dispatch_s"),
+       column("cross_node_gbs", &R::cross_node_gbs, "GB/s", "cross_node_bytes / dispatch_s"),
+       column("aux_loss", &R::aux_loss, "nat",
+              "these tokens' share of the step's auxiliary loss, in the forward pass; else NaN"),
+       column("z_loss", &R::z_loss, "nat", "likewise of the router's z-loss")}};
+  return table;
+}
+
+template <>
+const Table& table_of<ExpertRecord>() {
+  using R = ExpertRecord;
+  static const Table table{
+      "/experts",
+      "a row for each step, layer and expert, over all workers",
+      sizeof(R),
+      {column("step", &R::step, "index", "the step, or a benchmark's iteration"),
+       column("layer", &R::layer, "index", "the layer of the model, or of the --routing file"),
+       column("expert", &R::expert, "index", "the expert"),
+       column("rank", &R::rank, "index", "the first rank that has a copy of it"),
+       column("tokens", &R::tokens, "count", "tokens routed to it, before dropping"),
+       column("dropped", &R::dropped, "count", "those of them that exceeded the capacity")}};
+  return table;
+}
+
+template <>
+const Table& table_of<RouteRecord>() {
+  using R = RouteRecord;
+  static const Table table{
+      "/routes",
+      "with --trace-routes, a row for each step, layer, token and expert that it chose",
+      sizeof(R),
+      {column("step", &R::step, "index", "the step, or a benchmark's iteration"),
+       column("layer", &R::layer, "index", "the layer"),
+       column("rank", &R::rank, "index", "the token's rank"),
+       column("token", &R::token, "index", "its number in the step's whole batch"),
+       column("expert", &R::expert, "index", "the expert"),
+       column("expert_rank", &R::expert_rank, "index", "where it was sent; -1 if it was dropped"),
+       column("weight", &R::weight, "1", "of that expert's result")}};
   return table;
 }
 

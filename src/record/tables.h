@@ -50,5 +50,11 @@ template <>
 const Table& table_of<BenchRecord>();
 template <>
 const Table& table_of<RankRecord>();
+template <>
+const Table& table_of<ExchangeRecord>();
+template <>
+const Table& table_of<ExpertRecord>();
+template <>
+const Table& table_of<RouteRecord>();
 
 }  // namespace synclab

@@ -15,6 +15,7 @@ namespace {
 template <class Body>
 [[gnu::flatten]] void run_items(const Body& body, Range items) {
   for (int64_t item = items.begin; item < items.end(); ++item) body(cpu::Team{}, item);
+  if constexpr (requires { body.past_caches; }) cpu::finish_streams();
 }
 
 class CpuDevice final : public Device {

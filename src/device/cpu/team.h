@@ -56,7 +56,31 @@ struct AtEight {
   void store(T* array, const kernels::Eight<T>& values) const {
     std::memcpy(array + index, values.at, count * sizeof(T));
   }
+  template <class T>
+  void stream(T* array, const kernels::Eight<T>& values) const {
+#ifdef __AVX__
+    if (count == 8 && sizeof values == sizeof(__m256i)) {
+      return _mm256_stream_si256(reinterpret_cast<__m256i*>(array + index),
+                                 _mm256_loadu_si256(reinterpret_cast<const __m256i*>(&values)));
+    }
+#endif
+#ifdef __SSE2__
+    for (size_t i = 0; count == 8 && i < sizeof values / sizeof(__m128i); ++i) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(array + index) + i,
+                       reinterpret_cast<const __m128i*>(&values)[i]);
+    }
+    if (count == 8) return;
+#endif
+    store(array, values);
+  }
 };
+
+// Streamed stores are not ordered with later ones, such as the flag that announces them.
+inline void finish_streams() {
+#ifdef __SSE2__
+  _mm_sfence();
+#endif
+}
 
 struct Team {
   template <class F>

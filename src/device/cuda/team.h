@@ -121,6 +121,12 @@ struct AtEight {
       if (i < count) p[i] = values.at[i];
     }
   }
+
+  // A GPU does not fetch a line that it overwrites.
+  template <class T>
+  SYNCLAB_BODY void stream(T* array, kernels::Eight<T> values) const {
+    store(array, values);
+  }
 };
 
 inline constexpr int kWarp = 32;

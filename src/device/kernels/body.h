@@ -11,6 +11,8 @@
 //
 // `at.load(p)` and `at.store(p, pack)` touch the elements of p that this pack covers. Packs have
 // + - * /, exp, sqrt and differs, and mix with floats. Each call ends before the next begins.
+// `at.stream(p, eight)` stores past the caches, for a p that is aligned to the Eight's size and a
+// kernel with a member `past_caches`.
 #pragma once
 
 #include <cmath>

@@ -50,6 +50,16 @@ struct FloatsMoved {
   int64_t operator()(const kernels::Embed& k) const { return 2 * k.rows * k.width; }
   int64_t operator()(const kernels::EmbedBackward& k) const { return 3 * k.rows * k.width; }
   int64_t operator()(const kernels::CrossEntropy& k) const { return 2 * k.rows * k.width; }
+  template <class From, class To>
+  int64_t operator()(const kernels::SpreadRows<From, To>& k) const {
+    return as_floats<From>(std::min(k.map.rows, k.map.followed) * k.map.width) +
+           as_floats<To>(k.map.followed * k.map.width);
+  }
+  template <class From, class To>
+  int64_t operator()(const kernels::GatherRows<From, To>& k) const {
+    return as_floats<From>(k.map.followed * k.map.width) + as_floats<To>(k.map.rows * k.map.width);
+  }
+  int64_t operator()(const kernels::WeighRowsBackward& k) const { return 3 * k.rows * k.width; }
   int64_t operator()(const kernels::FillPattern& k) const { return k.count; }
   int64_t operator()(const kernels::CountWrong& k) const { return k.count; }
 };

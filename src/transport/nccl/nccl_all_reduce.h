@@ -14,6 +14,7 @@ namespace synclab {
 std::string nccl_version();
 
 // All ranks call this together. Each member needs a GPU of its own.
-std::unique_ptr<AllReduce> make_nccl_all_reduce(Transport& transport, const Group& group);
+std::unique_ptr<AllReduce> make_nccl_all_reduce(Transport& transport, const Group& group,
+                                                Stream stream = Stream::communication);
 
 }  // namespace synclab

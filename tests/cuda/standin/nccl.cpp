@@ -1,7 +1,8 @@
-// NCCL's all-reduce between ranks of one process.
+// NCCL's all-reduce, sends and receives between ranks of one process.
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <deque>
 #include <map>
 #include <memory>
 #include <set>
@@ -13,6 +14,7 @@
 #if __has_include(<nccl.h>)
 #include <nccl.h>
 static_assert(sizeof(ncclUniqueId) == 128 && ncclFloat32 == 7 && ncclSum == 0 && ncclSuccess == 0);
+static_assert(ncclInt8 == 0 && ncclBfloat16 == 9);
 static_assert(ncclInvalidArgument == 4 && ncclInvalidUsage == 5);
 #endif
 
@@ -28,7 +30,18 @@ struct Operation {
   std::vector<float> sum;
 };
 
+// A send and its receive.
+struct Transfer {
+  size_t bytes = 0;
+  const void* from = nullptr;
+  void* to = nullptr;
+  std::array<bool, 2> has_begun{};  // the receiver's stream has got there, and the sender's
+  bool is_copied = false;
+};
+
 struct Communicator {
+  // By sender, receiver and whether it is a send: calls that still lack their other side.
+  std::map<std::tuple<int, int, bool>, std::deque<std::shared_ptr<Transfer>>> unmatched;
   std::set<int> gpus;
   std::map<int64_t, std::weak_ptr<Operation>> operations;
 };
@@ -49,6 +62,13 @@ int get_async_error(Member* member, int* status) asm("ncclCommGetAsyncError");
 int abort_communicator(Member* member) asm("ncclCommAbort");
 int all_reduce(const void* from, void* to, size_t count, int type, int operation, Member* member,
                cudaStream_t stream) asm("ncclAllReduce");
+
+int send(const void* from, size_t count, int type, int peer, Member* member,
+         cudaStream_t stream) asm("ncclSend");
+int receive(void* to, size_t count, int type, int peer, Member* member,
+            cudaStream_t stream) asm("ncclRecv");
+int group_start() asm("ncclGroupStart");
+int group_end() asm("ncclGroupEnd");
 
 int get_version(int* code) {
   *code = 20000 + 9900;
@@ -112,6 +132,78 @@ int all_reduce(const void* from, void* to, size_t count, int type, int operation
     std::ranges::copy(call->sum, buffers.second);
   };
   return enqueue(stream, finish, all_there) == cudaSuccess ? 0 : kInvalidArgument;
+}
+
+namespace {
+
+// The calls since the outermost ncclGroupStart. No fiber gives way inside a group.
+struct OpenGroup {
+  int depth = 0;
+  cudaStream_t stream = nullptr;
+  std::vector<std::pair<std::shared_ptr<Transfer>, bool>> calls;  // and whether each is a send
+};
+
+OpenGroup& open_group() {
+  static OpenGroup group;
+  return group;
+}
+
+int add_call(bool sends, const void* data, size_t count, int type, int peer, Member* member,
+             cudaStream_t stream) {
+  if (type != 0 || peer < 0 || peer >= member->ranks) return kInvalidArgument;
+  const auto [src, dst] = sends ? std::pair(member->rank, peer) : std::pair(peer, member->rank);
+  auto& others = member->shared->unmatched[{src, dst, !sends}];
+  const auto transfer =
+      others.empty() ? std::make_shared<Transfer>(Transfer{count}) : others.front();
+  others.empty() ? member->shared->unmatched[{src, dst, sends}].push_back(transfer)
+                 : others.pop_front();
+  if (transfer->bytes != count) violation("an NCCL send and its receive differ in their counts");
+  if (sends) transfer->from = behind(data, count);
+  if (!sends) transfer->to = behind(data, count);
+
+  group_start();
+  OpenGroup& group = open_group();
+  if (!group.calls.empty() && group.stream != stream)
+    violation("only groups on one stream are stood in for");
+  group.stream = stream;
+  group.calls.emplace_back(transfer, sends);
+  return group_end();
+}
+
+}  // namespace
+
+int send(const void* from, size_t count, int type, int peer, Member* member, cudaStream_t stream) {
+  return add_call(true, from, count, type, peer, member, stream);
+}
+
+int receive(void* to, size_t count, int type, int peer, Member* member, cudaStream_t stream) {
+  return add_call(false, to, count, type, peer, member, stream);
+}
+
+int group_start() {
+  ++open_group().depth;
+  return 0;
+}
+
+// A group holds its stream until the other side of each of its calls has begun too.
+int group_end() {
+  if (open_group().depth == 0) return kInvalidUsage;
+  if (--open_group().depth > 0) return 0;
+  const OpenGroup group = std::exchange(open_group(), {});
+  if (group.calls.empty()) return 0;
+  const auto all_there = [calls = group.calls] {
+    for (const auto& [transfer, sends] : calls) transfer->has_begun[sends ? 1 : 0] = true;
+    return std::ranges::all_of(calls, [](const auto& call) {
+      return call.first->has_begun[0] && call.first->has_begun[1];
+    });
+  };
+  const auto finish = [calls = group.calls] {
+    for (const auto& [transfer, sends] : calls) {
+      if (!std::exchange(transfer->is_copied, true))
+        std::memcpy(transfer->to, transfer->from, transfer->bytes);
+    }
+  };
+  return enqueue(group.stream, finish, all_there) == cudaSuccess ? 0 : kInvalidArgument;
 }
 
 }  // namespace standin

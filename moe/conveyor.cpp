@@ -1,0 +1,87 @@
+#include "moe/conveyor.h"
+
+#include <utility>
+
+namespace synclab::moe {
+
+Conveyor::Conveyor(Transport& transport, const Group& group, std::unique_ptr<AllToAll> library)
+    : transport_(transport),
+      group_(group),
+      me_(group.index_of(transport.rank())),
+      notes_carrier_(make_all_to_all(transport, group, {Channel::routes})),
+      carriers_{make_all_to_all(transport, group, {Channel::tokens}),
+                make_all_to_all(transport, group, {Channel::tokens}, true), std::move(library)} {}
+
+void Conveyor::begin(ExchangeTimes& times) {
+  opening_ = {.times = &times, .input = transport_.device().record(Stream::compute)};
+}
+
+void Conveyor::then(Phase phase, std::function<void()> stage) {
+  stages_.push_back({phase, opening_.times, std::exchange(opening_.input, {}), std::move(stage)});
+}
+
+Conveyor::Parcels& Conveyor::rows(Carrier carrier) {
+  rows_carrier_ = carriers_[static_cast<int>(carrier)].get();
+  return rows_;
+}
+
+void Conveyor::progress() {
+  advance();
+  while (!stages_.empty() && transport_.progress()) advance();
+}
+
+void Conveyor::wait(int64_t ticket, const std::function<std::string()>& what) {
+  transport_.wait_until(
+      [&] {
+        advance();
+        return has_done(ticket);
+      },
+      what);
+}
+
+void Conveyor::advance() {
+  while (!running_ || finish(stages_[next_ - 1])) {
+    if (next_ == std::ssize(stages_)) {
+      retired_ += std::exchange(next_, 0);
+      stages_.clear();
+      return;
+    }
+    if (!start(stages_[next_])) return;
+  }
+}
+
+bool Conveyor::start(const Stage& stage) {
+  Device& device = transport_.device();
+  if (stage.input) {
+    if (!device.reached(*stage.input)) return false;
+    started_s_ = transport_.context().now_s();
+    *stage.times = {.start_s = started_s_};
+  }
+  ++next_;
+  running_ = true;
+  stage.run();
+  worked_ = stage.phase == Phase::packing ? device.record(Stream::tokens) : Event{};
+  notes_carrier_->start(notes_.out, notes_.in);
+  if (rows_carrier_ != nullptr) rows_carrier_->start(rows_.out, rows_.in);
+  return true;
+}
+
+bool Conveyor::finish(const Stage& stage) {
+  const bool rows_are_done = rows_carrier_ == nullptr || rows_carrier_->advance();
+  if (!notes_carrier_->advance() || !rows_are_done || !transport_.device().reached(worked_)) {
+    return false;
+  }
+  came_.swap(notes_.in);
+  for (std::vector<Parcel>* list : {&notes_.out, &notes_.in, &rows_.out, &rows_.in}) list->clear();
+  rows_carrier_ = nullptr;
+  running_ = false;
+
+  ExchangeTimes& times = *stage.times;
+  times.end_s = transport_.context().now_s();
+  if (stage.phase == Phase::counts) times.counts_s += times.end_s - started_s_;
+  if (stage.phase == Phase::packing) times.packing_s += times.end_s - started_s_;
+  started_s_ = times.end_s;
+  return true;
+}
+
+}  // namespace synclab::moe

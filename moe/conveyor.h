@@ -1,0 +1,93 @@
+// Runs a rank's dispatches and combines one after another, beside its computation. Each is a list
+// of stages; a stage starts work and messages, and the next runs when all of that is done. Members
+// add the same operations in the same order, so two tags serve for all of them.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "moe/scheme.h"
+#include "transport/all_to_all.h"
+
+namespace synclab::moe {
+
+enum class Phase { counts, packing, transfer };
+
+// Of one dispatch or combine, on the rank's clock. It starts when the device has computed its input
+// and the operation before it has ended.
+struct ExchangeTimes {
+  double start_s = 0;
+  double counts_s = 0;
+  double packing_s = 0;
+  double end_s = 0;
+};
+
+class Conveyor : public Interface {
+ public:
+  struct Parcels {
+    std::vector<Parcel> out;
+    std::vector<Parcel> in;
+  };
+
+  // `library` is for a scheme that asks for one.
+  Conveyor(Transport& transport, const Group& group, std::unique_ptr<AllToAll> library);
+
+  Transport& transport() const { return transport_; }
+  int me() const { return me_; }
+  int rank_of(int member) const { return group_[member]; }
+
+  // Opens an operation, which waits for all work that is now on the compute stream.
+  void begin(ExchangeTimes& times);
+
+  // Only a stage of packing may use the device, on the stream of tokens.
+  void then(Phase phase, std::function<void()> stage);
+
+  // For a stage to fill. Notes are host memory and are not counted as traffic.
+  Parcels& notes() { return notes_; }
+  Parcels& rows(Carrier carrier);
+
+  // The notes that the stage before has received.
+  std::span<const Parcel> came() const { return came_; }
+
+  // Stands for all the stages so far.
+  int64_t ticket() const { return retired_ + std::ssize(stages_); }
+  bool has_done(int64_t ticket) const { return retired_ + next_ - (running_ ? 1 : 0) >= ticket; }
+
+  // Moves things on without waiting.
+  void progress();
+  void wait(int64_t ticket, const std::function<std::string()>& what);
+
+ private:
+  struct Stage {
+    Phase phase = Phase::transfer;
+    ExchangeTimes* times = nullptr;
+    std::optional<Event> input;  // of an operation's first stage
+    std::function<void()> run;
+  };
+
+  void advance();
+  bool start(const Stage& stage);
+  bool finish(const Stage& stage);
+
+  Transport& transport_;
+  Group group_;
+  int me_;
+  std::unique_ptr<AllToAll> notes_carrier_;
+  std::array<std::unique_ptr<AllToAll>, 3> carriers_;
+  AllToAll* rows_carrier_ = nullptr;  // of the stage that runs
+  Parcels notes_;
+  Parcels rows_;
+  std::vector<Parcel> came_;
+
+  Stage opening_;
+  std::vector<Stage> stages_;
+  int64_t retired_ = 0;  // stages that are no longer in the list
+  int64_t next_ = 0;
+  bool running_ = false;  // the stage before the next
+  double started_s_ = 0;
+  Event worked_;
+};
+
+}  // namespace synclab::moe

@@ -1,0 +1,92 @@
+// Takes a batch of tokens to their experts and the sums of the results back, by any scheme.
+//
+// dispatch() gives each route a copy of its token's row, and combine() adds up each token's routes.
+// So the two are each other's transpose, and the backward pass is the same pair again. They must
+// alternate, also between exchanges that share arrays. Weights are the experts' business: they
+// travel with the routes, and their gradients come back as values.
+#pragma once
+
+#include <deque>
+#include <span>
+#include <vector>
+
+#include "moe/leg.h"
+#include "moe/placement.h"
+
+namespace synclab::moe {
+
+// Collective: every rank passes as many sizes, which may be 0. Arenas of these numbers of rows.
+std::vector<Buffer> allocate_arrays(Transport& transport, const ExchangeShape& shape,
+                                    std::span<const int64_t> rows);
+
+// What has come for one slot.
+struct SlotLoad {
+  int slot = 0;
+  Range arrivals;
+  int64_t routes = 0;  // those that are not padding
+};
+
+class Exchange : public Interface {
+ public:
+  Exchange(Conveyor& conveyor, const Paths& paths, std::span<const Buffer> arrays);
+
+  // These three only queue the operation, and return the conveyor's ticket for it. What they are
+  // given must stay as it is until then. x and y are fp32, with a row for each token from
+  // `first_token` on.
+  int64_t dispatch(std::span<const Route> routes, const Placement& placement, const Buffer& x,
+                   int64_t first_token = 0);
+
+  // Other rows along the same routes, with no counts.
+  int64_t dispatch_again(const Buffer& x);
+
+  // `values`, if any, has a float in host memory for each of arrivals(), and is read once the
+  // compute stream has got here.
+  int64_t combine(const Buffer& y, const float* values = nullptr);
+
+  // The routes that end here, by slot, source and token. That order is the same for every scheme.
+  std::span<const Route> arrivals() const { return arrivals_; }
+  std::span<const SlotLoad> by_slot() const { return by_slot_; }  // without the idle ones
+
+  // Each arrival's row, in the wire's format. The experts replace it with their result.
+  const Buffer& rows() const { return legs_.back().landing(); }
+  int64_t rows_in_use() const { return legs_.back().landed_rows(); }
+
+  // What combine() has brought for each of this rank's routes.
+  std::span<const float> returned_values() const { return values_[0]; }
+
+  const ExchangeShape& shape() const { return shape_; }
+  int64_t routes_sent() const { return std::ssize(routes_); }
+  int64_t padding() const { return padding_; }  // among the arrivals
+  SentBytes sent() const;                       // by one dispatch
+  const ExchangeTimes& dispatch_times() const { return dispatch_times_; }
+  const ExchangeTimes& combine_times() const { return combine_times_; }
+
+ private:
+  void plan(int hop);
+  int64_t move(const Buffer& x, bool is_new);
+  void sort_arrivals();
+  Buffer held_rows(int hop) const { return hop == 0 ? tokens_ : legs_[hop - 1].landing(); }
+  int hops() const { return static_cast<int>(legs_.size()); }
+
+  Conveyor& conveyor_;
+  const ExchangeShape& shape_;
+  std::deque<Leg> legs_;
+  const Placement* placement_ = nullptr;
+  std::vector<Route> routes_;
+  Buffer tokens_;
+  bool is_new_ = false;
+
+  std::vector<Route> arrivals_;
+  std::vector<SlotLoad> by_slot_;
+  std::vector<int32_t> order_;  // by arrival, its number among those that the last leg has
+  CountingSort sort_;
+  int64_t padding_ = 0;
+
+  const float* given_values_ = nullptr;
+  std::vector<std::vector<float>> values_;  // by the routes that are held before and after each hop
+
+  ExchangeTimes dispatch_times_;
+  ExchangeTimes combine_times_;
+};
+
+}  // namespace synclab::moe

@@ -1,0 +1,115 @@
+#include "moe/paths.h"
+
+#include <algorithm>
+#include <numeric>
+#include <stdexcept>
+#include <utility>
+
+namespace synclab::moe {
+
+Paths::Paths(Algorithm algorithm, ExchangeShape shape)
+    : shape_(std::move(shape)), scheme_(algorithm(shape_)) {
+  for (const Hop& hop : scheme_) {
+    if ((hop.pads && !hop.reserves) ||
+        (hop.reserves && (hops() > 1 || hop.cargo != Cargo::each_route))) {
+      throw std::logic_error("only a single hop of each_route can reserve, and only that can pad");
+    }
+  }
+  const int n = shape_.members();
+  const Edge unused{.member = -1};
+  std::vector<std::vector<Edge>> by_pair(hops(), std::vector<Edge>(int64_t{n} * n, unused));
+  for (int source = 0; source < n; ++source) follow(source, by_pair);
+
+  ends_.assign(hops(), std::vector<Ends>(n));
+  for (int hop = 0; hop < hops(); ++hop) {
+    std::vector<int64_t> reserved(n);
+    for (int64_t pair = 0; pair < int64_t{n} * n; ++pair) {
+      Edge edge = by_pair[hop][pair];
+      if (edge.member < 0) continue;
+      const int from = static_cast<int>(pair / n);
+      const int to = edge.member;
+      edge.reserved_row = std::exchange(reserved[to], reserved[to] + edge.most_rows);
+      ends_[hop][from].out.push_back(edge);
+      edge.member = from;
+      ends_[hop][to].in.push_back(edge);
+    }
+  }
+}
+
+// Adds what one member's tokens can put on each edge.
+void Paths::follow(int source, std::vector<std::vector<Edge>>& by_pair) const {
+  const int n = shape_.members();
+  std::vector<int> holders(n, source);  // by owner
+  for (int index = 0; index < hops(); ++index) {
+    const Hop& hop = scheme_[index];
+    std::vector<std::pair<int64_t, int64_t>> slots_by_pair;
+    for (int owner = 0; owner < n; ++owner) {
+      const int holder = std::exchange(holders[owner], hop.next(holders[owner], owner));
+      if (index + 1 == hops() && holders[owner] != owner) {
+        throw std::logic_error("a scheme's last hop must end at the expert's rank");
+      }
+      const int64_t slots = Range{0, shape_.slots}.part(owner, n).count;
+      if (slots > 0) slots_by_pair.emplace_back(int64_t{holder} * n + holders[owner], slots);
+    }
+    std::ranges::sort(slots_by_pair);
+    for (size_t i = 0; i < slots_by_pair.size();) {
+      const int64_t pair = slots_by_pair[i].first;
+      int64_t slots = 0;
+      for (; i < slots_by_pair.size() && slots_by_pair[i].first == pair; ++i) {
+        slots += slots_by_pair[i].second;
+      }
+      int64_t routes = slots * shape_.capacity;
+      if (!hop.pads) routes = std::min(routes, shape_.tokens * shape_.top_k);
+      Edge& edge = by_pair[index][pair];
+      edge.member = static_cast<int>(pair % n);
+      edge.most_routes += routes;
+      edge.most_rows += hop.cargo == Cargo::each_route ? routes : shape_.tokens;
+    }
+  }
+}
+
+int64_t Paths::most_ending_at(int member) const {
+  return shape_.most_routes.empty() ? shape_.members() * shape_.tokens * shape_.top_k
+                                    : shape_.most_routes[member];
+}
+
+std::vector<int64_t> Paths::rows(int member) const {
+  std::vector<int64_t> rows(3 * scheme_.size());
+  int64_t held = shape_.tokens * shape_.top_k;  // routes, at the start of a hop
+  for (int index = 0; index < hops(); ++index) {
+    const Hop& hop = scheme_[index];
+    const bool is_last = index + 1 == hops();
+    const auto travels = [&](const Edge& edge) {
+      return edge.member != member || hop.carrier == Carrier::library;
+    };
+    int64_t& outbox = rows[number_of(index, Box::outbox)];
+    int64_t& inbox = rows[number_of(index, Box::inbox)];
+    int64_t& landing = rows[number_of(index, Box::landing)];
+    int64_t wanted = 0;
+    for (const Edge& edge : out_of(index, member)) {
+      outbox += travels(edge) ? edge.most_rows : 0;
+      wanted += most_ending_at(edge.member);
+    }
+    int64_t arriving = 0;
+    for (const Edge& edge : into(index, member)) {
+      inbox += travels(edge) && has_inbox(index) ? edge.most_rows : 0;
+      landing += is_last ? edge.most_routes : edge.most_rows;
+      arriving += edge.most_routes;
+    }
+
+    // Not all edges can be full at once.
+    const bool has_idle_rows = hop.pads || hop.cargo == Cargo::all_tokens;
+    if (!has_idle_rows) outbox = std::min({outbox, held, is_last ? wanted : held});
+    if (!has_idle_rows) inbox = std::min(inbox, most_ending_at(member));
+    if (is_last && !hop.reserves) landing = std::min(landing, most_ending_at(member));
+    held = arriving;
+  }
+  return rows;
+}
+
+int64_t Paths::bytes(int member) const {
+  const std::vector<int64_t> all = rows(member);
+  return std::accumulate(all.begin(), all.end(), int64_t{0}) * shape_.row_bytes();
+}
+
+}  // namespace synclab::moe

@@ -1,0 +1,59 @@
+// A scheme worked out for a shape: who talks to whom in each hop, and the buffers that this needs.
+// It depends on no routing, so all members, layers and steps share one.
+#pragma once
+
+#include <vector>
+
+#include "moe/scheme.h"
+
+namespace synclab::moe {
+
+// One member's end of its way to or from another.
+struct Edge {
+  int member = 0;
+  int64_t most_routes = 0;
+  int64_t most_rows = 0;     // of a message
+  int64_t reserved_row = 0;  // where it lands, if the receiver reserves
+};
+
+// The arrays of a hop. Messages are packed into the outbox. Their rows end in the landing, either
+// directly or, where a row must become several, through the inbox.
+enum class Box { landing, inbox, outbox };
+
+class Paths {
+ public:
+  Paths(Algorithm algorithm, ExchangeShape shape);
+
+  const ExchangeShape& shape() const { return shape_; }
+  int hops() const { return static_cast<int>(scheme_.size()); }
+  const Hop& hop(int index) const { return scheme_[index]; }
+  bool has_inbox(int hop) const {
+    return hop + 1 == hops() && scheme_[hop].cargo != Cargo::each_route;
+  }
+
+  // In the order of the members.
+  const std::vector<Edge>& out_of(int hop, int member) const { return ends_[hop][member].out; }
+  const std::vector<Edge>& into(int hop, int member) const { return ends_[hop][member].in; }
+
+  // The last hop comes first, so that schemes which share memory have like arrays in like places.
+  int number_of(int hop, Box box) const { return 3 * (hops() - 1 - hop) + static_cast<int>(box); }
+
+  // The rows of a member's arrays, by number.
+  std::vector<int64_t> rows(int member) const;
+  int64_t bytes(int member) const;
+
+ private:
+  struct Ends {
+    std::vector<Edge> out;
+    std::vector<Edge> in;
+  };
+
+  void follow(int source, std::vector<std::vector<Edge>>& by_pair) const;
+  int64_t most_ending_at(int member) const;
+
+  ExchangeShape shape_;
+  Scheme scheme_;
+  std::vector<std::vector<Ends>> ends_;  // by hop and member
+};
+
+}  // namespace synclab::moe

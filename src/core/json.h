@@ -1,0 +1,45 @@
+// The one reader of JSON files. Every value knows where it stands, and says so when it is refused.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace synclab {
+
+class JsonValue {
+ public:
+  // `place` names the text in errors, as in "'trace.jsonl' line 3".
+  static JsonValue parse(std::string_view text, std::string place);
+
+  const std::string& place() const { return place_; }
+
+  // Of an object. A member that is null counts as missing.
+  std::optional<JsonValue> find(const std::string& key) const;
+  JsonValue at(const std::string& key) const;
+
+  // Of a list.
+  std::vector<JsonValue> items() const;
+  std::vector<int32_t> integers(int32_t least, int32_t most) const;
+
+  int64_t integer(int64_t least, int64_t most) const;
+  double number() const;  // not negative
+  bool boolean() const;
+
+  // A string without its quotes; anything else as JSON writes it.
+  std::string text() const;
+
+ private:
+  JsonValue(std::shared_ptr<const void> node, std::string place)
+      : node_(std::move(node)), place_(std::move(place)) {}
+
+  [[noreturn]] void expected(std::string_view what) const;
+
+  std::shared_ptr<const void> node_;  // keeps its whole document alive
+  std::string place_;
+};
+
+}  // namespace synclab

@@ -1,0 +1,94 @@
+// One rank's part in an NCCL communicator. The library is loaded at run time.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "core/error.h"
+#include "core/shared_library.h"
+#include "transport/group.h"
+#include "transport/transport.h"
+
+namespace synclab {
+
+// What we use of NCCL 2's binary interface, so that building needs no NCCL.
+struct Nccl {
+  using Id = std::array<char, 128>;
+  static constexpr int kInt8 = 0;
+  static constexpr int kFloat32 = 7;
+  static constexpr int kBfloat16 = 9;
+  static constexpr int kSum = 0;
+
+  SharedLibrary library{"libnccl.so.2",
+                        "install NCCL and put it on LD_LIBRARY_PATH, or choose another backend"};
+  int (*get_version)(int*) = library.function("ncclGetVersion");
+  const char* (*error_string)(int) = library.function("ncclGetErrorString");
+  int (*get_unique_id)(Id*) = library.function("ncclGetUniqueId");
+  int (*init_rank)(void**, int, Id, int) = library.function("ncclCommInitRank");
+  int (*all_reduce)(const void*, void*, size_t, int, int, void*,
+                    void*) = library.function("ncclAllReduce");
+  int (*send)(const void*, size_t, int, int, void*, void*) = library.function("ncclSend");
+  int (*receive)(void*, size_t, int, int, void*, void*) = library.function("ncclRecv");
+  int (*group_start)() = library.function("ncclGroupStart");
+  int (*group_end)() = library.function("ncclGroupEnd");
+  int (*get_async_error)(void*, int*) = library.function("ncclCommGetAsyncError");
+  int (*abort)(void*) = library.function("ncclCommAbort");
+
+  void check(int status, const char* call) const {
+    if (status != 0) fail("{} failed: {}; NCCL_DEBUG=WARN tells more", call, error_string(status));
+  }
+};
+
+class NcclCommunicator : public Interface {
+ public:
+  // All ranks make one together, each with its own group. Only members may use theirs.
+  NcclCommunicator(Transport& transport, const Group& group, Stream stream)
+      : context_(transport.context()), device_(transport.device()), stream_(stream) {
+    const int index = group.index_of(transport.rank());
+    Nccl::Id id{};
+    if (index >= 0) nccl_.emplace();
+    if (index == 0) nccl_->check(nccl_->get_unique_id(&id), "ncclGetUniqueId");
+    const std::vector<Nccl::Id> ids = gather_values(context_, id, "starting NCCL");
+    if (index < 0) return;
+    device_.native_stream(stream_);  // makes this rank's GPU the current one
+    const auto join = [&] {
+      return nccl_->init_rank(&members_, group.size(), ids[group[0]], index);
+    };
+    nccl_->check(context_.guarded("ncclCommInitRank", join), "ncclCommInitRank");
+  }
+
+  // Unlike ncclCommDestroy, this does not wait for peers, which may be gone.
+  ~NcclCommunicator() override {
+    if (members_ != nullptr)
+      context_.guarded("ncclCommAbort", [&] { return nccl_->abort(members_); });
+  }
+
+  // Calls work(library, communicator, stream), which blocks the first time, while it connects.
+  // `name` must be a literal.
+  template <class Work>
+  void enqueue(const char* name, Work work) {
+    name_ = name;
+    const auto call = [&] { return work(*nccl_, members_, device_.native_stream(stream_)); };
+    nccl_->check(context_.guarded(name, call), name);
+    done_ = device_.record(stream_);
+  }
+
+  bool is_done() {
+    if (device_.reached(done_)) return true;
+    int status = 0;
+    nccl_->check(nccl_->get_async_error(members_, &status), "ncclCommGetAsyncError");
+    nccl_->check(status, name_);
+    return false;
+  }
+
+ private:
+  Context& context_;
+  Device& device_;
+  Stream stream_;
+  std::optional<Nccl> nccl_;
+  void* members_ = nullptr;
+  const char* name_ = "";
+  Event done_;
+};
+
+}  // namespace synclab
