@@ -1,7 +1,7 @@
 # The only build. `make help` lists the targets.
 
 BUILD  ?= build
-PYTHON ?= /usr/bin/python3
+PYTHON ?= $(firstword $(wildcard $(CONDA_PREFIX:%=%/bin/python3) /usr/bin/python3) python3)
 ARCH   ?= $(if $(filter aarch64 arm64,$(shell uname -m)),-mcpu=native,-march=native)
 CORES  := $(shell nproc)
 RANKS  ?= $(shell [ $(CORES) -ge 4 ] && echo 4 || echo 2)
@@ -15,7 +15,7 @@ MAKEFLAGS += -j$(CORES) --no-builtin-rules --no-print-directory
 all: $(BUILD)/synclab compile_commands.json  ## build build/synclab
 
 help:  ## list the targets
-	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 14
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 15
 
 clean:  ## remove everything that was built
 	rm -rf $(BUILD) compile_commands.json
@@ -33,15 +33,17 @@ demo: $(BUILD)/synclab  ## compare ps, ring and tree on tiny (RANKS=N), then sho
 
 # ---- Libraries. Make installs what is missing, writes this file, and starts again with it.
 
-ifneq ($(filter-out help clean cuda-toolkit,$(or $(MAKECMDGOALS),all)),)
+ifneq ($(filter-out help clean cuda-toolkit dist uninstall,$(or $(MAKECMDGOALS),all)),)
 include $(BUILD)/libraries.mk
 endif
 
 PACKAGES := ompi-c ucx hdf5 eigen3 fmt
 $(BUILD)/libraries.mk: scripts/install-packages
 	@scripts/install-packages build
+	@scripts/install-packages shape || echo "Going on: only synclab shape needs that."
 	@mkdir -p $(@D)
 	@{ echo "LIBRARY_FLAGS := $$(pkg-config --cflags $(PACKAGES) | sed -E 's/(^| )-I/ -isystem /g')"; \
+	   pkg-config --max-version=11.99 fmt || echo "LIBRARY_FLAGS += -DFMT_DEPRECATED_HEAVY_CORE"; \
 	   echo "LIBRARIES := $$(pkg-config --libs $(PACKAGES)) -lboost_program_options -lboost_context"; } > $@
 
 # ---- Compiling
@@ -73,7 +75,8 @@ $(BUILD)/obj/%.o: %.cpp $(BUILD)/flags
 # The arithmetic. Eigen's register types carry attributes that templates drop, harmlessly.
 $(BUILD)/obj/src/device/cpu/%.o: EXTRA = -O3 -DNDEBUG -Wno-ignored-attributes
 
-COMMIT = $(shell git describe --always --dirty --abbrev=12 2>/dev/null || echo unknown)
+# In an archive, git has written the commit into .commit.
+COMMIT = $(or $(shell [ -e .git ] && git describe --always --dirty --abbrev=12 2>/dev/null),$(shell grep -oE '^[0-9a-f]{12}' .commit),unknown)
 BUILD_INFO = -DSYNCLAB_COMMIT="\"$(COMMIT)\"" -DSYNCLAB_FLAGS="\"$(strip $(CODE))\""
 $(BUILD)/commit: FORCE
 	$(call remember,$(COMMIT))
@@ -107,4 +110,4 @@ compile_commands.json: $(ALL_SOURCES) $(BUILD)/flags
 
 -include $(patsubst %.o,%.d,$(call objects,$(ALL_SOURCES) $(CUDA_KERNELS)))
 include experiments/networks/networks.mk tests/tests.mk tests/gpu/gpu.mk scripts/lint.mk experiments/peers/peers.mk \
-  results/results.mk
+  results/results.mk scripts/install.mk

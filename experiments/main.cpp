@@ -1,3 +1,4 @@
+#include "experiments/processor_check.h"
 #include "experiments/program.h"
 
 int main(int argc, char** argv) {

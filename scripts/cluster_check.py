@@ -4,6 +4,8 @@
 Run it inside an allocation, or give it a hostfile. Arguments after -- go to mpirun or srun.
 """
 
+from __future__ import annotations
+
 import argparse
 import json
 import os
@@ -13,12 +15,13 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 SLOW_SHARE = 0.5  # of the libraries' bandwidth, below which our best backend is called slow
 LIBRARIES = ("mpi", "nccl")
 
 
-def read_arguments():
+def read_arguments() -> argparse.Namespace:
     words = sys.argv[1:]
     end = words.index("--") if "--" in words else len(words)
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
@@ -42,7 +45,7 @@ def read_arguments():
     return given
 
 
-def count_slots(hostfile):
+def count_slots(hostfile: Path | str | None) -> int:
     hostfile = hostfile or os.environ.get("PBS_NODEFILE")
     if not hostfile:
         return int(os.environ.get("SLURM_NTASKS") or os.environ.get("SLURM_JOB_NUM_NODES") or 0)
@@ -52,22 +55,22 @@ def count_slots(hostfile):
 
 
 class Check:
-    def __init__(self, given):
+    def __init__(self, given: argparse.Namespace) -> None:
         self.given = given
-        self.faults = []
+        self.faults: list[str] = []
         self.out = given.out
         if self.out is None:
             Path("runs").mkdir(exist_ok=True)
             self.out = Path(os.path.relpath(tempfile.mkdtemp(prefix="cluster-check-", dir="runs")))
         self.out.mkdir(parents=True, exist_ok=True)
 
-    def program(self, *words):
+    def program(self, *words: object) -> Any:
         done = subprocess.run([self.given.program, *map(str, words)], stdout=subprocess.PIPE)
         if done.returncode not in (0, 1) or not done.stdout:
             sys.exit(done.returncode)
         return json.loads(done.stdout.decode())
 
-    def sweep(self, name, lines):
+    def sweep(self, name: str, lines: list[str]) -> list[Any]:
         """The summaries of the runs that are complete."""
         given = self.given
         study = self.out / f"{name}.ini"
@@ -78,7 +81,7 @@ class Check:
             self.faults.append(f"{log}: {Path(log).read_text(errors='replace').splitlines()[0]}")
         return [self.program("show", "--json", f) for f in sorted((self.out / name).glob("*.h5"))]
 
-    def run(self):
+    def run(self) -> None:
         probes = self.sweep("probe", ["command = bench", "sizes = 4"])
         if not probes:
             return
@@ -97,7 +100,7 @@ class Check:
 
         catalogue = self.program("list", "--json")
 
-        def names(kind):
+        def names(kind: str) -> str:
             every = [entry["name"] for entry in catalogue[kind]]
             return ", ".join(n for n in every if n != "nccl" or probe["device"] == "cuda")
 
@@ -113,7 +116,7 @@ class Check:
             )
         )
 
-    def report_bandwidths(self, runs):
+    def report_bandwidths(self, runs: list[Any]) -> None:
         rates = {run["rows"][0]["sync"]: [row["busbw_gbs"] for row in run["rows"]] for run in runs}
         if not rates:
             return
@@ -129,7 +132,7 @@ class Check:
             if ours and max(ours) < SLOW_SHARE * rates[library][-1]:
                 self.faults.append(f"{library} is over twice as fast; UCX may be on a slower path")
 
-    def report_exchanges(self, runs):
+    def report_exchanges(self, runs: list[Any]) -> None:
         print("\nToken exchange, every token checked: dispatch and combine in ms")
         for row in (run["rows"][0] for run in runs):
             print(
@@ -137,7 +140,7 @@ class Check:
             )
 
 
-def main():
+def main() -> int:
     check = Check(read_arguments())
     check.run()
     print("", *(f"FAILED {fault}" for fault in check.faults), sep="\n")

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
@@ -66,19 +65,19 @@ def ports(
     stretches = select(select(run.table("ports", UNSEEN), "row", row), "step", step)
     stretches = select(stretches, "direction", direction)
     grid = stretches.pivot_table("utilisation", "rank", "start_s")
-    edges_s = np.append(grid.columns, (stretches["start_s"] + stretches["duration_s"]).max())
-    unit, scale = time_unit(edges_s[-1] - edges_s[0])
+    span_s = len(grid.columns) * stretches["duration_s"].iloc[0]  # they are equally long
+    unit, scale = time_unit(span_s)
     sheet = sheet_for(run, ax)
-    image = sheet.ax.pcolormesh(
-        (edges_s - edges_s[0]) * scale,
-        np.arange(len(grid) + 1) - 0.5,
+    image = sheet.ax.imshow(
         grid.to_numpy() * 100,
-        cmap=colormaps[SHADES],
+        extent=(0, span_s * scale, len(grid) - 0.5, -0.5),
+        cmap=SHADES,
         vmin=0,
         vmax=max(100, grid.to_numpy().max() * 100),
-        rasterized=len(grid) > 64,
+        interpolation="none",
+        aspect="auto",
     )
-    sheet.ax.set_ylim(len(grid) - 0.5, -0.5)
+    sheet.ax.spines[:].set_visible(True)
     sheet.shade_bar(image, f"{direction} port in use (%)")
     sheet.label_axes(f"time since the first message ({unit})", "rank")
     return finish(sheet, run, f"step {stretches['step'].iloc[0]}")

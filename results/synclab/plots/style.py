@@ -33,7 +33,7 @@ SKEW: Facts = {"facecolor": "#E69F00", "hatch": "/////"}
 TRANSFER: Facts = {"facecolor": "#0072B2"}
 EDGE: Facts = {"edgecolor": "black", "linewidth": 0.4}
 
-SHADES = "cividis_r"  # its lightness falls steadily
+SHADES = "YlGnBu"  # its lightness falls steadily
 
 
 def literal(text: Any) -> str:
@@ -51,6 +51,8 @@ def provenance(runs: pd.DataFrame) -> str:
         places = known_values(some, "hardware" if kind == "measured" else "network")
         if len(places) == 1:
             text += f" on {places[0]}"
+        if kind != "simulated" and known_values(some, "device") == ["modelled"]:
+            text += ", with modelled compute"
         if "True" in known_values(some, "oversubscribed"):
             text += ", with more ranks than cores"
         parts.append(text)
@@ -115,7 +117,8 @@ class Sheet:
         if not self.entries:
             return 0
         labels = [textwrap.fill(label, 44) for _, label in self.entries]
-        columns = max(1, min(len(labels), 54 // (max(map(len, labels)) + 7)))
+        columns = max(1, min(len(labels), 60 // (max(map(len, labels)) + 6)))
+        columns = -(-len(labels) // -(-len(labels) // columns))  # as few as give those rows
         below = self.ax.transAxes + ScaledTranslation(0, -0.4, self.ax.figure.dpi_scale_trans)
         legend = self.ax.legend(
             [handle for handle, _ in self.entries],
