@@ -17,6 +17,9 @@ struct Choices {
   std::vector<float> weights;
 
   int64_t tokens() const { return std::ssize(experts) / top_k; }
+  std::span<const int32_t> of(int64_t token) const {
+    return std::span(experts).subspan(token * top_k, top_k);
+  }
 
   void resize(int64_t tokens, int choices_a_token) {
     top_k = choices_a_token;

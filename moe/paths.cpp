@@ -74,7 +74,7 @@ int64_t Paths::most_ending_at(int member) const {
 }
 
 std::vector<int64_t> Paths::rows(int member) const {
-  std::vector<int64_t> rows(3 * scheme_.size());
+  std::vector<int64_t> rows(arrays());
   int64_t held = shape_.tokens * shape_.top_k;  // routes, at the start of a hop
   for (int index = 0; index < hops(); ++index) {
     const Hop& hop = scheme_[index];

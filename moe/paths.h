@@ -37,6 +37,7 @@ class Paths {
 
   // The last hop comes first, so that schemes which share memory have like arrays in like places.
   int number_of(int hop, Box box) const { return 3 * (hops() - 1 - hop) + static_cast<int>(box); }
+  size_t arrays() const { return 3 * scheme_.size(); }
 
   // The rows of a member's arrays, by number.
   std::vector<int64_t> rows(int member) const;

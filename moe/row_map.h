@@ -5,26 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "device/device.h"
+#include "moe/growing_buffer.h"
 
 namespace synclab::moe {
-
-// Device memory for what has no useful bound. It grows by half at a time, so soon it stays.
-class GrowingBuffer {
- public:
-  // What it held is lost if it must grow.
-  Buffer take(Device& device, int64_t count, ElementType type = ElementType::f32) {
-    if (memory_.empty() || count > memory_.back().count) {
-      // Freeing would wait for all of a GPU's work, which may be waiting for this rank.
-      if (device.memory_kind() == MemoryKind::host) memory_.clear();
-      memory_.push_back(device.allocate(count + count / 2, type));
-    }
-    return memory_.back().slice({0, count});
-  }
-
- private:
-  std::vector<Allocation> memory_;
-};
 
 class RowMap {
  public:

@@ -73,7 +73,7 @@ void Attention::backward(const Pass& pass, Memory memory, const float* x, const 
 Attention::Arrays Attention::carve(Shape shape, Memory& memory) const {
   const int64_t vectors = shape.tokens() * hidden_;
   const int64_t scores = shape.tokens() * heads_ * shape.length;
-  auto& [saved, scratch] = memory;
+  auto& [saved, scratch, state] = memory;
   return {saved.take(vectors),   saved.take(vectors),   saved.take(vectors),
           saved.take(scores),    saved.take(vectors),   scratch.take(3 * vectors),
           scratch.take(vectors), scratch.take(vectors), scratch.take(scores)};

@@ -115,6 +115,7 @@ class GeneratedData final : public Dataset {
 
 void Dataset::fill(Batch& batch, int64_t step, Range samples) const {
   batch.shape = {samples.count, length_};
+  batch.place = {step, samples.begin};
   batch.inputs.clear();
   batch.targets.clear();
   std::vector<int32_t> tokens(length_ + 1);

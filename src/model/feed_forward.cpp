@@ -35,7 +35,7 @@ void FeedForward::backward(const Pass& pass, Memory memory, const float* x, cons
 
 FeedForward::Arrays FeedForward::carve(Shape shape, Memory& memory) const {
   const int64_t count = shape.tokens() * width_;
-  auto& [saved, scratch] = memory;
+  auto& [saved, scratch, state] = memory;
   return {saved.take(2 * count), saved.take(count), scratch.take(2 * count), scratch.take(count)};
 }
 

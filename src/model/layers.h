@@ -32,6 +32,8 @@ struct Pass {
   ParameterStore& store;
   Shape shape;
   const float* rope_angles = nullptr;
+  BatchPlace place;
+  float loss_weight = 0;  // of a token, for a layer that has a loss of its own
 
   void launch(const Kernel& kernel) const { device.launch(Stream::compute, kernel); }
   void gemm(const Gemm& product) const { device.gemm(Stream::compute, product); }
@@ -88,7 +90,11 @@ class Block : public Interface {
   struct Memory {
     Carver saved;
     Carver scratch;
+    Interface* state = nullptr;
   };
+
+  // For what a micro-batch must keep beside `saved`: things on the host, or of no fixed size.
+  virtual std::unique_ptr<Interface> make_state() const { return nullptr; }
 
   virtual void measure(Shape shape, Memory& memory) const = 0;
   virtual void forward(const Pass& pass, Memory memory, const float* x, float* y) const = 0;

@@ -16,10 +16,17 @@ struct Shape {
   int64_t tokens() const { return sequences * length; }
 };
 
+// Where some samples stand in a run.
+struct BatchPlace {
+  int64_t step = 0;
+  int64_t first_sample = 0;  // in the step's whole batch
+};
+
 struct Batch {
   Shape shape;
   std::vector<int32_t> inputs;
   std::vector<int32_t> targets;
+  BatchPlace place;
 };
 
 // One micro-batch on its way through a model. It owns the activations, and can be used again

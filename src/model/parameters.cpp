@@ -21,9 +21,20 @@ void draw(const Random& random, Range range, std::vector<float>& values) {
 
 }  // namespace
 
-int ParameterLayout::add(std::string name, int64_t rows, int64_t columns, Initial initial) {
-  tensors_.push_back({std::move(name), {count(), rows * columns}, columns, initial});
+int ParameterLayout::add(std::string name, int64_t rows, int64_t columns, Initial initial,
+                         int holder) {
+  tensors_.push_back(
+      {std::move(name), {count(), rows * columns}, columns, initial, holder, count()});
   return static_cast<int>(tensors_.size()) - 1;
+}
+
+ParameterLayout ParameterLayout::held_by(int holder) const {
+  ParameterLayout part;
+  for (Tensor tensor : tensors_) {
+    tensor.range.begin = part.count();
+    if (tensor.holder == holder) part.tensors_.push_back(std::move(tensor));
+  }
+  return part;
 }
 
 void ParameterLayout::initialise(Device& device, uint64_t seed, Range range,
@@ -36,7 +47,8 @@ void ParameterLayout::initialise(Device& device, uint64_t seed, Range range,
     for (int64_t i = 0; i < ceil_div(wanted.count, kUploadCount); ++i) {
       const Range part = wanted.block(i, kUploadCount);
       host.assign(part.count, 1);
-      if (tensor.initial == Initial::normal) draw(random, part, host);
+      const Range in_model{part.begin - tensor.range.begin + tensor.origin, part.count};
+      if (tensor.initial == Initial::normal) draw(random, in_model, host);
       device.upload(std::span(host), values.slice({part.begin - range.begin, part.count}));
     }
   }

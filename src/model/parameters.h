@@ -13,11 +13,16 @@ namespace synclab {
 
 enum class Initial { normal, ones };
 
+// As the holder of a tensor that is not an expert's.
+inline constexpr int kEveryWorker = -1;
+
 struct Tensor {
   std::string name;
   Range range;
   int64_t columns = 0;  // row-major
   Initial initial = Initial::normal;
+  int holder = kEveryWorker;  // or the one member of each expert-parallel group that has it
+  int64_t origin = 0;         // where it begins in the whole model, which decides its first values
 };
 
 // Tensors lie end to end in the order of the forward pass, so backward completes their gradients
@@ -25,7 +30,11 @@ struct Tensor {
 class ParameterLayout {
  public:
   // Returns the tensor's number.
-  int add(std::string name, int64_t rows, int64_t columns, Initial initial = Initial::normal);
+  int add(std::string name, int64_t rows, int64_t columns, Initial initial = Initial::normal,
+          int holder = kEveryWorker);
+
+  // The tensors of one holder, end to end.
+  ParameterLayout held_by(int holder) const;
 
   const std::vector<Tensor>& tensors() const { return tensors_; }
   int64_t count() const { return tensors_.empty() ? 0 : tensors_.back().range.end(); }

@@ -48,6 +48,10 @@ class Transformer::Run final : public MicroBatch {
         losses_(device.allocate_floats(largest.tokens())) {
     Carver carver(memory_.floats());
     a_ = model.carve(largest, carver);
+    for (size_t i = 0; i < a_.residuals.size(); ++i) {
+      a_.residuals[i].memory.state =
+          states_.emplace_back(model.residuals_[i].block->make_state()).get();
+    }
     const TransformerConfig& config = model.config_;
     auto angles = rope_angles(largest.length, config.hidden / config.heads, config.rope_base);
     angles_ = device.allocate_floats(std::ssize(angles));
@@ -56,7 +60,9 @@ class Transformer::Run final : public MicroBatch {
 
   void forward(const Batch& batch, float loss_weight, ParameterStore& store) override {
     upload_tokens(batch);
-    const Pass pass{device_, store, shape_, angles_.floats()};
+    place_ = batch.place;
+    loss_weight_ = loss_weight;
+    const Pass pass{device_, store, shape_, angles_.floats(), place_, loss_weight_};
     const int64_t rows = shape_.tokens();
     const int64_t hidden = model_.config_.hidden;
     const int table = model_.embedding_.tensor();
@@ -78,7 +84,7 @@ class Transformer::Run final : public MicroBatch {
   }
 
   void backward(ParameterStore& store) override {
-    const Pass pass{device_, store, shape_, angles_.floats()};
+    const Pass pass{device_, store, shape_, angles_.floats(), place_, loss_weight_};
     const int64_t rows = shape_.tokens();
     const int64_t hidden = model_.config_.hidden;
     const int table = model_.embedding_.tensor();
@@ -123,14 +129,17 @@ class Transformer::Run final : public MicroBatch {
   Allocation losses_;
   Allocation angles_;
   Activations a_{};
+  std::vector<std::unique_ptr<Interface>> states_;  // by residual
   Shape shape_;
+  BatchPlace place_;
+  float loss_weight_ = 0;
   std::vector<int32_t> host_tokens_;
 };
 
-Transformer::Transformer(const TransformerConfig& config)
+Transformer::Transformer(const TransformerConfig& config, const MakeBlock& make_block)
     : config_(config),
       embedding_(layout_, "embedding", config.hidden, config.vocabulary),
-      residuals_(make_residuals()),
+      residuals_(make_residuals(make_block)),
       final_norm_(layout_, "final_norm", config.hidden, config.norm_epsilon) {}
 
 int64_t Transformer::activation_bytes(Shape largest) const {
@@ -143,20 +152,21 @@ std::unique_ptr<MicroBatch> Transformer::make_micro_batch(Device& device, Shape 
   return std::make_unique<Run>(*this, device, largest);
 }
 
-std::vector<Transformer::Residual> Transformer::make_residuals() {
+std::vector<Transformer::Residual> Transformer::make_residuals(const MakeBlock& make_block) {
   const int64_t hidden = config_.hidden;
   const auto norm = [&](const std::string& block) {
     return Norm(layout_, block + ".norm", hidden, config_.norm_epsilon);
   };
   std::vector<Residual> residuals;
-  for (int64_t layer = 0; layer < config_.layers; ++layer) {
+  for (int layer = 0; layer < config_.layers; ++layer) {
     const std::string attention = fmt::format("layers.{}.attention", layer);
     const std::string feed_forward = fmt::format("layers.{}.feed_forward", layer);
     residuals.push_back(
         {norm(attention), std::make_unique<Attention>(layout_, attention, hidden, config_.heads)});
-    residuals.push_back(
-        {norm(feed_forward),
-         std::make_unique<FeedForward>(layout_, feed_forward, hidden, config_.feed_forward)});
+    std::unique_ptr<Block>& block = residuals.emplace_back(Residual{norm(feed_forward), {}}).block;
+    if (make_block) block = make_block(layout_, layer);
+    if (!block)
+      block = std::make_unique<FeedForward>(layout_, feed_forward, hidden, config_.feed_forward);
   }
   return residuals;
 }

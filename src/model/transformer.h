@@ -2,6 +2,7 @@
 // no biases, and one table for both the embedding and the output.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -31,7 +32,10 @@ std::span<const TransformerPreset> transformer_presets();
 
 class Transformer final : public Model {
  public:
-  explicit Transformer(const TransformerConfig& config);
+  // A layer's feed-forward block, or null for the dense one.
+  using MakeBlock = std::function<std::unique_ptr<Block>(ParameterLayout&, int layer)>;
+
+  explicit Transformer(const TransformerConfig& config, const MakeBlock& make_block = {});
 
   const ParameterLayout& layout() const override { return layout_; }
   int64_t activation_bytes(Shape largest) const override;
@@ -47,7 +51,7 @@ class Transformer final : public Model {
     std::unique_ptr<Block> block;
   };
 
-  std::vector<Residual> make_residuals();
+  std::vector<Residual> make_residuals(const MakeBlock& make_block);
   Activations carve(Shape largest, Carver& memory) const;
 
   // In the order of the forward pass, which is the order in which they enter the layout.

@@ -1,0 +1,67 @@
+// The experts of one layer that a rank has: gated feed-forward networks, each run on the rows that
+// have come for it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "moe/runtime.h"
+
+namespace synclab::moe {
+
+class Experts {
+ public:
+  // What one exchange's forward pass keeps for its backward pass.
+  struct Saved {
+    Saved(Device& device, int64_t hidden)
+        : weighted(device, Stream::compute, hidden), plain(device, Stream::compute, hidden) {}
+
+    // From the arrivals, in their order, to the exchange's rows.
+    RowMap weighted;
+    RowMap plain;
+
+    std::vector<float> weights;  // by arrival
+    GrowingBuffer memory;
+    GrowingBuffer d_weights;
+  };
+
+  // Adds every expert's tensors, each with its home as its holder.
+  Experts(ParameterLayout& layout, const std::string& name, const Setup& setup, int index);
+
+  void fetch_replicas(const Pass& pass, Runtime& runtime) const;
+
+  // Each row becomes its route's weight times its expert's result.
+  void forward(const Pass& pass, Runtime& runtime, const Exchange& exchange, Saved& saved) const;
+
+  // Each row becomes the gradient of that input. `begun` is by slot, and tells whose gradient holds
+  // an earlier part's already. Returns where the weights' gradients will be on the host.
+  const float* backward(const Pass& pass, Runtime& runtime, const Exchange& exchange, Saved& saved,
+                        std::vector<bool>& begun) const;
+
+  // After the last part.
+  void release_gradients(const Pass& pass, Runtime& runtime, std::vector<bool>& begun) const;
+
+ private:
+  enum Matrix { gate_up, down };
+  struct Arrays;
+
+  Arrays carve(const Buffer& memory, int64_t rows) const;
+  int64_t floats(int64_t rows) const;
+  int tensor(int slot, Matrix matrix) const {
+    return first_tensor_ + 2 * placement_.expert_in(slot) + matrix;
+  }
+  Range range_of(Matrix matrix) const;
+  std::optional<int64_t> loan_of(Runtime& runtime, int slot) const;
+  void multiply(const Pass& pass, Runtime& runtime, int slot, Matrix matrix, Gemm product) const;
+  Gradient gradient(const Pass& pass, Runtime& runtime, int slot, Matrix matrix,
+                    const std::vector<bool>& begun) const;
+  int owner_of(Runtime& runtime, int slot) const;
+
+  const Placement& placement_;
+  int index_;
+  int64_t hidden_;
+  int64_t width_;
+  int first_tensor_;
+};
+
+}  // namespace synclab::moe

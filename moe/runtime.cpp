@@ -1,0 +1,124 @@
+#include "moe/runtime.h"
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "moe/router.h"
+
+namespace synclab::moe {
+namespace {
+
+int group_of(const Setup& setup, int rank) {
+  const int worker = setup.workers.index_of(rank);
+  return worker < 0 ? -1 : worker / setup.members();
+}
+
+}  // namespace
+
+Runtime::Runtime(Transport& transport, Recorder& recorder, const Setup& setup,
+                 const MakeLibrary& make_library)
+    : transport_(transport),
+      recorder_(recorder),
+      setup_(setup),
+      group_index_(group_of(setup, transport.rank())),
+      group_(group_index_ < 0 ? Group() : setup.group(group_index_)),
+      replicas_(transport, setup, group_),
+      control_(transport),
+      exposed_(transport),
+      layers_(setup.placements.size(), {std::vector<float>(setup.config.experts),
+                                        std::vector<ExpertLoad>(setup.config.experts)}) {
+  conveyor_.emplace(transport, group_, make_library ? make_library(group_) : nullptr);
+
+  // Allocating is collective, and groups on other nodes may have more hops.
+  std::vector<int64_t> rows = group_index_ < 0 ? std::vector<int64_t>() : paths().rows(me());
+  for (const auto& theirs : setup.paths) rows.resize(std::max(rows.size(), theirs->arrays()));
+  for (int part = 0; part < setup.parts; ++part) {
+    arrays_.push_back(allocate_arrays(transport, setup.paths[0]->shape(), rows));
+  }
+  if (group_index_ >= 0) buffer_bytes_ = setup.parts * paths().bytes(me());
+
+  if (!setup.forced) return;
+  const std::vector<int> layers = setup.forced->layers();
+  patterns_ = std::ssize(layers);
+  patterns_a_step_ = std::ssize(std::set(layers.begin(), layers.end()));
+}
+
+std::unique_ptr<Exchange> Runtime::make_exchange(int part) {
+  return std::make_unique<Exchange>(*conveyor_, paths(), arrays_[part]);
+}
+
+// The model's layers take the file's in turn.
+void Runtime::force(int index, const Pass& pass, Choices& choices) const {
+  const int64_t step = pass.place.step;
+  const int64_t pattern = (step * patterns_a_step_ + index % patterns_a_step_) % patterns_;
+  setup_.forced->choose(static_cast<int>(pattern),
+                        Random(setup_.seed, RandomUse::routing).branch(step).branch(index),
+                        pass.place.first_sample * pass.shape.length, choices.experts);
+}
+
+void Runtime::note_routes(int index, const Pass& pass, const Choices& choices,
+                          const Routes& routes) {
+  std::vector<ExpertLoad>& loads = layers_[index].loads;
+  for (size_t expert = 0; expert < loads.size(); ++expert) {
+    loads[expert].routed += routes.by_expert()[expert].routed;
+    loads[expert].dropped += routes.by_expert()[expert].dropped;
+  }
+  if (!setup_.traces_routes) return;
+  const std::vector<RouteRecord> records = route_records(
+      {pass.place.step, setup_.layer_of(index), group_, setup_.placements[index]},
+      transport_.rank(), pass.place.first_sample * pass.shape.length, choices, routes);
+  route_records_.insert(route_records_.end(), records.begin(), records.end());
+}
+
+void Runtime::note_exchange(int index, const Exchange& exchange, ExchangeRecord record) {
+  describe(exchange, setup_.placements[index], recorder_, record);
+  record.id = exchange_id(exchanges_++, group_index_, setup_.groups());
+  record.layer = setup_.layer_of(index);
+  record.part = layers_[index].parts[record.pass.text() == "forward" ? 0 : 1]++;
+  record.buffer_bytes = buffer_bytes_;
+  record.exchange = Label(setup_.exchange);
+  exchange_records_.push_back(record);
+}
+
+void Runtime::progress() {
+  if (!conveyor_->has_done(conveyor_->ticket())) expose([&] { conveyor_->progress(); });
+}
+
+void Runtime::wait(int64_t ticket, int index, const Pass& pass, const char* operation) {
+  const auto what = [&] {
+    return fmt::format("step {}, layer {} ({})", pass.place.step, setup_.layer_of(index),
+                       operation);
+  };
+  expose([&] { conveyor_->wait(ticket, std::ref(what)); });
+}
+
+void Runtime::end_backward() {
+  if (setup_.config.bias_rate == 0 || setup_.forced) return;
+  std::vector<double> loads;
+  for (const Layer& layer : layers_) {
+    for (const ExpertLoad& load : layer.loads) loads.push_back(static_cast<double>(load.routed));
+  }
+  expose([&] { control_.sum(setup_.workers, loads, "summing the experts' loads"); });
+  const size_t experts = setup_.config.experts;
+  for (size_t index = 0; index < layers_.size(); ++index) {
+    update_bias(layers_[index].bias, std::span(loads).subspan(index * experts, experts),
+                setup_.config.bias_rate);
+  }
+}
+
+void Runtime::record(int64_t step) {
+  for (const ExchangeRecord& record : exchange_records_) recorder_.add(record);
+  for (const RouteRecord& record : route_records_) recorder_.add(record);
+  exchange_records_.clear();
+  route_records_.clear();
+  for (int index = 0; index < std::ssize(layers_); ++index) {
+    Layer& layer = layers_[index];
+    record_loads(recorder_, {step, setup_.layer_of(index), group_, setup_.placements[index]},
+                 layer.loads, setup_.workers.size());
+    std::ranges::fill(layer.loads, ExpertLoad{});
+    layer.parts = {};
+  }
+}
+
+}  // namespace synclab::moe

@@ -1,0 +1,82 @@
+// What one rank's expert layers share: the way to the others, the routers' biases, and the records.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "model/layers.h"
+#include "moe/growing_buffer.h"
+#include "moe/recording.h"
+#include "moe/replicas.h"
+#include "train/model_parallelism.h"
+#include "train/stopwatch.h"
+#include "transport/control.h"
+
+namespace synclab::moe {
+
+class Runtime final : public ModelParallelism {
+ public:
+  // For the group of the calling rank, which may be empty. Collective.
+  using MakeLibrary = std::function<std::unique_ptr<AllToAll>(const Group&)>;
+
+  // Collective. Only a worker may run a model on it.
+  Runtime(Transport& transport, Recorder& recorder, const Setup& setup,
+          const MakeLibrary& make_library = {});
+
+  int members() const override { return setup_.members(); }
+  void end_backward() override;
+  double take_exposed_s() override { return exposed_.take_s(); }
+  void record(int64_t step) override;
+
+  // For the layers, which `index` counts among those with experts.
+
+  Transport& transport() const { return transport_; }
+  int me() const { return conveyor_->me(); }
+  ReplicaRoom& replicas() { return replicas_; }
+  Buffer scratch(int64_t floats) { return scratch_.take(transport_.device(), floats); }
+  std::span<const float> bias(int index) const { return layers_[index].bias; }
+  std::unique_ptr<Exchange> make_exchange(int part);
+
+  void force(int index, const Pass& pass, Choices& choices) const;
+  void note_routes(int index, const Pass& pass, const Choices& choices, const Routes& routes);
+  void note_exchange(int index, const Exchange& exchange, ExchangeRecord record);
+
+  // The time that these hold up the compute stream is exposed time.
+  void progress();
+  void wait(int64_t ticket, int index, const Pass& pass, const char* operation);
+  template <class Work>
+  void expose(Work work) {
+    exposed_.time(work);
+  }
+
+ private:
+  struct Layer {
+    std::vector<float> bias;
+    std::vector<ExpertLoad> loads;   // of this step
+    std::array<int64_t, 2> parts{};  // of this step so far, forward and backward
+  };
+
+  const Paths& paths() const { return *setup_.paths[group_index_]; }
+
+  Transport& transport_;
+  Recorder& recorder_;
+  const Setup& setup_;
+  int group_index_;  // -1 on a rank that is no worker
+  Group group_;
+  std::vector<std::vector<Buffer>> arrays_;  // by part
+  int64_t buffer_bytes_ = 0;
+  std::optional<Conveyor> conveyor_;
+  ReplicaRoom replicas_;
+  GrowingBuffer scratch_;
+  Control control_;
+  Stopwatch exposed_;
+
+  std::vector<Layer> layers_;
+  int64_t patterns_ = 1;  // of a forced routing
+  int64_t patterns_a_step_ = 1;
+  int64_t exchanges_ = 0;
+  std::vector<ExchangeRecord> exchange_records_;
+  std::vector<RouteRecord> route_records_;
+};
+
+}  // namespace synclab::moe

@@ -1,0 +1,46 @@
+// What all ranks know of a run with experts before it starts.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "moe/config.h"
+#include "moe/paths.h"
+#include "moe/placement.h"
+#include "moe/routing.h"
+#include "transport/group.h"
+
+namespace synclab::moe {
+
+// Consecutive workers, as many as a Placement has members, form a group that has all the experts.
+struct Setup {
+  MoeConfig config;
+  TransformerConfig transformer;
+  Group workers;
+  std::vector<Placement> placements;      // by layer with experts
+  std::shared_ptr<const Routing> forced;  // or null, for the learned router
+  uint64_t seed = 0;
+  bool traces_routes = false;
+
+  std::string exchange;
+  int parts = 1;       // of a micro-batch, which travel one after another
+  int64_t tokens = 0;  // of the largest micro-batch
+  std::vector<std::shared_ptr<const Paths>> paths;  // by group, for one part
+
+  int members() const { return placements[0].members(); }
+  int groups() const { return workers.size() / members(); }
+  Group group(int index) const;
+  int layer_of(int index) const { return config.dense_layers + index; }
+
+  // An expert's parameters: gate and up, and then down.
+  int64_t expert_floats() const { return 3 * transformer.hidden * config.expert_width; }
+
+  // Fills in `paths`, once all else is set. `nodes` is by rank.
+  void find_paths(Algorithm algorithm, ElementType wire, const std::vector<int>& nodes);
+
+  // Roughly, with even routing: what a worker needs beside parameters and the blocks' own arrays.
+  int64_t memory_bytes(int worker) const;
+};
+
+}  // namespace synclab::moe
