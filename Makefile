@@ -72,8 +72,9 @@ $(BUILD)/obj/%.o: %.cpp $(BUILD)/flags
 	@mkdir -p $(@D) && echo "compile $<"
 	@$(CXX) $(LANGUAGE) $(CODE) $(WARNINGS) $(EXTRA) -MMD -MP -c $< -o $@
 
-# The arithmetic. Eigen's register types carry attributes that templates drop, harmlessly.
-$(BUILD)/obj/src/device/cpu/%.o: EXTRA = -O3 -DNDEBUG -Wno-ignored-attributes
+# The arithmetic. Eigen's register types carry attributes that templates drop, harmlessly. Left free
+# to fuse, a compiler rounds the end of a row differently, and bits would depend on where chunks end.
+$(BUILD)/obj/src/device/cpu/%.o: EXTRA = -O3 -ffp-contract=off -DNDEBUG -Wno-ignored-attributes
 
 # In an archive, git has written the commit into .commit.
 COMMIT = $(or $(shell [ -e .git ] && git describe --always --dirty --abbrev=12 2>/dev/null),$(shell grep -oE '^[0-9a-f]{12}' .commit),unknown)

@@ -5,27 +5,46 @@
 
 namespace synclab {
 
-Executor::Executor(Transport& transport, Algorithm algorithm, const Group& group,
-                   int64_t chunk_bytes, PlanCache* cache)
-    : transport_(transport), chunk_bytes_(chunk_bytes) {
-  const int index = group.index_of(transport.rank());
-  if (index >= 0 && cache != nullptr) plan_ = &cache->plan(algorithm, group, index);
-  if (index >= 0 && cache == nullptr) own_plan_ = compile(algorithm, group, index);
-  const int wanted = std::max(plan_->slices_in_flight, transport.pipeline_depth());
+namespace {
+
+Range elements_of(Range slice, Range chunks, int64_t all_chunks) {
+  const int64_t begin = slice.part(chunks.begin, all_chunks).begin;
+  return {begin, slice.part(chunks.end() - 1, all_chunks).end() - begin};
+}
+
+}  // namespace
+
+Executor::Executor(const Venue& venue, const Recipe& recipe)
+    : venue_(venue), collective_(recipe.collective) {
+  const int member = recipe.group.index_of(venue.transport.rank());
+  if (member >= 0) plan_ = &venue.plans.plan(recipe, member);
+  const int wanted = std::max(plan_->cut.slices_in_flight, venue.transport.pipeline_depth());
   lanes_.resize(std::min(wanted, Tag::kSlots / Plan::kTags));
-  for (int i = 0; i < std::ssize(lanes_); ++i) lanes_[i].first_tag = i * Plan::kTags;
+  for (int i = 0; i < std::ssize(lanes_); ++i) {
+    lanes_[i].first_tag = i * Plan::kTags;
+    lanes_[i].requests.resize(std::min<size_t>(plan_->steps.size(), Plan::kWindow));
+  }
+}
+
+std::vector<Range> Executor::owned(const Buffer& data) const {
+  std::vector<Range> ranges;
+  if (data.count == 0) return ranges;
+  const Cut& cut = plan_->cut;
+  const int64_t count = cut.slice_count(data.count, element_bytes(data.type), venue_.chunk_bytes);
+  for (int64_t slice = 0; slice < ceil_div(data.count, count); ++slice) {
+    for (const int chunk : plan_->owned) {
+      const Range range = Range{0, data.count}.block(slice, count).part(chunk, cut.chunks);
+      if (range.count > 0) ranges.push_back(range);
+    }
+  }
+  return ranges;
 }
 
 void Executor::start(const Buffer& data) {
   data_ = data;
   busy_lanes_ = {};
   if (data.count == 0 || plan_->steps.empty()) return;
-  // Slices of nearly equal size, whose chunks begin on cache lines where the size allows.
-  constexpr int64_t kLineBytes = 64;
-  const int64_t element = element_bytes(data.type);
-  const int64_t largest = plan_->chunks * std::max<int64_t>(1, chunk_bytes_ / element);
-  const int64_t even = ceil_div(data.count, ceil_div(data.count, largest));
-  slice_count_ = std::min(largest, round_up(even, plan_->chunks * kLineBytes / element));
+  slice_count_ = plan_->cut.slice_count(data.count, element_bytes(data.type), venue_.chunk_bytes);
   slices_ = ceil_div(data.count, slice_count_);
   busy_lanes_ = std::span(lanes_).first(std::min(slices_, std::ssize(lanes_)));
   for (int64_t i = 0; i < std::ssize(busy_lanes_); ++i) busy_lanes_[i].slice = i;
@@ -55,7 +74,8 @@ bool Executor::run_slice(Lane& lane) {
         post(lane, index);
         lane.started |= bit;
       }
-      if (lane.requests[index % Plan::kWindow].done()) lane.done |= bit;
+      const Requests& requests = lane.requests[index % Plan::kWindow];
+      if (requests[0].done() && requests[1].done()) lane.done |= bit;
     }
     const int retired = std::countr_one(lane.done);
     lane.first += retired;
@@ -68,22 +88,43 @@ bool Executor::run_slice(Lane& lane) {
 void Executor::post(Lane& lane, int index) {
   const Step& step = plan_->steps[index];
   const Range slice = Range{0, data_.count}.block(lane.slice, slice_count_);
-  const Buffer chunk = data_.slice(slice.part(step.chunk, plan_->chunks));
+  const Buffer chunk = data_.slice(elements_of(slice, step.chunks, plan_->cut.chunks));
   if (chunk.count == 0) return;  // fewer elements than chunks; the peers skip it too
 
-  Request& request = lane.requests[index % Plan::kWindow];
-  const Tag tag{Channel::gradients, lane.first_tag + step.chunk % Plan::kTags};
+  Transport& transport = venue_.transport;
+  Requests& requests = lane.requests[index % Plan::kWindow];
+  const Tag tag{venue_.channel, lane.first_tag + Plan::tag_of(step)};
   switch (step.kind) {
     using enum Step::Kind;
-    case send: return transport_.send(request, step.peers[0], tag, chunk);
-    case receive: return transport_.receive(request, step.peers[0], tag, chunk);
+    case send: return transport.send(requests[0], step.peers[0], tag, chunk);
+    case receive: return transport.receive(requests[0], step.peers[0], tag, chunk);
     case send_for_reply:
-      return transport_.send_for_reply(request, step.peers[0], tag, chunk, chunk);
+      return transport.send_for_reply(requests[0], step.peers[0], tag, chunk, chunk);
     case reduce:
     case reduce_and_reply:
-      return transport_.receive_reduce(
-          request, tag,
+      return transport.receive_reduce(
+          requests[0], tag,
           {.peers = step.peers, .sum = chunk, .reply = step.kind == reduce_and_reply});
+    case swap: return post_swap(requests, step, tag, chunk);
+  }
+}
+
+// Two ranks that read each other's memory cannot both sum in place, so each sums half for both.
+void Executor::post_swap(Requests& requests, const Step& step, Tag tag, const Buffer& chunk) {
+  Transport& transport = venue_.transport;
+  const int peer = step.peers[0];
+  if (!transport.maps(peer)) {
+    transport.send(requests[1], peer, tag, chunk);
+    transport.receive_reduce(requests[0], tag,
+                             {.peers = step.peers, .sum = chunk, .after = &requests[1]});
+    return;
+  }
+  const int my_half = transport.rank() < peer ? 0 : 1;
+  const Buffer mine = chunk.slice(Range{0, chunk.count}.part(my_half, 2));
+  const Buffer theirs = chunk.slice(Range{0, chunk.count}.part(1 - my_half, 2));
+  if (theirs.count > 0) transport.send_for_reply(requests[1], peer, tag, theirs, theirs);
+  if (mine.count > 0) {
+    transport.receive_reduce(requests[0], tag, {.peers = step.peers, .sum = mine, .reply = true});
   }
 }
 

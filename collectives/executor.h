@@ -7,22 +7,34 @@
 #include <array>
 #include <vector>
 
-#include "collectives/plan.h"
+#include "collectives/plan_cache.h"
 #include "transport/all_reduce.h"
 #include "transport/transport.h"
 
 namespace synclab {
 
+// What an executor runs on.
+struct Venue {
+  Transport& transport;
+  PlanCache& plans;
+  int64_t chunk_bytes = 0;
+  Channel channel = Channel::gradients;
+};
+
 class Executor final : public AllReduce {
  public:
-  // `chunk_bytes` is the largest message. A rank outside the group gets an executor with no steps.
-  Executor(Transport& transport, Algorithm algorithm, const Group& group, int64_t chunk_bytes,
-           PlanCache* cache = nullptr);
+  // A rank outside the group gets an executor with no steps.
+  Executor(const Venue& venue, const Recipe& recipe);
 
   void start(const Buffer& data) override;
   bool advance() override;
+  const char* operation() const override { return name_of(collective_); }
+  std::vector<Range> owned(const Buffer& data) const override;
 
  private:
+  // Only a swap needs the second.
+  using Requests = std::array<Request, 2>;
+
   // Runs slices lane, lane + lanes, ... one after another.
   struct Lane {
     int first_tag = 0;
@@ -30,16 +42,17 @@ class Executor final : public AllReduce {
     int first = 0;         // the earliest step that is not done
     uint32_t started = 0;  // bit b is about step first + b
     uint32_t done = 0;
-    std::array<Request, Plan::kWindow> requests;
+    std::vector<Requests> requests;  // by step, modulo the window
   };
 
   bool run_slice(Lane& lane);
   void post(Lane& lane, int index);
+  void post_swap(Requests& requests, const Step& step, Tag tag, const Buffer& chunk);
 
-  Transport& transport_;
-  Plan own_plan_;  // where there is no cache
-  const Plan* plan_ = &own_plan_;
-  int64_t chunk_bytes_;
+  Venue venue_;
+  Collective collective_;
+  Plan no_plan_;
+  const Plan* plan_ = &no_plan_;
   std::vector<Lane> lanes_;
 
   Buffer data_;

@@ -4,54 +4,53 @@
 #include <tuple>
 
 namespace synclab {
-namespace {
 
-bool must_follow(const Step& later, const Step& earlier) {
-  if (later.chunk == earlier.chunk && (later.writes() || earlier.writes())) return true;
-  // Two operations must not compete for one tag.
-  const bool same_tag = later.chunk % Plan::kTags == earlier.chunk % Plan::kTags;
-  return same_tag && later.sends() == earlier.sends() &&
-         std::ranges::find_first_of(later.peers, earlier.peers) != later.peers.end();
+bool Plan::conflict(const Step& a, const Step& b) {
+  if (a.chunks.overlap(b.chunks).count > 0 && (a.writes() || b.writes())) return true;
+  const bool same_way = (a.sends() && b.sends()) || (a.receives() && b.receives());
+  return same_way && tag_of(a) == tag_of(b) &&
+         std::ranges::find_first_of(a.peers, b.peers) != a.peers.end();
+}
+
+void Plan::order_steps() {
+  waits_for.assign(steps.size(), 0);
+  for (int i = 0; i < std::ssize(steps); ++i) {
+    for (int earlier = std::max(0, i - kWindow); earlier < i; ++earlier) {
+      if (conflict(steps[i], steps[earlier])) waits_for[i] |= 1U << (earlier - i + kWindow);
+    }
+  }
+}
+
+bool Recipe::is_sound() const {
+  if (collective == Collective::all_reduce) return true;
+  Schedule schedule(seating, collective, {});
+  algorithm(schedule);
+  return schedule.serves();
 }
 
 // All ranks sort their steps by (turn, chunk), which is one global order that respects every
 // dependency. So the earliest unfinished transfer is first in line on all of its ranks, inside
 // their windows and free to start: a plan cannot deadlock, however small the window.
-Plan take_plan(Schedule& schedule, const Group& group, int index) {
-  Plan plan{.chunks = schedule.chunks(),
-            .slices_in_flight = schedule.slices_in_flight(),
-            .steps = schedule.take_steps(index)};
-  std::ranges::stable_sort(plan.steps, {},
-                           [](const Step& step) { return std::tie(step.turn, step.chunk); });
+std::vector<Plan> compile(const Recipe& recipe, Range members) {
+  Schedule schedule(recipe.seating, recipe.collective, members);
+  recipe.algorithm(schedule);
 
-  for (int i = 0; i < std::ssize(plan.steps); ++i) {
-    for (int& peer : plan.steps[i].peers) peer = group[peer];
-    uint32_t& waits = plan.waits_for.emplace_back();
-    for (int earlier = std::max(0, i - Plan::kWindow); earlier < i; ++earlier) {
-      if (must_follow(plan.steps[i], plan.steps[earlier]))
-        waits |= 1U << (earlier - i + Plan::kWindow);
+  std::vector<Plan> plans(members.count, Plan{.cut = schedule.cut()});
+  for (int chunk = 0; chunk < schedule.cut().chunks; ++chunk) {
+    const int64_t place = schedule.owners()[chunk] - members.begin;
+    if (place >= 0 && place < members.count) plans[place].owned.push_back(chunk);
+  }
+  for (int64_t place = 0; place < members.count; ++place) {
+    Plan& plan = plans[place];
+    plan.steps = schedule.take_steps(static_cast<int>(members.begin + place));
+    std::ranges::stable_sort(
+        plan.steps, {}, [](const Step& step) { return std::tie(step.turn, step.chunks.begin); });
+    for (Step& step : plan.steps) {
+      for (int& peer : step.peers) peer = recipe.group[peer];
     }
+    plan.order_steps();
   }
-  return plan;
-}
-
-}  // namespace
-
-Plan compile(Algorithm algorithm, const Group& group, int index) {
-  Schedule schedule(group.size(), {index, 1});
-  algorithm(schedule);
-  return take_plan(schedule, group, index);
-}
-
-const Plan& PlanCache::plan(Algorithm algorithm, const Group& group, int index) {
-  std::vector<Plan>& plans = plans_[{algorithm, group.ranks()}];
-  if (plans.empty()) {
-    Schedule schedule(group.size(), {0, group.size()});
-    algorithm(schedule);
-    for (int member = 0; member < group.size(); ++member)
-      plans.push_back(take_plan(schedule, group, member));
-  }
-  return plans[index];
+  return plans;
 }
 
 }  // namespace synclab

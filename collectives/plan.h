@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <vector>
 
 #include "collectives/schedule.h"
@@ -18,24 +17,34 @@ struct Plan {
   // A slice in flight has this many tags, which its chunks share out.
   static constexpr int kTags = 32;
 
-  int chunks = 1;
-  int slices_in_flight = 1;
+  static int tag_of(const Step& step) { return static_cast<int>(step.chunks.begin % kTags); }
+
+  // Whether two steps of one rank must not be in flight together: for a buffer, or for a tag.
+  static bool conflict(const Step& a, const Step& b);
+
+  // Makes each step wait for the earlier ones with which it conflicts.
+  void order_steps();
+
+  Cut cut;
+  std::vector<int> owned;   // the chunks of which this rank is the owner
   std::vector<Step> steps;  // with peers as ranks of the transport
 
   // For step i, bit b says that it waits for step i - kWindow + b.
   std::vector<uint32_t> waits_for;
 };
 
-// For the group's member number `index`.
-Plan compile(Algorithm algorithm, const Group& group, int index);
+// A collective by one algorithm, on a group.
+struct Recipe {
+  Algorithm algorithm = nullptr;
+  Collective collective = Collective::all_reduce;
+  Group group;
+  Seating seating;
 
-// Where all ranks share a process, this makes everyone's plans from one pass over the schedule.
-class PlanCache {
- public:
-  const Plan& plan(Algorithm algorithm, const Group& group, int index);
-
- private:
-  std::map<std::pair<Algorithm, std::vector<int>>, std::vector<Plan>> plans_;
+  // Whether the algorithm can make this collective at all.
+  bool is_sound() const;
 };
+
+// The plans of these members of the group, from one pass over the schedule.
+std::vector<Plan> compile(const Recipe& recipe, Range members);
 
 }  // namespace synclab

@@ -3,7 +3,7 @@
 // sends at most 3 halves in one and 1 in the other: twice the buffer, at a depth of only log n.
 #include <bit>
 
-#include "collectives/algorithms.h"
+#include "collectives/schedule.h"
 
 namespace synclab::algorithms {
 namespace {

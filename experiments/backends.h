@@ -3,10 +3,12 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
-#include "collectives/plan.h"
+#include "collectives/plan_cache.h"
+#include "ps/options.h"
 #include "train/gradient_sync.h"
 #include "transport/mpi/mpi_all_reduce.h"
 
@@ -15,31 +17,46 @@ namespace synclab {
 // What the options say about all backends.
 struct SyncSettings {
   Group workers;
-  Group servers;
+  ps::Options ps;
   int64_t chunk_bytes = 0;
+  int node_ports = 0;  // 0 where the network is not described
+  ElementType wire = ElementType::f32;
+  Collective collective = Collective::all_reduce;
   MpiCall mpi_call = MpiCall::blocking;
 };
+
+struct Backend;
 
 // What a backend is built on, on one rank.
 struct BackendSite {
   Transport& transport;
   MpiWorld* mpi;  // null where the ranks are not MPI processes
   SyncSettings settings;
-  PlanCache* plans = nullptr;  // where ranks share a process
+  PlanCache& plans;
+  const Topology* network;          // described, or measured at the start; null if neither
+  std::span<const Backend> others;  // all that the program has
 };
 
 struct Backend {
+  enum class Kind { schedule, choice_of_schedules, servers, library };
+
   std::string name;
   std::string description;
   std::function<std::unique_ptr<GradientSync>(const BackendSite&, SyncSetup)> make;  // collective
-  bool has_servers = false;
-  bool is_library = false;  // it bypasses the transport
+  Kind kind = Kind::library;
+  Algorithm algorithm = nullptr;  // of a schedule
   bool one_rank_a_gpu = false;
+
+  bool has_servers() const { return kind == Kind::servers; }
+  bool is_library() const { return kind == Kind::library; }  // it bypasses the transport
 };
 
 using Backends = std::vector<Backend>;
 
 Backends standard_backends();
+
+// One of the standard algorithms.
+Algorithm algorithm_named(std::string_view name);
 
 // A backend that runs an algorithm's schedule.
 Backend scheduled(std::string name, std::string description, Algorithm algorithm);

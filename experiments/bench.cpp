@@ -85,7 +85,9 @@ class BenchRun {
         everyone_(Group::of_first(context_.size())),
         control_(rank.transport),
         arena_(rank.transport.allocate(worker_ < 0 ? 0 : options.largest_count())),
-        inputs_(rank.transport.device(), workers_.size(), arena_.count, options.sync.seed) {}
+        wire_(allocate_wire(rank.transport, arena_.count, options.sync.settings.wire)),
+        inputs_(rank.transport.device(), workers_.size(), arena_.count, options.sync.seed,
+                options.sync.settings.collective, wire_.type) {}
 
   void run() {
     rank_.recorder.set("/", {{"workers", int64_t{workers_.size()}}});
@@ -97,6 +99,7 @@ class BenchRun {
   struct Entrant {
     std::unique_ptr<GradientSync> sync;
     BenchRecord record;
+    std::vector<Range> owned{};
   };
 
   void run_size(int64_t index) {
@@ -104,14 +107,17 @@ class BenchRun {
     const Buffer values = arena_.slice({0, worker_ < 0 ? 0 : bytes / kFloatBytes});
     std::vector<Entrant> entrants;
     for (const Backend& backend : options_.sync.chosen) {
-      const SyncSetup setup{
-          .workers = workers_, .buckets = {{0, bytes / kFloatBytes}}, .gradients = values};
+      const SyncSetup setup{.workers = workers_,
+                            .buckets = {{0, bytes / kFloatBytes}},
+                            .gradients = values,
+                            .wire = wire_};
       entrants.push_back({options_.sync.bind(backend, rank_).make(setup),
                           {.row = rows_++,
                            .rank = context_.rank(),
                            .worker = worker_ < 0 ? 0 : 1,
                            .bytes = bytes,
                            .sync = Label(backend.name)}});
+      if (worker_ >= 0) entrants.back().owned = entrants.back().sync->owned(0);
     }
     rank_.recorder.align_clocks();
 
@@ -128,8 +134,8 @@ class BenchRun {
   }
 
   void time_once(Entrant& entrant, const Buffer& values, int64_t round) {
-    auto& [sync, record] = entrant;
-    if (worker_ >= 0) inputs_.fill(values, worker_, round);
+    auto& [sync, record, owned] = entrant;
+    if (worker_ >= 0) inputs_.fill(values, worker_, round, owned);
     const TrafficTotals before = rank_.transport.traffic().totals();
     sync->begin_step(round);
     context_.check_alive();
@@ -145,7 +151,9 @@ class BenchRun {
 
     // Nobody checks, and takes memory bandwidth or a shared core, while another is being timed.
     control_.barrier(everyone_, "the barrier after an iteration");
-    if (worker_ >= 0) record.wrong += inputs_.count_wrong(values, round);
+    if (worker_ >= 0) record.wrong += inputs_.count_wrong(values, round, owned);
+    const char* choice = worker_ >= 0 ? sync->times()[0].choice : nullptr;
+    record.algorithm = choice != nullptr ? Label(choice) : record.sync;
     if (!sync->is_counted()) return;
     const TrafficTotals moved = rank_.transport.traffic().totals() - before;
     record.bytes_sent = moved.bytes_sent;
@@ -160,7 +168,8 @@ class BenchRun {
       rank_.recorder.add_messages(entrant.record.row, iteration, iteration >= 0);
       if (iteration < 0) return;
       rank_.recorder.add(entrant.record);
-      record_operations(rank_.recorder, *entrant.sync, iteration, entrant.record.sync.text(), "");
+      record_operations(rank_.recorder, *entrant.sync, rank_.recorder.take_operation_ids(1),
+                        iteration, entrant.record.sync.text(), "");
     });
     if (iteration >= 0) entrant.record.wrong = 0;
   }
@@ -176,6 +185,7 @@ class BenchRun {
   Group everyone_;
   Control control_;
   Buffer arena_;
+  Buffer wire_;
   BenchInputs inputs_;
   int64_t rows_ = 0;
   double work_done_ = 0;
@@ -194,8 +204,11 @@ class Bench final : public Experiment {
   const SyncOptions& sync() const override { return options_.sync; }
 
   int64_t memory_bytes(int rank) const override {
-    return options_.sync.settings.workers.contains(rank) ? options_.largest_count() * kFloatBytes
-                                                         : 0;
+    const SyncSettings& settings = options_.sync.settings;
+    if (!settings.workers.contains(rank)) return 0;
+    const int64_t wire = settings.wire == ElementType::f32 ? 0 : element_bytes(settings.wire);
+    const int64_t sums = settings.collective == Collective::all_reduce ? 0 : kFloatBytes;
+    return options_.largest_count() * (kFloatBytes + wire + sums);
   }
   std::string memory_advice() const override { return "use smaller sizes or fewer ranks a host"; }
   std::vector<std::string> warnings() const override { return options_.sync.warnings; }

@@ -19,7 +19,8 @@ struct Rank {
   Recorder& recorder;
   ProgressLine& progress;
   MpiWorld* mpi;  // null where the ranks are not MPI processes
-  PlanCache* plans = nullptr;
+  PlanCache& plans;
+  const Topology* network;     // described, or measured at the start; null if neither
   bool scales_chunks = false;  // lets chunks grow with a buffer, which bounds the messages
 };
 

@@ -40,10 +40,7 @@ HardwareOptions::HardwareOptions(Options& options, int ranks, int cores)
   required.kernel_has_gpu_direct = has_gpu_direct_rdma();
   transport.mapped = options.flag("mapped");
   transport.always_stage = required.gpu_path == "staged";
-  if (options.given("ranks-per-node")) {
-    transport.ranks_per_node = static_cast<int>(options.integer("ranks-per-node", 1, 1 << 20));
-  }
-  if (topology) transport.ranks_per_node = topology->network().ranks_per_node;
+  transport.ranks_per_node = read_ranks_per_node(options, topology);
 }
 
 Hardware::Hardware(MpiWorld& world, Options& options)

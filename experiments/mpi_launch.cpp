@@ -92,22 +92,21 @@ class Job {
 
     hardware_->start(timeout_s_);
     facts.merge(hardware_->describe());
-    if (sync.chosen.size() == 1 && sync.chosen[0].is_library) {
+    if (sync.chosen.size() == 1 && sync.chosen[0].is_library()) {
       const bool staged = hardware_->choice().job_uses_gpus && !sync.one_rank_a_gpu();
       facts["memory_path"] = staged ? "staged" : "the library's own";
     }
-    const std::optional<Topology> paths =
-        is_shaped() ? hardware_->topology() : measure_paths(hardware_->transport());
-    if (session_) open_file(facts, paths);
+    paths_ = is_shaped() ? hardware_->topology() : measure_paths(hardware_->transport());
+    if (session_) open_file(facts);
     world_.all_gather("", "creating the result file");
     world_.set_timeout(timeout_s_);
   }
 
-  void open_file(Attributes facts, const std::optional<Topology>& paths) {
+  void open_file(Attributes facts) {
     facts.merge(world_.describe());
-    if (paths) {
-      session_->collector().messages().set_paths(*paths);
-      facts["network"] = to_ini(paths->network());
+    if (paths_) {
+      session_->collector().messages().set_paths(*paths_);
+      facts["network"] = to_ini(paths_->network());
     }
     std::vector<std::string> notes = experiment_->warnings();
     if (const std::string& why = hardware_->choice().why_not; !why.empty()) {
@@ -121,7 +120,8 @@ class Job {
     Collector* collector = session_ ? &session_->collector() : nullptr;
     Recorder recorder(transport, collector, [this](RankRecord& record) { describe_rank(record); });
     ProgressLine progress(collector);
-    experiment_->run({transport, recorder, progress, &world_});
+    PlanCache plans(PlanCache::For::one_rank);
+    experiment_->run({transport, recorder, progress, &world_, plans, paths_ ? &*paths_ : nullptr});
     recorder.finish();
     if (session_) session_->close();
   }
@@ -143,6 +143,7 @@ class Job {
   std::unique_ptr<Experiment> experiment_;
   std::optional<ResultSession> session_;
   std::optional<Hardware> hardware_;
+  std::optional<Topology> paths_;
 };
 
 }  // namespace

@@ -9,15 +9,19 @@ namespace synclab {
 
 std::optional<Topology> read_topology(Options& options, int ranks) {
   if (!options.given("network")) return std::nullopt;
-  Topology topology(find_network(options.text("network")), ranks);
-  if (options.given("ranks-per-node")) {
-    if (options.integer("ranks-per-node", 1, 1 << 20) != topology.network().ranks_per_node) {
-      refuse("--ranks-per-node differs from the network's {}; set ranks-per-node in its file",
-             topology.network().ranks_per_node);
-    }
+  return Topology(find_network(options.text("network")), ranks);
+}
+
+int read_ranks_per_node(Options& options, const std::optional<Topology>& topology) {
+  const int described = topology ? topology->network().ranks_per_node : 0;
+  if (topology) options.default_to("ranks-per-node", std::to_string(described));
+  if (!topology && !options.given("ranks-per-node")) return 0;
+  const auto size = static_cast<int>(options.integer("ranks-per-node", 1, 1 << 20));
+  if (topology && size != described) {
+    refuse("--ranks-per-node differs from the network's {}; set ranks-per-node in its file",
+           described);
   }
-  options.resolve("ranks-per-node", int64_t{topology.network().ranks_per_node});
-  return topology;
+  return size;
 }
 
 void set_default_chunk(Options& options, const std::optional<Topology>& topology, bool on_gpus) {

@@ -16,6 +16,7 @@
 #include "experiments/shape/shape.h"
 #include "experiments/simulated_launch.h"
 #include "experiments/sweep/sweep.h"
+#include "experiments/verify.h"
 #include "transport/mpi/launch.h"
 
 namespace synclab {
@@ -56,7 +57,7 @@ int launch(const std::string& launcher, const std::vector<std::string>& words,
     refuse("{} needs --network: a rate such as 200mbit, a file, or a preset of `synclab list`",
            launcher);
   if (launcher == "simulate") {
-    if (!find_option("sync")->applies_to(line.command))
+    if (!find_option("trace")->applies_to(line.command))
       refuse("only train and bench can be simulated");
     run_simulated(std::move(options), line.ranks, backends);
     return 0;
@@ -92,6 +93,8 @@ int dispatch(const std::string& command, const std::vector<std::string>& argumen
     Calibration(options).fit_to_log();
   } else if (command == "sweep") {
     return run_sweep(arguments, backends);
+  } else if (command == "verify") {
+    run_verify(Options(command, arguments), backends);
   } else if (command == "show") {
     show(Options(command, arguments));
   } else if (command == "list") {

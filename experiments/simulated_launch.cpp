@@ -31,7 +31,7 @@ std::shared_ptr<Device> read_arithmetic(Options& options) {
 
 void check_experiment(const Experiment& experiment, int ranks, bool computes) {
   for (const Backend& backend : experiment.sync().chosen) {
-    if (!backend.is_library) continue;
+    if (!backend.is_library()) continue;
     refuse("--sync {} is a library's own and cannot be simulated; use ring, tree or ps",
            backend.name);
   }
@@ -51,6 +51,7 @@ void check_experiment(const Experiment& experiment, int ranks, bool computes) {
 
 PreparedSimulation prepare_simulation(Options& options, int ranks, const Backends& backends) {
   PreparedSimulation prepared{read_topology(options, ranks), read_arithmetic(options)};
+  read_ranks_per_node(options, prepared.topology);
   // Virtual time is free, and only a deadlock runs into this.
   options.default_to("timeout", "1000000s");
   prepared.timeout_s = options.time("timeout");
@@ -68,7 +69,7 @@ void run_simulated(Options options, int ranks, const Backends& backends) {
 
   ResultSession session(ResultOptions(options), options.command(), "simulated", ranks);
   session.collector().messages().set_paths(*topology);
-  PlanCache plans;
+  PlanCache plans(PlanCache::For::all_ranks);
   const auto run_rank = [&](Context& context, std::unique_ptr<Fabric> fabric) {
     context.set_timeout(prepared.timeout_s);
     ModelledOptions modelled = modelled_speed(topology, context.rank());
@@ -86,7 +87,8 @@ void run_simulated(Options options, int ranks, const Backends& backends) {
     }
     Recorder recorder(transport, collector);
     ProgressLine progress(collector);
-    experiment->run({transport, recorder, progress, nullptr, &plans, !options.given("chunk")});
+    experiment->run(
+        {transport, recorder, progress, nullptr, plans, &*topology, !options.given("chunk")});
     recorder.finish();
     transport.close();
   };

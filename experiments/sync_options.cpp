@@ -5,12 +5,41 @@
 
 #include "core/text.h"
 #include "core/units.h"
-#include "ps/placement.h"
+#include "experiments/network_options.h"
+#include "experiments/ps_options.h"
 
 namespace synclab {
 namespace {
 
-constexpr int64_t kMostRanks = 1 << 20;
+std::map<int, double> parse_delays(std::string_view list, int ranks) {
+  std::map<int, double> delays;
+  if (list.empty()) return delays;
+  for (const std::string_view entry : split(list, ',')) {
+    const auto parts = split(entry, ':');
+    if (parts.size() != 2) refuse("expected RANK:TIME, such as 1:20ms, not {}", in_quotes(entry));
+    delays[static_cast<int>(parse_integer(parts[0], 0, ranks - 1))] = parse_time(parts[1]);
+  }
+  return delays;
+}
+
+ElementType read_wire(Options& options) {
+  const std::string name = options.choice("wire");
+  if (name == "fp32") return ElementType::f32;
+  return name == "bf16" ? ElementType::bf16 : ElementType::fixed64;
+}
+
+void check_combination(const Backend& backend, const SyncSettings& settings) {
+  if (settings.collective != Collective::all_reduce &&
+      (backend.is_library() || backend.has_servers())) {
+    refuse("--collective {} comes from our schedules, and --sync {} has none; use ring or auto",
+           name_of(settings.collective), backend.name);
+  }
+  if (settings.wire == ElementType::bf16 && backend.name == "mpi") {
+    refuse("MPI has no sum of bf16; use another --wire or --sync");
+  }
+}
+
+}  // namespace
 
 Backends choose_backends(std::string_view list, const Backends& backends) {
   std::vector<std::string> known(backends.size());
@@ -30,70 +59,31 @@ Backends choose_backends(std::string_view list, const Backends& backends) {
   return chosen;
 }
 
-std::vector<int> parse_ranks(std::string_view list, int ranks) {
-  std::vector<int> parsed;
-  if (list.empty()) return parsed;
-  for (const std::string_view word : split(list, ',')) {
-    parsed.push_back(static_cast<int>(parse_integer(word, 0, ranks - 1)));
-  }
-  return parsed;
+Collective read_collective(Options& options) {
+  const std::string name = options.choice("collective");
+  int number = 0;
+  while (name != name_of(static_cast<Collective>(number))) ++number;
+  return static_cast<Collective>(number);
 }
-
-std::map<int, double> parse_delays(std::string_view list, int ranks) {
-  std::map<int, double> delays;
-  if (list.empty()) return delays;
-  for (const std::string_view entry : split(list, ',')) {
-    const auto parts = split(entry, ':');
-    if (parts.size() != 2) refuse("expected RANK:TIME, such as 1:20ms, not {}", in_quotes(entry));
-    delays[static_cast<int>(parse_integer(parts[0], 0, ranks - 1))] = parse_time(parts[1]);
-  }
-  return delays;
-}
-
-void place_ranks(Options& options, int ranks, SyncOptions& sync) {
-  const bool dedicated = options.choice("placement") == "dedicated";
-  std::optional<int> shards;
-  if (options.given("shards")) shards = static_cast<int>(options.integer("shards", 1, kMostRanks));
-  const std::vector<int> listed =
-      options.read("server-ranks", [&](std::string_view v) { return parse_ranks(v, ranks); });
-
-  if (std::ranges::none_of(sync.chosen, &Backend::has_servers)) {
-    if (dedicated || shards || !listed.empty()) {
-      ps::place(ps::PlacementKind::colocated, ranks, shards, listed);  // nonsense is still refused
-      sync.warnings.emplace_back(
-          "--placement, --shards and --server-ranks apply only to --sync ps");
-    }
-    sync.settings.workers = Group::of_first(ranks);
-    return;
-  }
-  const ps::Placement placement =
-      ps::place(dedicated ? ps::PlacementKind::dedicated : ps::PlacementKind::colocated, ranks,
-                shards, listed);
-  sync.settings.workers = placement.workers;
-  sync.settings.servers = placement.servers;
-  std::vector<std::string> servers;
-  for (const int server : placement.servers.ranks()) servers.push_back(std::to_string(server));
-  options.resolve("shards", int64_t{placement.servers.size()});
-  options.resolve("server-ranks", join(servers, ","));
-}
-
-}  // namespace
 
 SyncChoice SyncOptions::bind(const Backend& backend, const Rank& rank) const {
-  return {backend.name, settings.workers, [this, &backend, &rank](SyncSetup setup) {
+  return {backend.name, settings.workers,
+          [this, &backend, &rank](SyncSetup setup) {
             constexpr int64_t kMostChunks = 256;  // of a bucket
-            BackendSite site{rank.transport, rank.mpi, settings, rank.plans};
+            BackendSite site{rank.transport, rank.mpi, settings, rank.plans, rank.network, known};
             if (rank.scales_chunks) {
               const int64_t largest = std::ranges::max(setup.buckets, {}, &Range::count).count;
               site.settings.chunk_bytes =
-                  std::max(settings.chunk_bytes, ceil_div(largest, kMostChunks) * kFloatBytes);
+                  std::max(settings.chunk_bytes,
+                           ceil_div(largest, kMostChunks) * element_bytes(settings.wire));
             }
             return backend.make(site, std::move(setup));
-          }};
+          },
+          settings.wire};
 }
 
 SyncOptions read_sync_options(Options& options, const Backends& backends, int ranks) {
-  SyncOptions sync;
+  SyncOptions sync{.known = backends};
   options.default_to("sync", "ring");
   sync.chosen =
       options.read("sync", [&](std::string_view v) { return choose_backends(v, backends); });
@@ -101,7 +91,19 @@ SyncOptions read_sync_options(Options& options, const Backends& backends, int ra
   std::ranges::transform(sync.chosen, names.begin(), &Backend::name);
   options.resolve("sync", join(names, ","));
 
-  place_ranks(options, ranks, sync);
+  sync.settings.workers = Group::of_first(ranks);
+  if (std::ranges::any_of(sync.chosen, &Backend::has_servers)) {
+    sync.settings.ps = read_ps_options(options, ranks);
+    sync.settings.workers = sync.settings.ps.placement.workers;
+  } else if (const std::string unused = pass_over_ps_options(options, ranks); !unused.empty()) {
+    sync.warnings.push_back(unused);
+  }
+  if (const std::optional<Topology> topology = read_topology(options, ranks)) {
+    sync.settings.node_ports = topology->network().stripe ? 1 : topology->network().ports_per_node;
+  }
+  sync.settings.wire = read_wire(options);
+  if (options.takes("collective")) sync.settings.collective = read_collective(options);
+  for (const Backend& backend : sync.chosen) check_combination(backend, sync.settings);
   sync.settings.chunk_bytes = options.size("chunk", kFloatBytes);
   sync.settings.mpi_call =
       options.choice("mpi-call") == "blocking" ? MpiCall::blocking : MpiCall::nonblocking;

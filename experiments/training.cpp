@@ -48,6 +48,7 @@ class Training final : public Experiment {
               .batch = {options.integer("batch", 1, 1 << 24), options.integer("seq", 1, 1 << 20)},
               .micro_batches = options.integer("micro-batches", 1, 1 << 16),
               .bucket_bytes = read_bucket_bytes(options, model_.layout()),
+              .local_steps = options.integer("local-steps", 1, 1'000'000'000),
               .seed = sync_.seed,
               .optimizer = read_optimizer(options, chosen_),
               .lateness = sync_.lateness};
@@ -68,15 +69,24 @@ class Training final : public Experiment {
   int64_t memory_bytes(int rank) const override {
     const SyncSettings& settings = sync_.settings;
     const int64_t count = model_.layout().count();
-    int64_t owned = count;
-    if (settings.servers.size() > 0) {
-      owned = settings.servers.contains(rank) ? ceil_div(count, settings.servers.size()) : 0;
+    const bool works = settings.workers.contains(rank);
+    const int64_t wire_bytes = element_bytes(settings.wire);
+    const bool converts = settings.wire != ElementType::f32;
+    const bool is_local = train_.local_steps > 1;
+
+    int64_t optimised = works ? count : 0;
+    int64_t bytes = 0;
+    if (sync_.chosen[0].has_servers()) {
+      const int64_t shard = served_count(rank);
+      const ps::Consistency& consistency = settings.ps.consistency;
+      if (!is_local) optimised = shard;
+      if (!works || converts || consistency.kind != ps::Consistency::Kind::bsp) {
+        bytes += shard * (kFloatBytes + (consistency.staleness + 1) * wire_bytes);
+      }
     }
-    const int64_t state = chosen_.is_table ? 0 : train_.optimizer.state_floats(owned);
-    if (!settings.workers.contains(rank)) {
-      return (state + (train_.optimizer.clips() ? 2 : 1) * owned) * kFloatBytes;
-    }
-    return (state + 2 * count) * kFloatBytes +
+    if (!chosen_.is_table) bytes += train_.optimizer.state_floats(optimised) * kFloatBytes;
+    if (!works) return bytes;
+    return bytes + count * ((is_local ? 3 : 2) * kFloatBytes + (converts ? wire_bytes : 0)) +
            model_.activation_bytes(train_.largest_micro_batch(workers()));
   }
 
@@ -107,6 +117,18 @@ class Training final : public Experiment {
 
  private:
   int workers() const { return sync_.settings.workers.size(); }
+
+  // At most, unless tensors are kept whole.
+  int64_t served_count(int rank) const {
+    const ps::Placement& placement = sync_.settings.ps.placement;
+    if (!placement.servers.contains(rank)) return 0;
+    const bool is_spare = !placement.workers.contains(rank);
+    const int among = is_spare
+                          ? placement.servers.size() -
+                                (placement.servers.contains(placement.workers[0]) ? workers() : 0)
+                          : placement.servers.size();
+    return ceil_div(model_.layout().count(), among);
+  }
 
   SyncOptions sync_;
   ModelChoice chosen_;

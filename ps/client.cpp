@@ -1,40 +1,69 @@
 #include "ps/client.h"
 
-#include <utility>
-
 namespace synclab::ps {
 
-Client::Client(Transport& transport, const SyncSetup& setup, int server, Shard shard)
+Client::Client(Transport& transport, const SyncSetup& setup, const Options& options,
+               const Duty& duty, bool pulls_apart)
     : transport_(transport),
-      server_(server),
-      shard_(std::move(shard)),
-      gradients_(setup.gradients),
-      answers_(setup.optimizer ? setup.parameters : setup.gradients),
-      pulls_apart_(setup.optimizer && setup.optimizer->clips()),
-      pushes_(shard_.lanes(transport.pipeline_depth())),
-      pulls_(pulls_apart_ ? shard_.lanes(transport.pipeline_depth()) : 0) {}
-
-void Client::begin_step() {
-  pushes_.reset();
-  pulls_.reset();
+      setup_(setup),
+      duty_(duty),
+      pulls_apart_(pulls_apart),
+      waits_for_turn_(options.stagger),
+      agenda_(transport, duty, options.priority),
+      pushes_(duty.lanes()),
+      pulls_(pulls_apart ? duty.lanes() : 0) {
+  if (!duty.children.empty())
+    mates_ = std::make_unique<Children>(transport, duty, true, options.stagger);
 }
 
-void Client::advance(int buckets) {
-  pushes_.advance(shard_.chunks_before[buckets], [&](Request& request, int64_t chunk) {
-    const Range range = shard_.chunks[chunk];
-    const Tag tag = push_tag(pushes_.lane_of(chunk));
-    if (pulls_apart_) {
-      transport_.send(request, server_, tag, gradients_.slice(range));
+void Client::announce_to(std::vector<int>* inbox, int ticket) {
+  agenda_.announce_to(inbox, ticket);
+  pushes_.announce_to(inbox, ticket);
+  pulls_.announce_to(inbox, ticket);
+  if (mates_) mates_->announce_to(inbox, ticket);
+}
+
+void Client::begin_step() {
+  agenda_.begin_step();
+  pushes_.reset();
+  pulls_.reset();
+  if (mates_) mates_->begin_step();
+}
+
+void Client::advance(int buckets, std::vector<int64_t>& pending) {
+  agenda_.advance(buckets);
+  if (!mates_) return agenda_.tick_off(push_and_pull(agenda_.size()), pending);
+
+  mates_->gather(agenda_.size(), [&](int64_t at) { return Reduction{.sum = push_at(at)}; });
+  mates_->answer(push_and_pull(mates_->summed()), [&](int64_t at) { return answer_at(at); });
+  agenda_.tick_off(mates_->answered(), pending);
+}
+
+// Returns how many positions have their answers.
+int64_t Client::push_and_pull(int64_t available) {
+  pushes_.advance(available, [&](Request& request, int64_t at) {
+    if (waits_for_turn_) {
+      transport_.send_in_turn(request, duty_.parent, duty_.up.push(at), push_at(at));
+    } else if (pulls_apart_) {
+      transport_.send(request, duty_.parent, duty_.up.push(at), push_at(at));
     } else {
-      transport_.send_for_reply(request, server_, tag, gradients_.slice(range),
-                                answers_.slice(range));
+      transport_.send_for_reply(request, duty_.parent, duty_.up.push(at), push_at(at),
+                                answer_at(at));
     }
   });
-  if (!pulls_apart_) return;
-  pulls_.advance(pushes_.finished(), [&](Request& request, int64_t chunk) {
-    transport_.receive(request, server_, pull_tag(pulls_.lane_of(chunk)),
-                       answers_.slice(shard_.chunks[chunk]));
+  if (!pulls_apart_) return pushes_.finished();
+  pulls_.advance(pushes_.finished(), [&](Request& request, int64_t at) {
+    transport_.receive(request, duty_.parent, duty_.up.pull(at), answer_at(at));
   });
+  return pulls_.finished();
+}
+
+Buffer Client::push_at(int64_t position) const {
+  return setup_.travelling().slice(agenda_.range_at(position));
+}
+
+Buffer Client::answer_at(int64_t position) const {
+  return answers_of(setup_).slice(agenda_.range_at(position));
 }
 
 }  // namespace synclab::ps

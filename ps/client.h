@@ -1,41 +1,44 @@
-// A worker's side of one server on another rank: it pushes that shard's gradients and pulls the
-// answers. Several chunks are in flight, so the pull of one overlaps the pushes of the next, and
-// both directions of a port are busy.
+// A worker's side of one shard: it pushes that shard's gradients and pulls the answers. Several
+// chunks are in flight, so the pull of one overlaps the pushes of the next, and both directions of
+// a port are busy. As its node's delegate it first adds its mates' pushes, and hands the answers
+// on.
 #pragma once
 
-#include "ps/sharding.h"
-#include "train/gradient_sync.h"
-#include "transport/window.h"
+#include <memory>
+
+#include "ps/agenda.h"
+#include "ps/children.h"
 
 namespace synclab::ps {
 
 class Client {
  public:
-  Client(Transport& transport, const SyncSetup& setup, int server, Shard shard);
+  Client(Transport& transport, const SyncSetup& setup, const Options& options, const Duty& duty,
+         bool pulls_apart);
+
+  // `ticket` is added to `inbox` whenever advance() may have something new to do.
+  void announce_to(std::vector<int>* inbox, int ticket);
 
   void begin_step();
 
-  // `ticket` is added to `inbox` whenever advance() may have something new to do.
-  void announce_to(std::vector<int>* inbox, int ticket) {
-    pushes_.announce_to(inbox, ticket);
-    pulls_.announce_to(inbox, ticket);
-  }
+  // Pushes the buckets below `buckets` and pulls what it can. `pending` is as in Agenda.
+  void advance(int buckets, std::vector<int64_t>& pending);
 
-  // Pushes the buckets below `buckets`, and pulls what it can.
-  void advance(int buckets);
-
-  bool has_pushed(int buckets) const { return pushes_.finished() >= shard_.chunks_before[buckets]; }
-  bool has_pulled(int buckets) const {
-    return (pulls_apart_ ? pulls_ : pushes_).finished() >= shard_.chunks_before[buckets];
-  }
+  bool has_pushed_all() const { return pushes_.finished() == duty_.shard.size(); }
+  bool is_settled() const { return agenda_.is_settled(); }
 
  private:
+  int64_t push_and_pull(int64_t available);
+  Buffer push_at(int64_t position) const;
+  Buffer answer_at(int64_t position) const;
+
   Transport& transport_;
-  int server_;
-  Shard shard_;
-  Buffer gradients_;
-  Buffer answers_;    // the parameters; or with no optimiser, the gradients again
-  bool pulls_apart_;  // when clipping, a push is not answered at once
+  const SyncSetup& setup_;
+  const Duty& duty_;
+  bool pulls_apart_;
+  bool waits_for_turn_;
+  Agenda agenda_;
+  std::unique_ptr<Children> mates_;
   Window pushes_;
   Window pulls_;
 };

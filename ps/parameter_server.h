@@ -1,44 +1,48 @@
-// Gradient sync through sharded parameter servers: this rank's clients and its server, if any.
-// The servers hold the optimiser, and steps are bulk-synchronous.
+// Gradient sync through sharded parameter servers, which hold the optimiser.
 #pragma once
 
-#include <optional>
+#include <deque>
 #include <vector>
 
 #include "ps/client.h"
-#include "ps/server.h"
-#include "train/gradient_sync.h"
-#include "transport/control.h"
 
 namespace synclab::ps {
 
-class ParameterServer final : public GradientSync {
+// What all consistencies share: this rank's clients, and the count of what each bucket waits for.
+class ParameterServer : public GradientSync {
  public:
-  // Collective. `chunk_bytes` is the largest message.
-  ParameterServer(Transport& transport, SyncSetup setup, Group servers, int64_t chunk_bytes);
-
-  void progress() override;
-  double finish_step() override;
   const char* operation() const override { return "push-pull"; }
 
- private:
+ protected:
+  ParameterServer(Transport& transport, SyncSetup setup, const Options& options,
+                  int64_t chunk_bytes);
+
+  // Moves this rank's server on. `buckets` of its worker's are ready.
+  virtual void serve(int buckets) = 0;
+
   void on_begin_step() override;
-  void advance();
-  bool next_bucket_is_answered();
-  double clip_and_publish();
+  void advance() override;
 
-  template <class Done>
-  void wait_until(Done done);
+  const Options& options() const { return options_; }
+  const Duties& duties() const { return duties_; }
+  const std::deque<Client>& clients() const { return clients_; }
 
-  Group servers_;
-  Control control_;
-  std::vector<Client> clients_;
-  std::optional<Server> server_;
+  // By bucket: the chunks that have no answer yet. A step starts with those of `shard` too.
+  std::vector<int64_t>& pending() { return pending_; }
+  void wait_for(const Shard& shard);
+
+ private:
+  void end_answered_buckets(int available);
+
+  Options options_;
+  Duties duties_;
+  std::deque<Client> clients_;
+  std::vector<int64_t> chunks_;  // by bucket
+  std::vector<int64_t> pending_;
 
   // With a thousand servers, looking at every client after every message would cost the most.
   std::vector<int> woken_;
-  int offered_ = 0;      // buckets that all clients know of
-  size_t answered_ = 0;  // clients known to have the next bucket to end
+  int offered_ = 0;  // buckets that all clients know of
 };
 
 }  // namespace synclab::ps

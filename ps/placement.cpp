@@ -1,5 +1,6 @@
 #include "ps/placement.h"
 
+#include <map>
 #include <set>
 
 #include "core/error.h"
@@ -24,7 +25,7 @@ void check_listed(const std::vector<int>& listed, int ranks, std::optional<int> 
 
 Placement place(PlacementKind kind, int ranks, std::optional<int> shards,
                 const std::vector<int>& server_ranks) {
-  const bool dedicated = kind == PlacementKind::dedicated;
+  const bool dedicated = kind != PlacementKind::colocated;
   if (!server_ranks.empty()) check_listed(server_ranks, ranks, shards);
   const int count = server_ranks.empty() ? shards.value_or(dedicated ? 1 : ranks)
                                          : static_cast<int>(server_ranks.size());
@@ -33,10 +34,8 @@ Placement place(PlacementKind kind, int ranks, std::optional<int> shards,
            ranks, ranks == 1 ? "" : "s");
   }
   if (dedicated && count == ranks) {
-    refuse(
-        "--placement dedicated with --shards {} leaves no rank to be a worker; start at least {} "
-        "ranks",
-        count, count + 1);
+    refuse("--placement {} with --shards {} leaves no rank to be a worker; start at least {} ranks",
+           kind == PlacementKind::hybrid ? "hybrid" : "dedicated", count, count + 1);
   }
 
   std::vector<int> servers = server_ranks;
@@ -47,7 +46,57 @@ Placement place(PlacementKind kind, int ranks, std::optional<int> shards,
   for (const int server : servers) {
     if (dedicated) workers = workers.without(server);
   }
+  if (kind == PlacementKind::hybrid) {
+    servers.insert(servers.begin(), workers.ranks().begin(), workers.ranks().end());
+  }
   return {workers, Group(servers)};
+}
+
+Placement Placement::among(const Group& some) const {
+  if (some.size() == workers.size()) return *this;
+  std::vector<int> kept = servers.ranks();
+  std::erase_if(kept, [&](int rank) { return workers.contains(rank) && !some.contains(rank); });
+  return {some, kept.empty() ? some : Group(kept)};
+}
+
+std::vector<int> spread_over_nodes(const std::vector<int>& nodes, int count) {
+  std::vector<std::vector<int>> left =
+      Group::of_first(static_cast<int>(nodes.size())).by_node(nodes);
+  std::vector<int> taken;
+  while (std::ssize(taken) < count && !left.empty()) {
+    const int64_t turns = std::min(count - std::ssize(taken), std::ssize(left));
+    for (int64_t turn = 0; turn < turns; ++turn) {
+      std::vector<int>& node = left[turn * std::ssize(left) / turns];
+      taken.push_back(node.back());
+      node.pop_back();
+    }
+    std::erase(left, std::vector<int>());
+  }
+  std::ranges::sort(taken);
+  return taken;
+}
+
+// BytePS (Jiang and others, 2020), for n working ports and k spare ones. With shares w and s, a
+// worker's port sends (1 - w) + (n - 1) w of the model and a spare one n s. These are equal, and
+// n w + k s = 1, when w : s = (n - k) : 2 (n - 1). From k = n on, the workers hold nothing.
+std::vector<int64_t> shares(const Placement& placement, const std::vector<int>& ports) {
+  constexpr int64_t kDivisible = 5040;  // among the servers behind a port
+  std::vector<bool> works(ports.size());
+  for (const int rank : placement.workers.ranks()) works[ports[rank]] = true;
+  std::map<int, int64_t> servers_at;
+  for (const int rank : placement.servers.ranks()) ++servers_at[ports[rank]];
+  const int64_t n = std::count(works.begin(), works.end(), true);
+  const int64_t k = std::ranges::count_if(servers_at, [&](auto at) { return !works[at.first]; });
+
+  std::vector<int64_t> result(placement.servers.size(), 1);
+  if (k == 0 || k == std::ssize(servers_at)) return result;
+  for (int i = 0; i < placement.servers.size(); ++i) {
+    const int port = ports[placement.servers[i]];
+    const int64_t share =
+        works[port] ? std::max<int64_t>(0, n - k) : std::max<int64_t>(1, 2 * (n - 1));
+    result[i] = share * kDivisible / servers_at[port];
+  }
+  return result;
 }
 
 }  // namespace synclab::ps

@@ -1,107 +1,125 @@
 #include "ps/server.h"
 
-#include <algorithm>
 #include <utility>
+
+#include "device/formats.h"
 
 namespace synclab::ps {
 
-namespace {
-
-Group in_turn(const Group& workers, int me, int first) {
-  std::vector<int> ranks = workers.ranks();
-  std::rotate(ranks.begin(), ranks.begin() + first, ranks.end());
-  return Group(ranks).without(me);
+Server::Memory::Memory(Transport& transport, const SyncSetup& setup, const Duties& duties) {
+  const bool keeps = duties.serving && !duties.shares_arrays;
+  const int64_t count = keeps ? duties.serving->shard.elements() : 0;
+  if (setup.optimizer) parameters = transport.allocate(count);
+  if (duties.pulls_apart) {
+    sums = {transport.allocate(count, setup.wire.type), nullptr};
+  } else if (keeps) {  // a sum is needed only while its chunk is in flight
+    sums = transport.device().allocate(
+        duties.serving->lanes() * duties.serving->shard.largest_chunk(), setup.wire.type);
+  }
+  if (!duties.shares_arrays) return;
+  parameters = setup.parameters;
+  sums = {setup.travelling(), nullptr};
 }
 
-}  // namespace
-
-Server::Server(Transport& transport, const SyncSetup& setup, Shard shard, const Buffer& arena,
-               int first_worker)
-    : transport_(transport),
-      shard_(std::move(shard)),
-      others_(in_turn(setup.workers, transport.rank(), first_worker)),
-      colocated_(setup.workers.contains(transport.rank())),
-      parameters_(colocated_ ? setup.parameters : arena),
-      pushes_(shard_.lanes(transport.pipeline_depth())),
-      answers_(setup.optimizer && setup.optimizer->clips()
-                   ? shard_.lanes(transport.pipeline_depth()) * std::max(1, others_.size())
-                   : 1) {
-  if (setup.optimizer) optimizer_.emplace(transport.device(), *setup.optimizer, shard_.chunks);
+Server::Server(Transport& transport, const SyncSetup& setup, const Options& options,
+               const Duties& duties, Memory memory)
+    : device_(transport.device()),
+      setup_(setup),
+      duties_(duties),
+      shard_(duties.serving->shard),
+      agenda_(transport, *duties.serving, options.priority),
+      children_(transport, *duties.serving, duties.pulls_apart, options.stagger),
+      memory_(std::move(memory)),
+      largest_chunk_(shard_.largest_chunk()) {
+  if (setup.optimizer) optimizer_.emplace(device_, *setup.optimizer, shard_.chunks);
+  if (setup.optimizer && setup.converts()) decoded_ = device_.allocate_floats(largest_chunk_);
   int64_t owned = 0;
   for (const Range& chunk : shard_.chunks) {
-    places_.push_back(colocated_ ? chunk.begin : owned);
-    if (!colocated_ && optimizer_) setup.initialise(chunk, arena.slice({owned, chunk.count}));
+    places_.push_back(duties.shares_arrays ? chunk.begin : owned);
+    if (!duties.shares_arrays && optimizer_) {
+      setup.initialise(chunk, memory_.parameters.slice({owned, chunk.count}));
+    }
     owned += chunk.count;
-    largest_chunk_ = std::max(largest_chunk_, chunk.count);
   }
-  sums_ =
-      colocated_
-          ? Allocation{setup.gradients, nullptr}
-          : transport.device().allocate_floats(clips() ? owned : pushes_.lanes() * largest_chunk_);
 }
 
 void Server::begin_step(int64_t step) {
-  pushes_.reset();
-  answers_.reset();
-  published_ = false;
+  agenda_.begin_step();
+  children_.begin_step();
+  updates_ = {};
   if (optimizer_) optimizer_->begin_step(step);
 }
 
-void Server::advance(int buckets) {
-  pushes_.advance(shard_.chunks_before[buckets],
-                  [&](Request& request, int64_t chunk) { receive_pushes(request, chunk); });
-  if (!published_) return;
-  const int workers = others_.size();
-  answers_.advance(shard_.size() * workers, [&](Request& request, int64_t item) {
-    const int64_t chunk = item / workers;
-    transport_.send(request, others_[static_cast<int>(item % workers)],
-                    pull_tag(pushes_.lane_of(chunk)), parameters_of(chunk));
-  });
-}
-
-bool Server::has_answered(int buckets) const {
-  if (!clips()) return has_summed(buckets);
-  return published_ && answers_.finished() >= shard_.chunks_before[buckets] * others_.size();
+void Server::advance(int buckets, std::vector<int64_t>& pending) {
+  agenda_.advance(buckets, children_.summed() + duties_.serving->lanes());
+  children_.gather(agenda_.size(), [&](int64_t at) { return reduction_at(at); });
+  children_.answer(count_updated(), [&](int64_t at) { return answer_at(at); });
+  agenda_.tick_off(children_.answered(), pending);
 }
 
 double Server::squares() {
   if (!optimizer_) return 0;
-  for (int64_t chunk = 0; clips() && chunk < shard_.size(); ++chunk) {
-    optimizer_->measure(Stream::compute, chunk, sum_of(chunk));
+  for (int64_t at = 0; setup_.clips() && at < shard_.size(); ++at) {
+    optimizer_->measure(Stream::compute, agenda_[at], gradient_at(Stream::compute, at));
   }
   return optimizer_->squares();
 }
 
 void Server::publish(double all_squares) {
   optimizer_->clip_by(all_squares);
-  for (int64_t chunk = 0; chunk < shard_.size(); ++chunk) {
-    optimizer_->update(Stream::compute, chunk, sum_of(chunk), parameters_of(chunk));
+  updates_.advance(device_, Stream::compute, shard_.size(),
+                   [&](int64_t at) { update(Stream::compute, at); });
+}
+
+Reduction Server::reduction_at(int64_t position) {
+  Reduction reduction{.sum = sum_at(position), .include_own = duties_.shares_arrays};
+  if (optimizer_ && !setup_.clips() && !setup_.converts()) {
+    reduction.parameters = parameters_at(position);
+    rule_ = optimizer_->rule(agenda_[position], reduction.parameters);
+    reduction.update = &rule_;
   }
-  transport_.device().synchronize(Stream::compute);
-  published_ = true;
+  return reduction;
 }
 
-// A dedicated server that answers at once needs a sum only while its chunk is in flight.
-Buffer Server::sum_of(int64_t chunk) const {
-  const int64_t place =
-      colocated_ || clips() ? places_[chunk] : pushes_.lane_of(chunk) * largest_chunk_;
-  return sums_.slice({place, shard_.chunks[chunk].count});
+int64_t Server::count_updated() {
+  if (setup_.clips()) return updates_.finished(device_);
+  if (!optimizer_ || !setup_.converts()) return children_.summed();
+  updates_.advance(device_, Stream::communication, children_.summed(),
+                   [&](int64_t at) { update(Stream::communication, at); });
+  return updates_.finished(device_);
 }
 
-Buffer Server::parameters_of(int64_t chunk) const {
-  return parameters_.slice({places_[chunk], shard_.chunks[chunk].count});
+void Server::update(Stream stream, int64_t position) {
+  const Buffer parameters = parameters_at(position);
+  optimizer_->update(stream, agenda_[position], gradient_at(stream, position), parameters);
+  const Buffer answer = answer_at(position);
+  if (answer.type != ElementType::f32) convert(device_, stream, parameters, answer);
 }
 
-void Server::receive_pushes(Request& request, int64_t chunk) {
-  Reduction reduction{
-      .peers = others_.ranks(), .sum = sum_of(chunk), .include_own = colocated_, .reply = !clips()};
-  kernels::UpdateRule rule;
-  if (optimizer_ && !clips()) {
-    reduction.parameters = parameters_of(chunk);
-    rule = optimizer_->rule(chunk, reduction.parameters);
-    reduction.update = &rule;
-  }
-  transport_.receive_reduce(request, push_tag(pushes_.lane_of(chunk)), reduction);
+Buffer Server::sum_at(int64_t position) const {
+  const int64_t place = duties_.shares_arrays || duties_.pulls_apart
+                            ? places_[agenda_[position]]
+                            : position % duties_.serving->lanes() * largest_chunk_;
+  return memory_.sums.slice({place, agenda_.range_at(position).count});
+}
+
+// The sum in fp32, until the next call.
+Buffer Server::gradient_at(Stream stream, int64_t position) {
+  const Buffer sum = sum_at(position);
+  if (!setup_.converts()) return sum;
+  const Buffer gradient = decoded_.slice({0, sum.count});
+  convert(device_, stream, sum, gradient);
+  return gradient;
+}
+
+Buffer Server::parameters_at(int64_t position) const {
+  return memory_.parameters.slice({places_[agenda_[position]], agenda_.range_at(position).count});
+}
+
+// Parameters in bf16 take the place of the sum, which has been used.
+Buffer Server::answer_at(int64_t position) const {
+  const bool as_they_are = optimizer_ && answers_of(setup_).type == ElementType::f32;
+  return as_they_are ? parameters_at(position) : sum_at(position);
 }
 
 }  // namespace synclab::ps

@@ -1,4 +1,4 @@
-// Cuts the parameters into shards of equal size, and shards into the chunks that travel.
+// Cuts the parameters into shards, and shards into the chunks that travel.
 #pragma once
 
 #include <algorithm>
@@ -6,28 +6,38 @@
 #include <vector>
 
 #include "core/range.h"
-#include "transport/request.h"
 
 namespace synclab::ps {
-
-// Two ranks can be each other's server, so a push and a pull in one direction need their own tags.
-inline Tag push_tag(int lane) { return {Channel::gradients, 2 * lane}; }
-inline Tag pull_tag(int lane) { return {Channel::gradients, 2 * lane + 1}; }
 
 struct Shard {
   std::vector<Range> chunks;           // in the order of their buckets
   std::vector<int64_t> chunks_before;  // by bucket, and then the total
 
   int64_t size() const { return std::ssize(chunks); }
-
-  // Its chunks in flight, on which its server and clients agree.
-  int lanes(int pipeline_depth) const {
-    return static_cast<int>(std::clamp<int64_t>(size(), 1, pipeline_depth));
+  int buckets() const { return static_cast<int>(chunks_before.size()) - 1; }
+  int bucket_of(int64_t chunk) const {
+    return static_cast<int>(std::ranges::upper_bound(chunks_before, chunk) -
+                            chunks_before.begin()) -
+           1;
   }
+
+  int64_t elements() const;
+  int64_t largest_chunk() const;
 };
 
-// Shard `index` of `shards`. Every bucket is spread over all shards, so each one's traffic is
-// balanced and not just their sum; shards differ by one element at most.
-Shard make_shard(std::span<const Range> buckets, int index, int shards, int64_t chunk_count);
+struct Sharding {
+  std::span<const Range> buckets;
+  std::span<const int64_t> shares;  // by shard
+  int64_t chunk_count = 1;          // the most elements in a chunk
+  int64_t grain = 1;                // by_bytes() cuts a bucket only at multiples of this
+
+  // Every bucket is spread over all shards, so each one's traffic is balanced and not just their
+  // sum. Shards of equal share differ by one grain at most.
+  std::vector<Shard> by_bytes() const;
+
+  // Whole tensors, the largest first, each to the shard that is furthest below its share. No
+  // placement can balance a tensor that is larger than a share. `tensors` are in rising order.
+  std::vector<Shard> by_tensor(std::span<const Range> tensors) const;
+};
 
 }  // namespace synclab::ps

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "collectives/algorithms.h"
 #include "collectives/executor.h"
 #include "core/error.h"
 #include "core/statistics.h"
 #include "core/units.h"
+#include "experiments/backends.h"
 #include "network/topology.h"
 #include "transport/modelled_on.h"
 #include "transport/sim/simulation.h"
@@ -85,13 +85,17 @@ double simulate_ring_s(const Topology& topology, int64_t bytes) {
   constexpr int64_t kMostSlices = 16;  // which bounds the number of messages
   const int ranks = topology.ranks();
   double slowest_s = 0;
+  const Algorithm algorithm = algorithm_named("ring");
+  PlanCache plans(PlanCache::For::all_ranks);
   simulate({.ranks = ranks, .topology = &topology, .payload = false},
            [&](Context& context, std::unique_ptr<Fabric> fabric) {
              context.set_timeout(1e9);
              const auto device = make_modelled_on(context, {.speed = kInstant});
              Transport transport(context, *device, std::move(fabric), {});
-             Executor ring(transport, algorithms::ring, Group::of_first(ranks),
-                           std::max(kChunkBytes, bytes / ranks / kMostSlices));
+             const Group all = Group::of_first(ranks);
+             Executor ring(
+                 {transport, plans, std::max(kChunkBytes, bytes / ranks / kMostSlices)},
+                 {algorithm, Collective::all_reduce, all, Seating(all, transport.nodes())});
              ring.start(transport.allocate(ceil_div(bytes, kFloatBytes)));
              transport.wait_until([&] { return ring.advance(); }, [] { return "the ring"; });
              slowest_s = std::max(slowest_s, context.now_s());

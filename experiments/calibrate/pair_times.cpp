@@ -11,6 +11,7 @@ namespace synclab {
 namespace {
 
 constexpr const char* kWhat = "timing a pair of ranks";
+constexpr int64_t kPathBytes = 1 << 20;
 constexpr Tag kTag{Channel::calibration, 0};
 
 // Exchanges follow each other at once, so that a shaped link has no pause in which to save up.
@@ -47,6 +48,34 @@ std::vector<Timing> time_pair(Transport& transport, int other, const Buffer& are
   return timings;
 }
 
+struct Line {
+  double latency_s;
+  double bytes_per_s;
+};
+
+// The smallest size gives the latency and the largest the rate. A fit could fail on a busy machine.
+Line line_through(const std::vector<Timing>& timings) {
+  const double latency_s = std::min(timings.front().time_s, timings.back().time_s / 2);
+  return {latency_s,
+          static_cast<double>(timings.back().bytes) / (timings.back().time_s - latency_s)};
+}
+
+// The bytes a second that a sum reads and writes.
+double time_memory(Transport& transport) {
+  Device& device = transport.device();
+  const Allocation sum = device.allocate_floats(kPathBytes / kFloatBytes);
+  const Allocation term = device.allocate_floats(sum.count);
+  std::vector<double> times_s(5);
+  for (double& time_s : times_s) {
+    const double start_s = transport.context().now_s();
+    device.launch(Stream::compute,
+                  kernels::Sum{{{sum.floats(), term.floats()}, 2}, {{sum.floats()}, 1}, sum.count});
+    device.synchronize(Stream::compute);
+    time_s = transport.context().now_s() - start_s;
+  }
+  return 3 * kPathBytes / median(times_s);
+}
+
 int uniform_ranks_per_node(const std::vector<int>& nodes) {
   const auto size = static_cast<int>(std::ranges::count(nodes, nodes[0]));
   for (int rank = 0; rank < std::ssize(nodes); ++rank) {
@@ -73,25 +102,25 @@ PairTimes time_pairs(Transport& transport, int64_t largest_bytes, double enough_
   return times;
 }
 
-// The smallest size gives the latency and the largest the rate. A fit could fail on a busy machine.
 std::optional<Topology> measure_paths(Transport& transport) {
   if (transport.size() == 1 || transport.size() > kMostNetworkRanks) return std::nullopt;
-  const PairTimes times = time_pairs(transport, 1 << 20, 5e-3);
-  if (transport.rank() != 0) return std::nullopt;
-  const auto latency_s = [](const std::vector<Timing>& t) {
-    return std::min(t.front().time_s, t.back().time_s / 2);
-  };
-  const auto rate = [&](const std::vector<Timing>& t) {
-    return static_cast<double>(t.back().bytes) / (t.back().time_s - latency_s(t));
-  };
-  const std::vector<Timing>& near = times.inside.empty() ? times.across : times.inside;
-  const std::vector<Timing>& far = times.across.empty() ? times.inside : times.across;
+  const PairTimes times = time_pairs(transport, kPathBytes, 5e-3);
+  std::array<Line, 2> lines{};
+  double memory_bytes_per_s = 0;
+  if (transport.rank() == 0) {
+    lines = {line_through(times.inside.empty() ? times.across : times.inside),
+             line_through(times.across.empty() ? times.inside : times.across)};
+    memory_bytes_per_s = time_memory(transport);
+  }
+  const auto [near, far] = gather_values(transport.context(), lines, kWhat)[0];
   return Topology({.description = "measured on pairs at the start",
                    .ranks_per_node = times.ranks_per_node,
-                   .port_bytes_per_s = rate(far),
-                   .latency_s = latency_s(far),
-                   .inside_bytes_per_s = rate(near),
-                   .inside_latency_s = latency_s(near)},
+                   .port_bytes_per_s = far.bytes_per_s,
+                   .latency_s = far.latency_s,
+                   .inside_bytes_per_s = near.bytes_per_s,
+                   .inside_latency_s = near.latency_s,
+                   .device = {.memory_bytes_per_s = gather_values(transport.context(),
+                                                                  memory_bytes_per_s, kWhat)[0]}},
                   transport.size());
 }
 

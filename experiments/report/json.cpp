@@ -27,6 +27,7 @@ Json object_of(const Verdict& verdict) {
 
 Json object_of(const BenchRow& row) {
   return {{"sync", row.sync},
+          {"algorithm", row.algorithm},
           {"bytes", row.bytes},
           {"time_s", row.time_s},
           {"algbw_gbs", row.algbw_gbs},
@@ -50,6 +51,9 @@ Json object_of(const Summary& run, const TrainSummary& train) {
           {"parameters", run.root.integer("parameters")},
           {"first_step_s", train.first_step_s},
           {"step_s", train.step_s},
+          {"samples_per_s", train.samples_per_s},
+          {"staleness_mean", train.staleness_mean},
+          {"staleness_max", train.staleness_max},
           {"step_p95_s", train.step_p95_s},
           {"step_p99_s", train.step_p99_s},
           {"late_rank", or_null(train.late_rank)},

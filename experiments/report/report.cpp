@@ -59,9 +59,38 @@ std::string workload(const Summary& run) {
 }
 
 std::string backend_name(const Summary& run, const std::string& sync) {
-  if (sync != "ps") return printable(sync);
-  return fmt::format("ps ({} {})", run.config.integer("shards"),
-                     printable(run.config.text("placement")));
+  const Facts& config = run.config;
+  std::vector<std::string> traits;
+  const auto unless = [&](const char* name, const char* usual) {
+    if (const std::string value = config.text(name); !value.empty() && value != usual)
+      traits.push_back(value);
+  };
+  if (sync == "ps") {
+    traits.push_back(fmt::format("{} {}", config.integer("shards"), config.text("placement")));
+    unless("sharding", "bytes");
+    unless("consistency", "bsp");
+    if (config.text("consistency") == "ssp")
+      traits.back() += fmt::format(" {}", config.integer("staleness"));
+    for (const char* flag : {"node-reduce", "stagger", "priority"}) {
+      if (config.integer(flag) != 0) traits.emplace_back(flag);
+    }
+  }
+  unless("wire", "fp32");
+  if (const int64_t steps = config.integer("local-steps"); steps > 1) {
+    traits.push_back(fmt::format("{} local steps", steps));
+  }
+  return printable(traits.empty() ? sync : fmt::format("{} ({})", sync, join(traits, ", ")));
+}
+
+std::string name_in_row(const BenchRow& row) {
+  return row.algorithm == row.sync ? row.sync : row.sync + ":" + row.algorithm;
+}
+
+std::string staleness(const Summary& run) {
+  const std::string consistency = run.config.text("consistency");
+  if (consistency != "ssp" && consistency != "async") return "";
+  return fmt::format("; {:.1f} samples a second, staleness {:.2f} in the mean and at most {}",
+                     run.train->samples_per_s, run.train->staleness_mean, run.train->staleness_max);
 }
 
 std::string status_line(const Summary& run) {
@@ -121,7 +150,8 @@ void print_training(std::span<const Summary> runs) {
     rows.clear();
   }
   for (const Summary& run : runs) {
-    fmt::print("{}{}\n  {}\n", status_line(run), gpu_times(run), sentence(run.train->verdict));
+    fmt::print("{}{}{}\n  {}\n", status_line(run), gpu_times(run), staleness(run),
+               sentence(run.train->verdict));
   }
 }
 
@@ -131,20 +161,23 @@ void print_bench(const Summary& run) {
                              "busbw", "#wrong", "sync", "p95", "p99", "skew", "bound"},
                             {"#", "(B)", "(elements)", "", "", "", "(us)", "(GB/s)", "(GB/s)", "",
                              "", "(us)", "(us)", "(us)", ""}};
+  const std::string collective = run.config.text("collective");
   std::string verdicts;
   for (const BenchRow& row : run.bench) {
     rows.push_back({"", std::to_string(row.bytes), std::to_string(row.bytes / kFloatBytes), "float",
-                    "sum", "-1", fixed(row.time_s * 1e6, 2), fixed(row.algbw_gbs, 3),
-                    fixed(row.busbw_gbs, 3),
-                    run.has_arithmetic() ? std::to_string(row.wrong) : "N/A", printable(row.sync),
-                    fixed(row.time_p95_s * 1e6, 1), fixed(row.time_p99_s * 1e6, 1),
-                    fixed(row.skew_s * 1e6, 2), row.verdict.bound});
+                    collective == "all-gather" || collective == "broadcast" ? "none" : "sum",
+                    collective == "broadcast" ? "0" : "-1", fixed(row.time_s * 1e6, 2),
+                    fixed(row.algbw_gbs, 3), fixed(row.busbw_gbs, 3),
+                    run.has_arithmetic() ? std::to_string(row.wrong) : "N/A",
+                    printable(name_in_row(row)), fixed(row.time_p95_s * 1e6, 1),
+                    fixed(row.time_p99_s * 1e6, 1), fixed(row.skew_s * 1e6, 2), row.verdict.bound});
     if (row.bytes != std::ranges::max(run.bench, {}, &BenchRow::bytes).bytes) continue;
-    verdicts += fmt::format("# {} at {}: {}\n", backend_name(run, row.sync), format_size(row.bytes),
-                            sentence(row.verdict));
+    verdicts += fmt::format("# {} at {}: {}\n", backend_name(run, name_in_row(row)),
+                            format_size(row.bytes), sentence(row.verdict));
   }
-  fmt::print("# {}\n# in place; time is the slowest rank's median over {}\n#\n{}#\n{}# {}\n",
-             provenance(run), plural(run.config.integer("iterations"), "iteration"),
+  fmt::print("# {}\n# {} in place; time is the slowest rank's median over {}\n#\n{}#\n{}# {}\n",
+             provenance(run), collective.empty() ? "all-reduce" : printable(collective),
+             plural(run.config.integer("iterations"), "iteration"),
              format_table(rows, "<>>>>>>>>>>>>>>"), verdicts, status_line(run));
 }
 
@@ -152,7 +185,7 @@ void print_bench_comparison(std::span<const Summary> runs) {
   std::vector<TextRow> rows{{"sync", "kind", "workers", "size", "time", "verdict"}};
   for (const Summary& run : runs) {
     for (const BenchRow& row : run.bench) {
-      rows.push_back({backend_name(run, row.sync),
+      rows.push_back({backend_name(run, name_in_row(row)),
                       printable(run.root.text("kind") + " " + run.config.text("network")),
                       std::to_string(run.root.integer("workers")), format_size(row.bytes),
                       format_time(row.time_s), printable(row.verdict.reason)});

@@ -55,7 +55,7 @@ int64_t dedicated_servers(const Point& point, const Backends& backends) {
   const std::string sync = lower(point.text("sync"));
   const auto names = split(sync, ',');
   const bool served = std::ranges::any_of(backends, [&](const Backend& backend) {
-    return backend.has_servers && std::ranges::find(names, backend.name) != names.end();
+    return backend.has_servers() && std::ranges::find(names, backend.name) != names.end();
   });
   if (!served || lower(point.text("placement", "colocated")) == "colocated") return 0;
   if (point.values.contains("shards")) return count_of(point, "shards");

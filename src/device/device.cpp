@@ -12,13 +12,13 @@ namespace {
 
 // Shows the host a buffer of floats, a bounded part at a time.
 template <class Visit>
-void for_each_part(Device& device, const Buffer& values, Visit visit) {
+void for_each_part(Device& device, const Buffer& values, Stream stream, Visit visit) {
   constexpr int64_t kPart = 1 << 18;
   std::vector<float> host;
   for (int64_t i = 0; i < ceil_div(values.count, kPart); ++i) {
     const Range part = Range{0, values.count}.block(i, kPart);
     host.resize(part.count);
-    device.download(values.slice(part), std::span(host));
+    device.download(values.slice(part), std::span(host), stream);
     visit(std::span(host));
   }
 }
@@ -29,13 +29,13 @@ void Device::occupy(Stream /*stream*/, const Effort& /*effort*/) {
   refuse("a table of layers has no arithmetic; use --device modelled");
 }
 
-double total(Device& device, const Buffer& values) {
+double total(Device& device, const Buffer& values, Stream stream) {
   if (!device.computes()) {
-    device.synchronize(Stream::compute);
+    device.synchronize(stream);
     return kUnknown;
   }
   double sum = 0;
-  for_each_part(device, values, [&](std::span<float> part) {
+  for_each_part(device, values, stream, [&](std::span<float> part) {
     sum = std::accumulate(part.begin(), part.end(), sum);
   });
   return sum;
@@ -43,7 +43,8 @@ double total(Device& device, const Buffer& values) {
 
 uint64_t checksum(Device& device, const Buffer& values) {
   Checksum sum;
-  for_each_part(device, values, [&](std::span<float> part) { sum.add(std::as_bytes(part)); });
+  for_each_part(device, values, Stream::compute,
+                [&](std::span<float> part) { sum.add(std::as_bytes(part)); });
   return sum.value();
 }
 

@@ -86,22 +86,22 @@ class Device : public Interface {
 
   Allocation allocate_floats(int64_t count) { return allocate(count, ElementType::f32); }
 
-  // Copies on the compute stream that are complete when they return.
+  // Copies that are complete when they return.
   template <class T>
   void upload(std::span<T> from, const Buffer& to) {
     copy(Stream::compute, Buffer::of(from), to);
     synchronize(Stream::compute);
   }
   template <class T>
-  void download(const Buffer& from, std::span<T> to) {
-    synchronize(Stream::compute);  // or the copy would wait inside the driver, with no deadline
-    copy(Stream::compute, from, Buffer::of(to));
-    synchronize(Stream::compute);
+  void download(const Buffer& from, std::span<T> to, Stream stream = Stream::compute) {
+    synchronize(stream);  // or the copy would wait inside the driver, with no deadline
+    copy(stream, from, Buffer::of(to));
+    synchronize(stream);
   }
 };
 
 // The sum of a buffer's floats, in double precision and in a fixed order; NaN without arithmetic.
-double total(Device& device, const Buffer& values);
+double total(Device& device, const Buffer& values, Stream stream = Stream::compute);
 
 // The fingerprint of a buffer's bits.
 uint64_t checksum(Device& device, const Buffer& values);

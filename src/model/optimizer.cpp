@@ -28,7 +28,8 @@ Optimizer::Optimizer(Device& device, const OptimizerOptions& options, std::span<
 
 void Optimizer::begin_step(int64_t step) {
   const double rate = options_.learning_rate;
-  rule_ = {.step_size = static_cast<float>(rate),
+  rule_ = {.gradient_scale = static_cast<float>(options_.gradient_scale),
+           .step_size = static_cast<float>(rate),
            .keep = static_cast<float>(1 - rate * options_.weight_decay)};
   if (options_.kind == OptimizerKind::sgd) return;
   const auto correction = [&](double beta) { return 1 - std::pow(beta, step + 1); };
@@ -64,12 +65,13 @@ void Optimizer::measure(Stream stream, int64_t piece, const Buffer& gradient) {
   device_.launch(stream, kernels::SumSquares{gradient.floats(), squares, gradient.count});
 }
 
-double Optimizer::squares() { return total(device_, squares_); }
+double Optimizer::squares(Stream stream) { return total(device_, squares_, stream); }
 
 void Optimizer::clip_by(double all_squares) {
   if (std::isnan(all_squares)) return;
-  const double scale = options_.clip / (std::sqrt(all_squares) + kClipEpsilon);
-  rule_.gradient_scale = static_cast<float>(std::min(1.0, scale));
+  const double scale =
+      options_.clip / (options_.gradient_scale * std::sqrt(all_squares) + kClipEpsilon);
+  rule_.gradient_scale = static_cast<float>(options_.gradient_scale * std::min(1.0, scale));
 }
 
 }  // namespace synclab

@@ -14,8 +14,9 @@ enum class OptimizerKind { sgd, adamw };
 struct OptimizerOptions {
   OptimizerKind kind = OptimizerKind::sgd;
   double learning_rate = 0;
-  double weight_decay = 0;  // decoupled, on every parameter
-  double clip = 0;          // the largest gradient norm; 0 for none
+  double weight_decay = 0;    // decoupled, on every parameter
+  double clip = 0;            // the largest gradient norm; 0 for none
+  double gradient_scale = 1;  // for an owner whose gradient is not yet a mean
 
   bool clips() const { return clip > 0; }
   int64_t state_floats(int64_t owned) const { return kind == OptimizerKind::adamw ? 2 * owned : 0; }
@@ -38,7 +39,7 @@ class Optimizer {
   void measure(Stream stream, int64_t piece, const Buffer& gradient);
 
   // The sum of the squares of the owned gradient, once every piece is updated or measured.
-  double squares();
+  double squares(Stream stream = Stream::compute);
 
   // Scales this step's updates as the whole gradient's sum of squares demands.
   void clip_by(double all_squares);

@@ -34,7 +34,14 @@ struct Case {
   std::map<int64_t, BenchRecord> first_by_rank;
 };
 
-void fill_in_times(Case& timed, int64_t workers, double clock_error_s) {
+// nccl-tests' factor from the buffer's bytes to those that a port must carry.
+double bus_factor(const std::string& collective, int64_t workers) {
+  const double half = static_cast<double>(workers - 1) / static_cast<double>(workers);
+  if (collective == "broadcast") return 1;
+  return collective == "reduce-scatter" || collective == "all-gather" ? half : 2 * half;
+}
+
+void fill_in_times(Case& timed, double to_bus, double clock_error_s) {
   std::vector<double> times;
   Arrivals arrivals;
   std::vector<double> transfers;
@@ -51,8 +58,7 @@ void fill_in_times(Case& timed, int64_t workers, double clock_error_s) {
   row.transfer_s = median(transfers);
   row.algbw_gbs =
       row.bytes == 0 || row.time_s == 0 ? 0 : static_cast<double>(row.bytes) / row.time_s / 1e9;
-  row.busbw_gbs =
-      row.algbw_gbs * 2 * static_cast<double>(workers - 1) / static_cast<double>(workers);
+  row.busbw_gbs = row.algbw_gbs * to_bus;
   row.late_rank = arrivals.late_rank(row.time_s, clock_error_s);
 }
 
@@ -64,6 +70,7 @@ std::vector<BenchRow> summarise_bench(const Hdf5File& file, const Summary& run) 
     Case& timed = cases[record.row];
     timed.row.sync = record.sync.text();
     timed.row.bytes = record.bytes;
+    if (record.worker != 0) timed.row.algorithm = record.algorithm.text();
     timed.row.wrong += record.wrong;
     timed.first_by_rank.try_emplace(record.rank, record);
     if (record.worker != 0) timed.iterations[record.iteration].add(record);
@@ -79,7 +86,8 @@ std::vector<BenchRow> summarise_bench(const Hdf5File& file, const Summary& run) 
     if (timed.iterations.empty() || std::ssize(timed.first_by_rank) < run.root.integer("ranks")) {
       continue;
     }
-    fill_in_times(timed, workers, run.environment.real("clock_error_bound_s"));
+    fill_in_times(timed, bus_factor(run.config.text("collective"), workers),
+                  run.environment.real("clock_error_bound_s"));
     for (const auto& [rank, record] : timed.first_by_rank) {
       if (record.bytes_sent == kNotCounted) break;
       timed.row.bytes_sent.push_back(record.bytes_sent);
@@ -87,8 +95,9 @@ std::vector<BenchRow> summarise_bench(const Hdf5File& file, const Summary& run) 
       timed.row.messages_sent.push_back(record.messages_sent);
     }
     BenchRow& row = timed.row;
-    Evidence evidence{row.sync,   false,          run.shares_cores(), row.time_s,
-                      row.time_s, row.transfer_s, row.skew_s,         row.late_rank};
+    if (row.algorithm.empty()) row.algorithm = row.sync;
+    Evidence evidence{row.algorithm, false,          run.shares_cores(), row.time_s,
+                      row.time_s,    row.transfer_s, row.skew_s,         row.late_rank};
     if (bottlenecks.contains(number)) evidence.bottleneck = bottlenecks.at(number);
     row.verdict = judge(evidence);
     rows.push_back(row);

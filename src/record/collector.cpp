@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "core/host.h"
 
@@ -47,7 +48,7 @@ void take_out_skews(ExchangeRecord& record, double last_start_s, double last_com
 
 Collector::Collector(const std::filesystem::path& path, bool overwrite, const std::string& command,
                      const std::string& kind, int ranks)
-    : writer_(path, overwrite), ranks_(ranks), messages_(writer_, ranks) {
+    : writer_(path, overwrite), messages_(writer_, ranks) {
   set("/", {{"format", "synclab"},
             {"format_version", kFormatVersion},
             {"command", command},
@@ -101,13 +102,20 @@ void Collector::close(const std::string& status) {
   flush();
 }
 
+// Under async a step can be complete before the one ahead of it, but rows are written in order.
 void Collector::take(const StepRecord& record) {
-  std::vector<StepRecord>& records = steps_[record.step];
-  records.push_back(record);
-  if (records.size() < ranks_) return;
+  steps_[record.step].push_back(record);
+  while (!steps_.empty()) {
+    std::vector<StepRecord>& records = steps_.begin()->second;
+    if (std::ssize(records) < records.front().parts) return;
+    complete_step(records);
+    steps_.erase(steps_.begin());
+  }
+}
 
+void Collector::complete_step(std::vector<StepRecord>& records) {
   // In the order of ranks, not of arrival, so that the sums are the same in every run.
-  std::ranges::sort(records, {}, &StepRecord::rank);
+  std::ranges::stable_sort(records, {}, &StepRecord::rank);
   double squares = 0;
   double losses = 0;
   double samples = 0;
@@ -124,7 +132,6 @@ void Collector::take(const StepRecord& record) {
     part.grad_norm = std::sqrt(squares);
   }
   write_workers(records);
-  steps_.erase(record.step);
 }
 
 void Collector::take(const OperationRecord& record) {
@@ -133,9 +140,9 @@ void Collector::take(const OperationRecord& record) {
   if (std::ssize(records) < record.participants) return;
 
   std::ranges::sort(records, {}, &OperationRecord::rank);
-  const double last_arrival_s = std::ranges::max(records, {}, &OperationRecord::start_s).start_s;
+  const double awaited_s = awaited_arrival_s(records);
   for (OperationRecord& part : records) {
-    part.skew_s = std::min(last_arrival_s - part.start_s, part.transfer_s);
+    part.skew_s = std::max(0.0, std::min(awaited_s - part.start_s, part.transfer_s));
     part.transfer_s -= part.skew_s;
     if (part.transfer_s > 0 && part.participants > 1) {
       part.algbw_gbs = static_cast<double>(part.bytes) / part.transfer_s / 1e9;
@@ -143,6 +150,16 @@ void Collector::take(const OperationRecord& record) {
   }
   writer_.append<OperationRecord>(records);
   operations_.erase(record.id);
+}
+
+double Collector::awaited_arrival_s(const std::vector<OperationRecord>& records) {
+  constexpr double kNone = -std::numeric_limits<double>::infinity();
+  const OperationRecord& last = *std::ranges::max_element(records, {}, &OperationRecord::start_s);
+  if (last.lag == 0) return last.start_s;
+  if (last.lag < 0) return kNone;
+  last_arrivals_s_[last.id] = last.start_s;
+  const auto awaited = last_arrivals_s_.extract(last.id - last.lag);
+  return awaited ? awaited.mapped() : kNone;
 }
 
 void Collector::take(const BenchRecord& record) {

@@ -43,6 +43,7 @@ class Collector {
 
  private:
   void take(const StepRecord& record);
+  void take(const UpdateRecord& record) { writer_.append(std::span(&record, 1)); }
   void take(const OperationRecord& record);
   void take(const MessageEnd& end) { messages_.add(end); }
   void take(const RoundEnd& mark) { messages_.add(mark); }
@@ -51,14 +52,16 @@ class Collector {
   void take(const ExpertRecord& record);
   void take(const RouteRecord& record) { writer_.append(std::span(&record, 1)); }
   void take(const RankRecord& record) { writer_.append(std::span(&record, 1)); }
+  void complete_step(std::vector<StepRecord>& records);
+  double awaited_arrival_s(const std::vector<OperationRecord>& records);
   void write_workers(std::vector<StepRecord>& records);
 
   ResultWriter writer_;
-  size_t ranks_;
   std::map<int64_t, std::vector<StepRecord>> steps_;
   std::map<int64_t, std::vector<OperationRecord>> operations_;
   std::map<int64_t, std::vector<ExchangeRecord>> exchanges_;
   std::map<std::array<int64_t, 3>, ExpertRecord> experts_;  // by step, layer and expert
+  std::map<int64_t, double> last_arrivals_s_;  // by id, while a later operation may lag behind it
   MessageAnalysis messages_;
   double next_flush_s_ = 0;
   double latest_loss_ = kUnknown;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <limits>
-#include <stdexcept>
 #include <tuple>
 
 #include "transport/request.h"
@@ -28,7 +27,9 @@ void MessageAnalysis::add(const MessageEnd& end) {
 void MessageAnalysis::add(const RoundEnd& mark) {
   const auto round = rounds_.try_emplace(round_of_[mark.rank]++).first;
   if (++round->second.marks < ranks_) return;
-  std::vector<MessageRecord> messages = join(round->second.ends, mark);
+  std::vector<MessageEnd>& ends = round->second.ends;
+  ends.insert(ends.end(), unmatched_.begin(), unmatched_.end());
+  std::vector<MessageRecord> messages = join(ends, mark);
   rounds_.erase(round);
   add_to_pairs(messages, mark.timed);
   if (!mark.timed || messages.empty()) return;
@@ -41,7 +42,7 @@ void MessageAnalysis::add(const RoundEnd& mark) {
 
 // By pair, and within a pair by arrival.
 std::vector<MessageRecord> MessageAnalysis::join(std::vector<MessageEnd>& ends,
-                                                 const RoundEnd& mark) const {
+                                                 const RoundEnd& mark) {
   // With all sends before all receives, each in the order of matching, the two halves line up.
   const auto receives =
       std::partition(ends.begin(), ends.end(), [](const auto& end) { return !end.incoming; });
@@ -50,24 +51,33 @@ std::vector<MessageRecord> MessageAnalysis::join(std::vector<MessageEnd>& ends,
   };
   std::sort(ends.begin(), receives, by_matching);
   std::sort(receives, ends.end(), by_matching);
-  if (!std::ranges::equal(ends.begin(), receives, receives, ends.end(), {}, channel_of,
-                          channel_of)) {
-    throw std::logic_error("a round ended with a message still in flight");
-  }
 
-  std::vector<MessageRecord> messages(ends.size() / 2);
-  for (size_t i = 0; i < messages.size(); ++i) {
-    const MessageEnd& send = ends[i];
-    const MessageEnd& receive = ends[messages.size() + i];
-    messages[i] = {
+  // Where ranks are out of step, a message counts in the round that has its later end.
+  std::vector<MessageRecord> messages;
+  messages.reserve(ends.size() / 2);
+  unmatched_.clear();
+  auto next_send = ends.begin();
+  for (auto next_receive = receives; next_receive != ends.end(); ++next_receive) {
+    const MessageEnd& receive = *next_receive;
+    while (next_send != receives && channel_of(*next_send) < channel_of(receive)) {
+      unmatched_.push_back(*next_send++);
+    }
+    if (next_send == receives || channel_of(*next_send) != channel_of(receive)) {
+      unmatched_.push_back(receive);
+      continue;
+    }
+    const MessageEnd& send = *next_send++;
+    messages.emplace_back() = {
         mark.row,         mark.step,
         send.src,         send.dst,
         send.bytes,       send.posted_s,
         receive.posted_s, std::min(std::max(send.posted_s, receive.posted_s), receive.ended_s),
         receive.ended_s};
-    messages[i].purpose =
+    messages.back().purpose =
         Label(Tag::channel_of(send.tag) == Channel::tokens ? "tokens" : "gradients");
   }
+  unmatched_.insert(unmatched_.end(), next_send, receives);
+
   for (auto first = messages.begin(); first != messages.end();) {
     const auto last = std::find_if(first, messages.end(), [&](const MessageRecord& m) {
       return m.src != first->src || m.dst != first->dst;

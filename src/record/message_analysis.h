@@ -46,7 +46,7 @@ class MessageAnalysis {
     std::vector<LinkLoad> by_link;
   };
 
-  std::vector<MessageRecord> join(std::vector<MessageEnd>& ends, const RoundEnd& mark) const;
+  std::vector<MessageRecord> join(std::vector<MessageEnd>& ends, const RoundEnd& mark);
   void add_to_pairs(const std::vector<MessageRecord>& messages, bool timed);
   void add_to_links(std::vector<MessageRecord>& messages, int64_t row);
   void write_ports(const std::vector<MessageRecord>& messages, const RoundEnd& mark);
@@ -58,6 +58,7 @@ class MessageAnalysis {
 
   std::vector<int64_t> round_of_;  // by rank: the one that its next ends belong to
   std::map<int64_t, Round> rounds_;
+  std::vector<MessageEnd> unmatched_;
   std::vector<TrafficRecord> pairs_;
   std::unordered_map<int64_t, size_t> pair_index_;
   std::map<int64_t, Loads> loads_;  // by row

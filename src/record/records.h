@@ -47,6 +47,7 @@ struct StepRecord {
   double launch_s = kUnknown;
   double staging_s = 0;
   double gradient_squares = 0;  // this rank's share
+  int64_t parts = 1;            // the records of this step, from all ranks
 
   // Filled in by the collector, from all ranks' records.
   int64_t reported = 0;
@@ -54,8 +55,17 @@ struct StepRecord {
   double grad_norm = kUnknown;
 };
 
+struct UpdateRecord {
+  int64_t step = 0;
+  int64_t rank = 0;
+  int64_t server = 0;
+  int64_t staleness = 0;
+};
+
 struct OperationRecord {
   int64_t id = 0;
+  int64_t lag =
+      0;  // it waits for the arrivals at the operation so many ids back; if negative, none
   int64_t step = 0;
   int64_t rank = 0;
   int64_t participants = 0;
@@ -146,6 +156,7 @@ struct BenchRecord {
   int64_t bytes_received = kNotCounted;
   int64_t messages_sent = kNotCounted;
   Label sync;
+  Label algorithm;
 };
 
 // One dispatch, the experts' work and the combine, on one rank.
@@ -226,7 +237,7 @@ struct RankRecord {
 };
 
 // What travels to rank 0.
-using Record = std::variant<StepRecord, OperationRecord, MessageEnd, RoundEnd, BenchRecord,
-                            RankRecord, ExchangeRecord, ExpertRecord, RouteRecord>;
+using Record = std::variant<StepRecord, UpdateRecord, OperationRecord, MessageEnd, RoundEnd,
+                            BenchRecord, RankRecord, ExchangeRecord, ExpertRecord, RouteRecord>;
 
 }  // namespace synclab

@@ -15,11 +15,16 @@ namespace synclab {
 class Hdf5File;
 
 // Times are medians over the steps after the first, which pays for page faults and connections.
+// Under ssp, async and local steps they are means, and step_s is the pace of the whole run.
 struct TrainSummary {
   std::vector<double> loss;  // by step, for the steps that all ranks reported
   std::vector<double> grad_norm;
   double first_step_s = kUnknown;
   double step_s = kUnknown;  // of the slowest worker
+
+  double samples_per_s = kUnknown;
+  double staleness_mean = 0;
+  int64_t staleness_max = 0;
 
   double step_p95_s = kUnknown;
   double step_p99_s = kUnknown;
@@ -48,6 +53,7 @@ struct TrainSummary {
 // Times are medians over the iterations.
 struct BenchRow {
   std::string sync;
+  std::string algorithm;  // the same, or what auto chose
   int64_t bytes = 0;
   double time_s = 0;      // of the slowest worker
   double skew_s = 0;      // from the first arrival to the last

@@ -33,7 +33,8 @@ const Table& table_of<StepRecord>() {
               "0 if the run ended before all ranks reported this step"),
        column("batch_loss", &R::batch_loss, "nat",
               "mean loss of the whole batch; NaN if not reported, or without arithmetic"),
-       column("grad_norm", &R::grad_norm, "1", "norm of batch_loss's gradient, before clipping"),
+       column("grad_norm", &R::grad_norm, "1",
+              "norm of batch_loss's gradient, before clipping; NaN under async and local steps"),
        column("start_s", &R::start_s, "s", "start of the step since the run began, aligned clocks"),
        column("step_s", &R::step_s, "s", "duration of the step: compute_s + exposed_s"),
        column("compute_s", &R::compute_s, "s", "forward, backward, update_s and any --delay"),
@@ -49,6 +50,22 @@ const Table& table_of<StepRecord>() {
 }
 
 template <>
+const Table& table_of<UpdateRecord>() {
+  using R = UpdateRecord;
+  static const Table table{
+      "/updates",
+      "under ssp and async, a row for each gradient of a worker and server that applied it",
+      sizeof(R),
+      {column("step", &R::step, "index", "the step whose samples it is from"),
+       column("rank", &R::rank, "index", "the worker"),
+       column("server", &R::server, "index", "the server's rank"),
+       column("staleness", &R::staleness, "count",
+              "updates between the worker's pull and this one, for the chunk with most; an update "
+              "is a step under ssp, and one worker's push under async")}};
+  return table;
+}
+
+template <>
 const Table& table_of<OperationRecord>() {
   using R = OperationRecord;
   static const Table table{
@@ -60,7 +77,8 @@ const Table& table_of<OperationRecord>() {
        column("rank", &R::rank, "index", "the rank"),
        column("participants", &R::participants, "count", "ranks that brought data"),
        column("operation", &R::operation, "text", "a collective, push-pull, dispatch or combine"),
-       column("algorithm", &R::algorithm, "text", "the backend, as --sync or --exchange names it"),
+       column("algorithm", &R::algorithm, "text",
+              "the backend as --sync names it, or what auto chose"),
        column("pass", &R::pass, "text", "forward or backward; empty in a benchmark"),
        column("bucket", &R::bucket, "index",
               "the bucket, of which backward completes 0 first; -1 for tokens"),
@@ -168,6 +186,7 @@ const Table& table_of<BenchRecord>() {
       sizeof(R),
       {column("row", &R::row, "index", "the row of the summary: one size and backend"),
        column("sync", &R::sync, "text", "the backend"),
+       column("algorithm", &R::algorithm, "text", "the same, or what auto chose"),
        column("bytes", &R::bytes, "B", "size of the buffer"),
        column("iteration", &R::iteration, "index", "from 0, after the warm-up"),
        column("rank", &R::rank, "index", "the rank"),

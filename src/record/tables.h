@@ -37,6 +37,8 @@ const Table& table_of();
 template <>
 const Table& table_of<StepRecord>();
 template <>
+const Table& table_of<UpdateRecord>();
+template <>
 const Table& table_of<OperationRecord>();
 template <>
 const Table& table_of<TrafficRecord>();

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <map>
 #include <numeric>
 #include <utility>
@@ -10,10 +11,23 @@
 namespace synclab {
 namespace {
 
+// Which steps make the steady state, and how they are summed up.
+struct Steady {
+  size_t first = 0;     // the steps before it pay for page faults and connections
+  bool uneven = false;  // steps differ by design, so a median would hide some
+
+  // Under local steps it holds whole rounds. With too few steps, all have to do.
+  Steady(const Summary& run, size_t steps) : uneven(run.root.integer("uneven_steps") != 0) {
+    const auto period =
+        static_cast<size_t>(std::max<int64_t>(1, run.config.integer("local-steps")));
+    first = steps >= 2 * period ? period : 0;
+  }
+};
+
 // A figure for each step.
 class Series {
  public:
-  explicit Series(size_t steps) : values_(steps) {}
+  Series(size_t steps, Steady steady) : values_(steps), steady_(steady) {}
 
   void add(int64_t step, double value) {
     if (has(step)) values_[step] += value;
@@ -25,22 +39,60 @@ class Series {
   double first() const { return values_.empty() ? kUnknown : values_[0]; }
   double sum() const { return std::accumulate(values_.begin(), values_.end(), 0.0); }
 
-  // With only one step, that one has to do.
-  double steady(double share) const {
-    return quantile({values_.begin() + (values_.size() > 1 ? 1 : 0), values_.end()}, share);
+  double steady(double share) const { return quantile(steady_values(), share); }
+  double typical() const {
+    if (!steady_.uneven) return steady(0.5);
+    const std::vector<double> values = steady_values();
+    return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
   }
-  double steady_median() const { return steady(0.5); }
 
  private:
   bool has(int64_t step) const { return step >= 0 && step < std::ssize(values_); }
 
+  std::vector<double> steady_values() const {
+    const size_t first = steady_.first < values_.size() ? steady_.first : 0;
+    return {values_.begin() + static_cast<int64_t>(first), values_.end()};
+  }
+
   std::vector<double> values_;
+  Steady steady_;
 };
+
+// Of all workers together, from the end of the steps before the steady state to the end of the run.
+double samples_per_s(const Hdf5File& file, size_t steps, Steady steady) {
+  double from_s = steady.first > 0 ? 0 : std::numeric_limits<double>::infinity();
+  file.for_each<StepRecord>([&](const StepRecord& row) {
+    if (steady.first == 0) from_s = std::min(from_s, row.start_s);
+    if (row.step < int64_t(steady.first)) from_s = std::max(from_s, row.start_s + row.step_s);
+  });
+  double until_s = from_s;
+  double samples = 0;
+  file.for_each<StepRecord>([&](const StepRecord& row) {
+    const double end_s = row.start_s + row.step_s;
+    if (row.step >= int64_t(steps) || row.step < int64_t(steady.first) || end_s <= from_s) return;
+    until_s = std::max(until_s, end_s);
+    // A worker that ran ahead did part of this turn before the clock started.
+    const double part = steady.uneven ? std::min(1.0, (end_s - from_s) / row.step_s) : 1;
+    samples += part * static_cast<double>(row.samples);
+  });
+  return samples > 0 ? samples / (until_s - from_s) : kUnknown;
+}
+
+void add_staleness(const Hdf5File& file, TrainSummary& summary) {
+  double sum = 0;
+  int64_t updates = 0;
+  file.for_each<UpdateRecord>([&](const UpdateRecord& row) {
+    sum += static_cast<double>(row.staleness);
+    ++updates;
+    summary.staleness_max = std::max(summary.staleness_max, row.staleness);
+  });
+  summary.staleness_mean = updates > 0 ? sum / static_cast<double>(updates) : 0;
+}
 
 // For each step, the operation in which the workers' gradients were ready furthest apart. The rows
 // of an operation lie together.
 Arrivals find_arrivals(const Hdf5File& file, size_t steps) {
-  std::vector<std::pair<double, int64_t>> widest(steps);  // the spread, and who was last
+  std::vector<std::pair<double, int64_t>> widest(steps, {-1, 0});  // the spread, and who was last
   int64_t id = -1;
   double first_s = 0;
   std::pair<double, int64_t> last;
@@ -53,8 +105,9 @@ Arrivals find_arrivals(const Hdf5File& file, size_t steps) {
     widest[row.step] = std::max(widest[row.step], std::pair(last.first - first_s, last.second));
   });
   Arrivals arrivals;
-  for (size_t step = steps > 1 ? 1 : 0; step < steps; ++step)
-    arrivals.add(widest[step].second, widest[step].first);
+  for (size_t step = steps > 1 ? 1 : 0; step < steps; ++step) {
+    if (widest[step].first >= 0) arrivals.add(widest[step].second, widest[step].first);
+  }
   return arrivals;
 }
 
@@ -79,7 +132,9 @@ double most_bytes_sent(const Hdf5File& file) {
 
 TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
   TrainSummary summary;
+  double batch = 0;
   file.for_each<StepRecord>([&](const StepRecord& row) {
+    if (row.step == 0) batch += static_cast<double>(row.samples);
     if (row.step != std::ssize(summary.loss) || row.reported == 0) return;
     summary.loss.push_back(row.batch_loss);
     summary.grad_norm.push_back(row.grad_norm);
@@ -87,11 +142,12 @@ TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
   const size_t steps = summary.loss.size();
   const auto workers = static_cast<double>(run.root.integer("workers"));
 
-  Series slowest(steps);
-  Series compute(steps);
-  Series exposed(steps);
-  Series launch(steps);
-  Series staging(steps);
+  const Steady steady(run, steps);
+  Series slowest(steps, steady);
+  Series compute = slowest;
+  Series exposed = slowest;
+  Series launch = slowest;
+  Series staging = slowest;
   file.for_each<StepRecord>([&](const StepRecord& row) {
     slowest.raise_to(row.step, row.step_s);
     compute.add(row.step, row.compute_s / workers);
@@ -100,33 +156,40 @@ TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
     staging.add(row.step, row.staging_s / workers);
   });
   summary.first_step_s = slowest.first();
-  summary.step_s = slowest.steady_median();
+  summary.samples_per_s = samples_per_s(file, steps, steady);
+  summary.step_s = steady.uneven ? batch / summary.samples_per_s : slowest.typical();
   summary.step_p95_s = slowest.steady(0.95);
   summary.step_p99_s = slowest.steady(0.99);
-  summary.compute_s = compute.steady_median();
-  summary.exposed_s = exposed.steady_median();
-  summary.launch_s = launch.steady_median();
-  summary.staging_s = staging.steady_median();
+  summary.compute_s = compute.typical();
+  summary.exposed_s = exposed.typical();
+  summary.launch_s = launch.typical();
+  summary.staging_s = staging.typical();
 
   // A run that was cut short may lack the last step's operations.
   const bool complete = run.root.text("status") == "complete";
-  Series skew(complete || steps == 0 ? steps : steps - 1);
+  Series skew(complete || steps == 0 ? steps : steps - 1, steady);
   Series transfer = skew;
   file.for_each<OperationRecord>([&](const OperationRecord& row) {
     skew.add(row.step, row.skew_s / workers);
     transfer.add(row.step, row.transfer_s / workers);
   });
-  summary.skew_s = skew.steady_median();
-  summary.transfer_s = transfer.steady_median();
+  summary.skew_s = skew.typical();
+  summary.transfer_s = transfer.typical();
   if (run.root.integer("ranks") > 1) {
     const auto bytes = static_cast<double>(run.root.integer("parameters") * sizeof(float));
-    summary.algbw_gbs = bytes / summary.transfer_s / 1e9;
+    const auto period =
+        static_cast<double>(std::max<int64_t>(1, run.config.integer("local-steps")));
+    summary.algbw_gbs = bytes / period / summary.transfer_s / 1e9;
   }
   if (complete && steps > 0 && run.root.integer("traffic_counted") != 0) {
     summary.bytes_sent_per_step = most_bytes_sent(file) / static_cast<double>(steps);
   }
 
-  const Arrivals arrivals = find_arrivals(file, steps);
+  add_staleness(file, summary);
+
+  // Under async nobody waits for anybody.
+  const bool waits = run.config.text("consistency") != "async";
+  const Arrivals arrivals = find_arrivals(file, waits ? steps : 0);
   summary.late_s = arrivals.median_spread_s();
   summary.late_rank =
       arrivals.late_rank(summary.step_s, run.environment.real("clock_error_bound_s"));

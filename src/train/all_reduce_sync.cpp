@@ -32,33 +32,34 @@ AllReduceSync::AllReduceSync(Transport& transport, SyncSetup setup,
 void AllReduceSync::on_begin_step() {
   started_ = 0;
   optimised_ = 0;
+  squares_.reset();
   if (optimizer_) optimizer_->begin_step(step());
 }
 
 void AllReduceSync::progress() {
-  advance();
-  while (in_flight() && transport().progress()) advance();
+  GradientSync::progress();
   // With nothing in flight, use the sums while they are still in cache.
   while (!in_flight() && optimise_one_piece()) {
   }
 }
 
-double AllReduceSync::finish_step() {
+double AllReduceSync::measure() {
   if (!is_worker()) return 0;
-  transport().wait_until(
-      [&] {
-        // The optimiser fills the time until the last buckets are back.
-        do {
-          progress();
-        } while (optimise_one_piece());
-        return ended() == buckets();
-      },
-      [&] { return whereabouts(); });
-  if (!optimizer_) return 0;
+  if (!squares_) {
+    wait_until([&] {
+      // The optimiser fills the time until the last buckets are back.
+      while (optimise_one_piece()) progress();
+      return ended() == buckets();
+    });
+    squares_ = optimizer_ ? optimizer_->squares() : 0;
+  }
+  return worker_index() == 0 ? *squares_ : 0;
+}
 
-  const double squares = optimizer_->squares();
-  if (optimizer_->clips()) {
-    optimizer_->clip_by(squares);
+double AllReduceSync::on_finish_step(std::optional<double> all_squares) {
+  const double share = measure();
+  if (optimizer_ && optimizer_->clips()) {
+    optimizer_->clip_by(all_squares.value_or(*squares_));
     updates().time([&] {
       for (int64_t i = 0; i < std::ssize(pieces_); ++i) {
         optimizer_->update(Stream::compute, i, setup().gradients.slice(pieces_[i]),
@@ -66,14 +67,16 @@ double AllReduceSync::finish_step() {
       }
     });
   }
-  return worker_index() == 0 ? squares : 0;
+  return share;
 }
 
 void AllReduceSync::advance() {
   while (ended() < ready()) {
-    if (started_ == ended()) all_reduce_->start(acquire_gradients(started_++));
+    if (started_ == ended()) {
+      all_reduce_->start(setup().travelling().slice(setup().buckets[started_++]));
+    }
     if (!all_reduce_->advance()) return;
-    end_next_bucket();
+    end_bucket(ended(), setup().travelling(), setup().gradients, all_reduce_->choice());
   }
 }
 

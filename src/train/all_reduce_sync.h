@@ -16,13 +16,17 @@ class AllReduceSync final : public GradientSync {
   AllReduceSync(Transport& transport, SyncSetup setup, std::unique_ptr<AllReduce> all_reduce);
 
   void progress() override;
-  double finish_step() override;
-  const char* operation() const override { return "all-reduce"; }
+  double measure() override;
+  const char* operation() const override { return all_reduce_->operation(); }
   bool is_counted() const override { return all_reduce_->is_counted(); }
+  std::vector<Range> owned(int bucket) const override {
+    return all_reduce_->owned(setup().travelling().slice(setup().buckets[bucket]));
+  }
 
  private:
   void on_begin_step() override;
-  void advance();
+  double on_finish_step(std::optional<double> all_squares) override;
+  void advance() override;
   bool optimise_one_piece();
 
   std::unique_ptr<AllReduce> all_reduce_;
@@ -32,6 +36,7 @@ class AllReduceSync final : public GradientSync {
   std::vector<Range> pieces_;
   std::vector<int64_t> pieces_before_;  // by bucket, and the total
   int64_t optimised_ = 0;
+  std::optional<double> squares_;
 };
 
 }  // namespace synclab

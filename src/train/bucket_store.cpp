@@ -23,7 +23,9 @@ void BucketStore::begin_micro_batch(bool first, bool last) {
 
 const float* BucketStore::acquire(int tensor) {
   context_.check_alive();
-  return sync_.acquire_parameters(homes_[tensor].bucket).floats() + homes_[tensor].offset;
+  const Home home = homes_[tensor];
+  if (sync_.is_away(home.bucket)) in_sync_.time([&] { sync_.acquire_parameters(home.bucket); });
+  return sync_.acquire_parameters(home.bucket).floats() + home.offset;
 }
 
 void BucketStore::release(int tensor) {

@@ -7,7 +7,10 @@
 #include <utility>
 
 #include "core/checksum.h"
+#include "core/error.h"
+#include "core/text.h"
 #include "core/units.h"
+#include "device/formats.h"
 
 namespace synclab {
 
@@ -15,10 +18,12 @@ GradientSync::GradientSync(Transport& transport, SyncSetup setup)
     : transport_(transport),
       setup_(std::move(setup)),
       worker_index_(setup_.workers.index_of(transport.rank())),
+      has_ended_(setup_.buckets.size()),
       times_(is_worker() ? setup_.buckets.size() : 0),
       releases_(times_.size()),
       ranges_(times_.size()),
       updates_(transport) {
+  if (setup_.converts()) misfit_ = transport.device().allocate(1, ElementType::fixed64);
   int64_t elements = 0;
   for (const Range& bucket : setup_.buckets) elements += bucket.count;
   Checksum cuts;
@@ -29,7 +34,13 @@ GradientSync::GradientSync(Transport& transport, SyncSetup setup)
                     fmt::format("{} with checksum {:016x}", buckets(), cuts.value()));
 }
 
+std::optional<Turn> GradientSync::next_turn() {
+  if (turns_ == setup_.steps) return std::nullopt;
+  return Turn{turns_++, worker_index_};
+}
+
 Buffer GradientSync::acquire_parameters(int bucket) {
+  if (is_away(bucket)) wait_until([&] { return has_ended(bucket); });
   return setup_.parameters.slice(setup_.buckets[bucket]);
 }
 
@@ -40,8 +51,20 @@ Buffer GradientSync::acquire_gradients(int bucket) {
 void GradientSync::release_gradients(int bucket, bool last_micro_batch) {
   if (!last_micro_batch) return;
   if (bucket != released_) throw std::logic_error("buckets must be released in order");
+  if (setup_.converts()) {
+    // With every term below this, no sum over the workers can leave the format's range.
+    const float limit = limit_of(setup_.wire.type) / static_cast<float>(setup_.workers.size() + 1);
+    const Range range = setup_.buckets[bucket];
+    convert(transport_.device(), Stream::compute, setup_.gradients.slice(range),
+            setup_.wire.slice(range), {misfit_.as<int64_t>(), limit, range.begin});
+  }
   releases_[released_++] = Stamp(transport_);
   progress();
+}
+
+void GradientSync::progress() {
+  if (in_flight()) advance();
+  while (in_flight() && transport_.progress()) advance();
 }
 
 int GradientSync::ready() {
@@ -56,20 +79,51 @@ int GradientSync::ready() {
 void GradientSync::begin_step(int64_t step) {
   step_ = step;
   released_ = ready_ = ended_ = 0;
+  std::fill(has_ended_.begin(), has_ended_.end(), false);
   on_begin_step();
 }
 
-void GradientSync::end_next_bucket() {
-  OperationTimes& times = times_[ended_];
-  times.start_s = ended_ == 0 ? times.ready_s : std::max(times.ready_s, times_[ended_ - 1].end_s);
-  times.end_s = transport_.context().now_s();
-  transport_.device().end_range(ranges_[ended_++]);
+double GradientSync::finish_step(std::optional<double> all_squares) {
+  const double squares = on_finish_step(all_squares);
+  rhythm().finishes_late ? start_by_priority(times_) : start_in_turn(times_);
+  if (setup_.converts() && is_worker()) check_range();
+  return squares;
+}
+
+void GradientSync::end_bucket(int bucket, const Buffer& came, const Buffer& result,
+                              const char* choice) {
+  Device& device = transport_.device();
+  const Range range = setup_.buckets[bucket];
+  if (came.type != ElementType::f32) {
+    convert(device, Stream::compute, came.slice(range), result.slice(range));
+  }
+  times_[bucket].end_s = transport_.context().now_s();
+  times_[bucket].choice = choice;
+  if (bucket < ready_) device.end_range(ranges_[bucket]);
+  has_ended_[bucket] = true;
+  ++ended_;
+}
+
+void GradientSync::check_range() {
+  Device& device = transport_.device();
+  if (!device.computes()) return device.synchronize(Stream::compute);
+  int64_t misfit = 0;
+  device.download(misfit_, std::span(&misfit, 1));
+  if (misfit-- == 0) return;
+  const auto tensor = std::ranges::upper_bound(setup_.tensors, misfit, {},
+                                               [](const Tensor& t) { return t.range.end(); });
+  fail(
+      "in step {}, rank {}'s gradient{} is NaN or too large for --wire {}; lower --lr, or use "
+      "--wire fp32",
+      step_, transport_.rank(),
+      tensor == setup_.tensors.end() ? "" : " of " + in_quotes(tensor->name),
+      name_of(setup_.wire.type));
 }
 
 std::string GradientSync::whereabouts() const {
   if (!is_worker()) return fmt::format("step {} (serving)", step_);
-  return fmt::format("step {}, bucket {} ({})", step_, std::min(ended_, buckets() - 1),
-                     operation());
+  const auto open = std::find(has_ended_.begin(), has_ended_.end() - 1, false) - has_ended_.begin();
+  return fmt::format("step {}, bucket {} ({})", step_, open, operation());
 }
 
 }  // namespace synclab

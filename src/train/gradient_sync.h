@@ -1,64 +1,91 @@
 // The one interface behind which a parameter server and a collective are interchangeable.
 //
-// Every rank, worker or not, calls begin_step() and finish_step() once a step. In between, a worker
+// Every rank, worker or not, calls begin_step() and finish_step() once a turn. In between, a worker
 // borrows each bucket's parameters and gradients, and releases the gradients in bucket order. After
-// finish_step() its parameters are those of the next step: the backend decides where the optimiser
+// finish_step() its parameters are those of its next turn: the backend decides where the optimiser
 // runs. Without an optimiser, as in a benchmark, each worker's gradients hold the sum instead.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "model/optimizer.h"
+#include "train/bucket_times.h"
 #include "train/stopwatch.h"
-#include "transport/group.h"
-#include "transport/transport.h"
+#include "train/sync_setup.h"
 
 namespace synclab {
 
-struct SyncSetup {
-  Group workers;
-  std::vector<Range> buckets;
-
-  // Arenas of the transport; empty on a rank that is no worker.
-  Buffer gradients;
-  Buffer parameters;
-
-  std::optional<OptimizerOptions> optimizer;
-
-  // Writes the first values of a range of parameters, for a backend that keeps its own copy.
-  std::function<void(Range, const Buffer&)> initialise;
+// One worker's part of one step's batch.
+struct Turn {
+  int64_t step = 0;
+  int part = 0;
 };
 
-// A bucket's operation on this rank, on its context's clock. It starts when the gradients are ready
-// and the operation before it has ended, so operations never overlap and their times add up.
-struct OperationTimes {
-  double ready_s = 0;
-  double start_s = 0;
-  double end_s = 0;
+// How a backend departs from steps that all ranks begin and end together.
+struct Rhythm {
+  static constexpr int64_t kNever = -1;
+
+  // The next forward pass may run before finish_step(); it waits for each bucket as it borrows it.
+  bool finishes_late = false;
+
+  // A worker's operation waits for the other workers' of this many steps before.
+  int64_t lag = 0;
+
+  // If not 0, ranks are out of step, and this many servers report through take_served().
+  int servers_apart = 0;
+
+  // Steps from one exchange to the next.
+  int64_t period = 1;
+
+  // Whether the gradient of a whole batch ever exists, and so has a norm.
+  bool has_batch_gradient = true;
+};
+
+// A step as a server that is out of step saw it.
+struct ServedStep {
+  struct Push {
+    int rank;
+    int64_t staleness;  // the most of any chunk
+  };
+
+  int64_t step = 0;
+  double squares = 0;
+  std::vector<Push> pushes;
 };
 
 class GradientSync : public Interface {
  public:
+  virtual Rhythm rhythm() const { return {}; }
+
+  // Nothing once the setup's steps are over, and this rank is no longer needed.
+  virtual std::optional<Turn> next_turn();
+  virtual std::vector<ServedStep> take_served() { return {}; }
+
+  void begin_step(int64_t step);
+
   virtual Buffer acquire_parameters(int bucket);
   virtual void release_parameters(int /*bucket*/) {}
   virtual Buffer acquire_gradients(int bucket);
   void release_gradients(int bucket, bool last_micro_batch);
 
-  void begin_step(int64_t step);
+  // Whether acquire_parameters() would have to wait.
+  bool is_away(int bucket) const { return bucket < released_ && !has_ended(bucket); }
 
   // Moves communication on without waiting.
-  virtual void progress() = 0;
+  virtual void progress();
+
+  // Whether progress() has anything to do.
+  virtual bool in_flight() const { return ended_ < released_; }
 
   // Returns this rank's share of the gradient's sum of squares: over all ranks, each element
   // counts once.
-  virtual double finish_step() = 0;
-
-  // Whether progress() has anything to do.
-  bool in_flight() const { return ended_ < released_; }
+  //
+  // To clip several gradients by one norm, measure() each, which waits until it is summed and
+  // returns the same share, and pass the total over all of them and all ranks.
+  double finish_step(std::optional<double> all_squares = std::nullopt);
+  virtual double measure() { return 0; }
 
   // The time since the last call in optimiser passes that were not part of a reduction.
   double take_update_s() { return updates_.take_s(); }
@@ -69,18 +96,35 @@ class GradientSync : public Interface {
   // False if the gradients bypass the Transport, whose counts then say nothing about them.
   virtual bool is_counted() const { return true; }
 
+  // For a benchmark of half an all-reduce: as in AllReduce.
+  virtual std::vector<Range> owned(int /*bucket*/) const { return {}; }
+
   const SyncSetup& setup() const { return setup_; }
   bool is_worker() const { return worker_index_ >= 0; }
   int worker_index() const { return worker_index_; }
 
-  // By bucket, for the step that has just finished. Empty on a rank that is no worker.
-  std::span<const OperationTimes> times() const { return times_; }
+  // By bucket, for the step that has just finished. Empty on a rank that took no part.
+  virtual std::span<const OperationTimes> times() const { return times_; }
 
  protected:
   // Collective. Refuses ranks that do not agree on the sizes.
   GradientSync(Transport& transport, SyncSetup setup);
 
   virtual void on_begin_step() = 0;
+  virtual double on_finish_step(std::optional<double> all_squares) = 0;
+
+  // Posts what can be posted, and takes note of what is done.
+  virtual void advance() = 0;
+
+  template <class Done>
+  void wait_until(Done done) {
+    transport_.wait_until(
+        [&] {
+          advance();
+          return done();
+        },
+        [&] { return whereabouts(); });
+  }
 
   Transport& transport() const { return transport_; }
   int64_t step() const { return step_; }
@@ -88,27 +132,37 @@ class GradientSync : public Interface {
 
   Stopwatch& updates() { return updates_; }
 
-  // Buckets below these numbers are ready to go, and have ended. A released bucket is ready once
+  // So many buckets are released, are ready to go, and have ended. A released bucket is ready once
   // the device has computed it, and is done with its parameters.
+  int released() const { return released_; }
   int ready();
   int ended() const { return ended_; }
-  void end_next_bucket();
+  bool has_ended(int bucket) const { return has_ended_[bucket]; }
+
+  // The bucket's result is in `came`. If that is in a wire format, it is decoded into `result`.
+  void end_bucket(int bucket, const Buffer& came, const Buffer& result,
+                  const char* choice = nullptr);
+
+ private:
+  void check_range();
 
   // Where this rank is, for the message of a wait that times out.
   std::string whereabouts() const;
 
- private:
   Transport& transport_;
   SyncSetup setup_;
   int worker_index_;
+  int64_t turns_ = 0;
   int64_t step_ = 0;
   int released_ = 0;
   int ready_ = 0;
   int ended_ = 0;
+  std::vector<bool> has_ended_;
   std::vector<OperationTimes> times_;
   std::vector<Stamp> releases_;
   std::vector<uint64_t> ranges_;  // for a profiler
   Stopwatch updates_;
+  Allocation misfit_;  // where a gradient did not fit the wire format
 };
 
 }  // namespace synclab

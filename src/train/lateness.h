@@ -13,13 +13,15 @@ struct Lateness {
   double mean_jitter_s = 0;       // every rank, by an exponentially distributed time
   uint64_t seed = 0;
 
+  double at(int rank, int64_t step) const {
+    const Random random = Random(seed, RandomUse::jitter).branch(rank);
+    const auto delay = delay_s.find(rank);
+    return (mean_jitter_s > 0 ? random.exponential(step, mean_jitter_s) : 0) +
+           (delay != delay_s.end() ? delay->second : 0);
+  }
+
   void wait(Context& context, int64_t step) const {
-    const Random random = Random(seed, RandomUse::jitter).branch(context.rank());
-    double seconds = mean_jitter_s > 0 ? random.exponential(step, mean_jitter_s) : 0;
-    if (const auto mine = delay_s.find(context.rank()); mine != delay_s.end()) {
-      seconds += mine->second;
-    }
-    if (seconds > 0) context.sleep(seconds);
+    if (const double seconds = at(context.rank(), step); seconds > 0) context.sleep(seconds);
   }
 };
 

@@ -8,25 +8,29 @@
 
 namespace synclab {
 
-// One record for each bucket of the step that has just finished. All ranks call this together.
-inline void record_operations(Recorder& recorder, const GradientSync& sync, int64_t step,
-                              std::string_view algorithm, std::string_view pass) {
+// One record for each bucket of the step that has just finished, with ids from `first_id`. The ids
+// of a step follow those of the step before.
+inline void record_operations(Recorder& recorder, const GradientSync& sync, int64_t first_id,
+                              int64_t step, std::string_view algorithm, std::string_view pass) {
   const SyncSetup& setup = sync.setup();
-  const int64_t first_id = recorder.take_operation_ids(std::ssize(setup.buckets));
-  for (int64_t bucket = 0; bucket < std::ssize(sync.times()); ++bucket) {
+  const int64_t lag = sync.rhythm().lag;
+  const int64_t buckets = std::ssize(sync.times());
+  for (int64_t bucket = 0; bucket < buckets; ++bucket) {
     const OperationTimes& times = sync.times()[bucket];
-    recorder.add(OperationRecord{.id = first_id + bucket,
-                                 .step = step,
-                                 .rank = recorder.rank(),
-                                 .participants = setup.workers.size(),
-                                 .bucket = bucket,
-                                 .bytes = setup.buckets[bucket].count * kFloatBytes,
-                                 .queued_s = times.start_s - times.ready_s,
-                                 .start_s = recorder.aligned(times.start_s),
-                                 .transfer_s = times.end_s - times.start_s,
-                                 .operation = Label(sync.operation()),
-                                 .algorithm = Label(algorithm),
-                                 .pass = Label(pass)});
+    recorder.add(
+        OperationRecord{.id = first_id + bucket,
+                        .lag = lag == Rhythm::kNever ? lag : lag * buckets,
+                        .step = step,
+                        .rank = recorder.rank(),
+                        .participants = setup.workers.size(),
+                        .bucket = bucket,
+                        .bytes = setup.buckets[bucket].count * kFloatBytes,
+                        .queued_s = times.start_s - times.ready_s,
+                        .start_s = recorder.aligned(times.start_s),
+                        .transfer_s = times.end_s - times.start_s,
+                        .operation = Label(sync.operation()),
+                        .algorithm = Label(times.choice != nullptr ? times.choice : algorithm),
+                        .pass = Label(pass)});
   }
 }
 

@@ -18,9 +18,14 @@ struct TrainOptions {
   Shape batch;  // over all workers
   int64_t micro_batches = 1;
   int64_t bucket_bytes = 0;
+  int64_t local_steps = 1;
   uint64_t seed = 0;
   OptimizerOptions optimizer;
   Lateness lateness;
+
+  Range samples_of(int part, int workers) const {
+    return Range{0, batch.sequences}.part(part, workers);
+  }
 
   // The most that one of `workers` has in its activations at once.
   Shape largest_micro_batch(int workers) const {
@@ -33,6 +38,7 @@ struct SyncChoice {
   std::string name;
   Group workers;
   std::function<std::unique_ptr<GradientSync>(SyncSetup)> make;  // collective
+  ElementType wire = ElementType::f32;
 };
 
 // Collective. Calls after_step(steps done) between steps.

@@ -1,6 +1,8 @@
 // Something that sums a buffer over a group of ranks, in place: one of our schedules, or a
-// library's own collective.
+// library's own collective. A schedule can also do only a part of that, such as a reduce-scatter.
 #pragma once
+
+#include <vector>
 
 #include "core/interface.h"
 #include "device/buffer.h"
@@ -15,6 +17,15 @@ class AllReduce : public Interface {
 
   // Moves the operation on. True once it is done, and when there is none.
   virtual bool advance() = 0;
+
+  virtual const char* operation() const { return "all-reduce"; }
+
+  // The algorithm of the latest operation, for one that picks among several.
+  virtual const char* choice() const { return nullptr; }
+
+  // The elements whose sums a reduce-scatter leaves on this rank, and which it gives to an
+  // all-gather or a broadcast.
+  virtual std::vector<Range> owned(const Buffer& /*data*/) const { return {}; }
 
   // False if the data bypasses the Transport, whose counts then say nothing about it.
   virtual bool is_counted() const { return true; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -29,6 +30,18 @@ class Group {
     return found == ranks_.end() ? -1 : static_cast<int>(found - ranks_.begin());
   }
   bool contains(int rank) const { return index_of(rank) >= 0; }
+
+  // The members' numbers, node by node in the order of their first members. `node_of` is by rank.
+  std::vector<std::vector<int>> by_node(const std::vector<int>& node_of) const {
+    std::vector<std::vector<int>> nodes;
+    std::map<int, size_t> places;
+    for (int member = 0; member < size(); ++member) {
+      const auto [place, is_new] = places.try_emplace(node_of[ranks_[member]], nodes.size());
+      if (is_new) nodes.emplace_back();
+      nodes[place->second].push_back(member);
+    }
+    return nodes;
+  }
 
   Group without(int rank) const {
     Group rest = *this;

@@ -40,16 +40,19 @@ MappedPath::MappedPath(Context& context, Fabric& fabric, Device& device,
     const int peer = candidates[i];
     const auto me_to_peer = peer < context.rank() ? below_me - 1 : below_me;
     if (visible[i] != 'y' || all_visible[peer][me_to_peer] != 'y') continue;
-    index_of_[peer] = neighbours();
+    index_of_[peer] = static_cast<int>(neighbours_.size());
     neighbours_.push_back(
         {peer, Mailbox(reinterpret_cast<NoteRing*>(rings.local) + i,
                        reinterpret_cast<NoteRing*>(rings.of_neighbours[i]) + me_to_peer)});
   }
+  index_of_[context.rank()] = static_cast<int>(neighbours_.size());
+  neighbours_.push_back({context.rank(), Mailbox(own_ring_.get(), own_ring_.get())});
 }
 
 Buffer MappedPath::allocate(int64_t count, ElementType type) {
   std::vector<int> ranks(neighbours_.size());
   std::ranges::transform(neighbours_, ranks.begin(), &Neighbour::rank);
+  ranks.pop_back();
   Arena arena = arenas_.allocate(count, type, ranks);
   for (size_t i = 0; i < ranks.size(); ++i) {
     if (arena.of_neighbours[i].base == nullptr) {
@@ -61,16 +64,18 @@ Buffer MappedPath::allocate(int64_t count, ElementType type) {
     neighbours_[i].arenas.push_back(arena.of_neighbours[i]);
   }
   arena.mine.arena = next_arena_++;
+  neighbours_.back().arenas.push_back(arena.mine);
   return arena.mine;
 }
 
 void MappedPath::offer(Leg& leg, const std::optional<Buffer>& reply) {
-  post(neighbours_[index_of_[leg.peer]], {.kind = Note::Kind::offer,
-                                          .tag = static_cast<int16_t>(leg.tag),
-                                          .bytes = leg.data.bytes(),
-                                          .data = place_of(leg.data),
-                                          .reply = reply ? place_of(*reply) : Place{},
-                                          .ticket = &leg});
+  post(neighbours_[index_of_[leg.peer]],
+       {.kind = Note::Kind::offer,
+        .tag = static_cast<int16_t>(leg.tag),
+        .bytes = leg.data.bytes(),
+        .data = leg.peer == context_.rank() ? Place{} : place_of(leg.data),
+        .reply = reply ? place_of(*reply) : Place{},
+        .ticket = &leg});
 }
 
 void MappedPath::expect(Leg& leg) {
@@ -130,7 +135,9 @@ void MappedPath::match(const Neighbour& neighbour, const Note& offer, Leg& leg) 
     buffer.type = leg.data.type;
     return buffer;
   };
-  leg.contribution = view(offer.data);
+  // This rank's own data need not lie in an arena.
+  leg.contribution =
+      offer.data.arena < 0 ? static_cast<Leg*>(offer.ticket)->data : view(offer.data);
   leg.answer = offer.reply.arena < 0 ? std::nullopt : std::optional(view(offer.reply));
   leg.ticket = offer.ticket;
   leg.complete(offer.bytes);

@@ -1,7 +1,9 @@
 // Messages between neighbours that map each other's arenas. Such a message moves no
-// data: it matches an offer with a receive and shows the receiver the sender's memory.
+// data: it matches an offer with a receive and shows the receiver the sender's memory. A rank is
+// always its own neighbour.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -26,7 +28,6 @@ class MappedPath {
   void close() { arenas_.close(); }
 
   bool reaches(int peer) const { return index_of_[peer] >= 0; }
-  int neighbours() const { return static_cast<int>(neighbours_.size()); }
 
   // Whether every rank reaches every other. All ranks give the same answer.
   bool is_complete() const { return complete_; }
@@ -65,8 +66,9 @@ class MappedPath {
   Context& context_;
   Fabric& fabric_;
   Arenas arenas_;
-  std::vector<Neighbour> neighbours_;
-  std::vector<int> index_of_;  // by rank; -1 for the others
+  std::unique_ptr<NoteRing> own_ring_ = std::make_unique<NoteRing>();
+  std::vector<Neighbour> neighbours_;  // this rank is the last
+  std::vector<int> index_of_;          // by rank; -1 for the others
   int next_arena_ = 0;
   bool complete_ = false;
 };

@@ -37,7 +37,10 @@ struct Tag {
   }
 };
 
-// A receive-and-reduce: sum = [sum +] the peers' data, added in the order of `peers`.
+class Request;
+
+// A receive-and-reduce: sum = [sum +] the peers' data, added in the order of `peers`, in the format
+// of `sum`.
 struct Reduction {
   std::span<const int> peers;
   Buffer sum;
@@ -49,9 +52,13 @@ struct Reduction {
 
   // Each peer gets the result back (the parameters, after an update). It used send_for_reply.
   bool reply = false;
-};
 
-class Request;
+  // Calls on one peer at a time, instead of hearing several. They use send_in_turn.
+  bool one_by_one = false;
+
+  // A send from `sum`, which must be done before that is written.
+  Request* after = nullptr;
+};
 
 // A request's business with one peer.
 struct Leg : Message {
@@ -88,16 +95,28 @@ class Request {
     if (inbox_ != nullptr) inbox_->push_back(ticket_);
   }
 
-  enum class Stage : uint8_t { done, sending, gathering, summing, replying, awaiting_reply };
+  enum class Stage : uint8_t {
+    done,
+    awaiting_turn,
+    sending,
+    gathering,
+    summing,
+    replying,
+    awaiting_reply
+  };
 
   Stage stage_ = Stage::done;
   Tag tag_;
   int unfinished_ = 0;  // legs that this stage still waits for
   std::vector<Leg> legs_;
+  std::vector<Leg> call_;  // the one with which a reduction tells a peer that it is its turn
   std::vector<int>* inbox_ = nullptr;
   int ticket_ = 0;
 
-  std::optional<Buffer> reply_;  // of a send
+  // Of a send.
+  Buffer held_;  // until it is called for
+  std::optional<Buffer> reply_;
+  Request* follower_ = nullptr;
 
   bool takes_less_ = false;  // of a receive
   Reduction reduction_;

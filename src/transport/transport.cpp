@@ -1,18 +1,20 @@
 // A request passes through stages, each of which waits for some legs or for the device:
 //
-//   send:       sending -> [awaiting_reply]
+//   send:       [awaiting_turn] -> sending -> [awaiting_reply]
 //   reduction:  (gathering -> summing), a batch of peers at a time -> [replying, likewise]
 //
 // A plain receive is a reduction of one term.
 #include "transport/transport.h"
 
 #include <algorithm>
+#include <cstring>
 #include <stdexcept>
 #include <utility>
 
 #include "core/error.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "device/formats.h"
 #include "transport/staged_fabric.h"
 
 namespace synclab {
@@ -121,6 +123,14 @@ void Transport::send_for_reply(Request& request, int peer, Tag tag, const Buffer
   post_send(request, peer, tag, data, reply);
 }
 
+void Transport::send_in_turn(Request& request, int peer, Tag tag, const Buffer& data) {
+  if (mapped_.reaches(peer)) return send(request, peer, tag, data);  // an offer moves nothing
+  begin(request, tag, {&peer, 1}, Request::Stage::awaiting_turn);
+  request.held_ = data;
+  request.reply_.reset();
+  start_leg(request.legs_[0], true, Errand::call, {});
+}
+
 void Transport::receive(Request& request, int peer, Tag tag, const Buffer& data) {
   receive_reduce(request, tag, {.peers = {&peer, 1}, .sum = data, .include_own = false});
 }
@@ -135,6 +145,10 @@ void Transport::receive_reduce(Request& request, Tag tag, const Reduction& reduc
   request.reduction_ = reduction;
   if (reduction.update != nullptr) request.rule_ = *reduction.update;
   request.batch_ = {};
+  if (reduction.after != nullptr && !reduction.after->done()) {
+    reduction.after->follower_ = &request;
+    ++request.unfinished_;
+  }
   gather_batch(request);
 }
 
@@ -180,7 +194,7 @@ void Transport::begin(Request& request, Tag tag, std::span<const int> peers, Req
   request.takes_less_ = false;
   request.legs_.resize(peers.size());
   for (size_t i = 0; i < peers.size(); ++i) {
-    if (peers[i] < 0 || peers[i] >= size() || peers[i] == rank_) {
+    if (peers[i] < 0 || peers[i] >= size()) {
       throw std::logic_error(fmt::format("rank {} cannot talk to rank {}", rank_, peers[i]));
     }
     Leg& leg = request.legs_[i];
@@ -194,15 +208,15 @@ void Transport::post_send(Request& request, int peer, Tag tag, const Buffer& dat
                           const std::optional<Buffer>& reply) {
   begin(request, tag, {&peer, 1}, Request::Stage::sending);
   request.reply_ = reply;
-  start_leg(request.legs_[0], false, false, data);
+  start_leg(request.legs_[0], false, Errand::data, data);
 }
 
-void Transport::start_leg(Leg& leg, bool incoming, bool is_reply, const Buffer& data) {
+void Transport::start_leg(Leg& leg, bool incoming, Errand errand, const Buffer& data) {
   Request& request = *leg.request;
   leg.incoming = incoming;
-  leg.tag = request.tag_.number(is_reply);
+  leg.tag = request.tag_.number(errand != Errand::data);
   leg.data = data;
-  leg.is_payload = carries_payload(request.tag_.channel);
+  leg.is_payload = carries_payload(request.tag_.channel) && errand != Errand::call;
   if (is_counted(request.tag_.channel)) leg.posted_s = context_.now_s();
   ++request.unfinished_;
   const int urgent = request.tag_.channel == Channel::records ? 0 : 1;
@@ -237,21 +251,27 @@ void Transport::end_leg(Leg& leg) {
 void Transport::next_stage(Request& request) {
   if (request.stage_ == Request::Stage::gathering) {
     gathered_.push_back(&request);
+  } else if (request.stage_ == Request::Stage::awaiting_turn) {
+    request.stage_ = Request::Stage::sending;
+    start_leg(request.legs_[0], false, Errand::data, request.held_);
   } else if (request.stage_ == Request::Stage::sending && request.reply_ &&
              !takes_mapped_path(request.legs_[0])) {
     request.stage_ = Request::Stage::awaiting_reply;
-    start_leg(request.legs_[0], true, true, *request.reply_);
+    start_leg(request.legs_[0], true, Errand::reply, *request.reply_);
   } else if (request.stage_ == Request::Stage::replying) {
     reply_to_batch(request);
   } else {
     request.finish();
+    Request* follower = std::exchange(request.follower_, nullptr);
+    if (follower != nullptr && --follower->unfinished_ == 0) gathered_.push_back(follower);
   }
 }
 
 void Transport::gather_batch(Request& request) {
   const Reduction& reduction = request.reduction_;
   const int64_t first = request.batch_.end();
-  request.batch_ = {first, std::min(kBatch, std::ssize(request.legs_) - first)};
+  request.batch_ = {first,
+                    std::min(reduction.one_by_one ? 1 : kBatch, std::ssize(request.legs_) - first)};
   request.stage_ = Request::Stage::gathering;
   if (request.batch_.count == 0) gathered_.push_back(&request);
 
@@ -262,7 +282,10 @@ void Transport::gather_batch(Request& request) {
       leg.scratch = scratch_.take(target.bytes());
       target = scratch_.view(leg.scratch, target);
     }
-    start_leg(leg, true, false, target);
+    start_leg(leg, true, Errand::data, target);
+    if (!reduction.one_by_one || takes_mapped_path(leg)) continue;
+    request.call_.assign(1, leg);
+    start_leg(request.call_[0], false, Errand::call, {});
   }
 }
 
@@ -274,29 +297,32 @@ void Transport::sum_batch(Request& request) {
   const bool updates = last && reduction.update != nullptr;
   const bool replies = last && reduction.reply;
 
-  kernels::Arrays<const float> terms;
-  kernels::Arrays<float> outputs;
-  if (reduction.include_own || request.batch_.begin > 0) terms.add(reduction.sum.floats());
-  if (!updates) outputs.add(reduction.sum.floats());
+  kernels::Arrays<const std::byte> terms;
+  kernels::Arrays<std::byte> outputs;
+  if (reduction.include_own || request.batch_.begin > 0) terms.add(reduction.sum.data());
+  if (!updates) outputs.add(reduction.sum.data());
   for (const Leg& leg : batch) {
-    terms.add(leg.contribution.floats());
+    terms.add(leg.contribution.data());
     if (!takes_mapped_path(leg)) continue;
     if (leg.answer.has_value() != reduction.reply) {
       throw std::logic_error("a reduction that replies goes with send_for_reply, and no other");
     }
-    if (replies) outputs.add(leg.answer->floats());
+    if (replies) outputs.add(leg.answer->data());
   }
 
   constexpr Stream kStream = Stream::communication;
   if (updates) {
-    device_.launch(kStream,
-                   kernels::SumAndUpdate{terms, outputs, request.rule_, reduction.sum.count});
+    device_.launch(kStream, kernels::SumAndUpdate{terms.as<const float>(), outputs.as<float>(),
+                                                  request.rule_, reduction.sum.count});
   } else if (terms.size != 1 || outputs.size != 1) {
-    device_.launch(kStream, kernels::Sum{terms, outputs, reduction.sum.count});
-  } else if (terms.at[0] != outputs.at[0]) {
+    add_up(device_, kStream, terms, outputs, reduction.sum.count, reduction.sum.type);
+  } else if (terms.at[0] != outputs.at[0] && carries_payload(request.tag_.channel)) {
     device_.copy(kStream, batch[0].contribution, reduction.sum);
   } else {
-    end_batch(request);  // the one term came straight to its place
+    // The one term came straight to its place, or is a few words from this rank to itself.
+    if (terms.at[0] != outputs.at[0])
+      std::memcpy(outputs.at[0], terms.at[0], reduction.sum.bytes());
+    end_batch(request);
     return;
   }
   for (const Leg& earlier : legs.first(replies ? request.batch_.begin : 0)) {
@@ -332,7 +358,8 @@ void Transport::reply_to_batch(Request& request) {
   int64_t next = request.batch_.end();
   for (; next < std::ssize(request.legs_) && request.unfinished_ < kBatch; ++next) {
     Leg& leg = request.legs_[next];
-    if (!takes_mapped_path(leg)) start_leg(leg, false, true, result_of(request.reduction_));
+    if (!takes_mapped_path(leg))
+      start_leg(leg, false, Errand::reply, result_of(request.reduction_));
   }
   request.batch_ = {0, next};
   if (request.unfinished_ == 0) request.finish();
@@ -340,7 +367,7 @@ void Transport::reply_to_batch(Request& request) {
 
 void Transport::count(const Leg& leg, bool incoming, bool is_reply) {
   const Tag tag = leg.request->tag_;
-  if (!is_counted(tag.channel)) return;
+  if (!is_counted(tag.channel) || !leg.is_payload || leg.peer == rank_) return;
   traffic_.add({leg.posted_s, context_.now_s(), leg.data.bytes(), incoming ? leg.peer : rank_,
                 incoming ? rank_ : leg.peer, tag.number(is_reply), incoming});
 }
@@ -348,7 +375,7 @@ void Transport::count(const Leg& leg, bool incoming, bool is_reply) {
 std::string Transport::missing_peers() const {
   std::vector<int> peers;
   for (int peer = 0; peer < size(); ++peer) {
-    if (open_legs_[peer] > 0) peers.push_back(peer);
+    if (open_legs_[peer] > 0 && peer != rank_) peers.push_back(peer);
   }
   if (!peers.empty()) return name_ranks(peers);
   return summing_.empty() ? "the other ranks" : "its device";

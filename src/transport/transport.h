@@ -6,6 +6,7 @@
 //
 // Matching: operations between two ranks with one tag match in the order of posting, and must be
 // of one size. One with a reply or several peers has its tag to itself until it is done.
+// A rank may talk to itself, which is not counted as traffic.
 // Nothing moves unless somebody calls progress(). After an exception, only abandon() is allowed.
 #pragma once
 
@@ -54,7 +55,7 @@ class Transport : public Interface {
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(nodes_.size()); }
   const std::vector<int>& nodes() const { return nodes_; }  // by rank
-  bool maps(int peer) const { return mapped_.reaches(peer); }
+  bool maps(int peer) const { return peer != rank_ && mapped_.reaches(peer); }
   Traffic& traffic() { return traffic_; }
   MemoryPath path_to(int peer) const;
   std::vector<std::string> lanes_to(int peer) { return fabric_->lanes(peer); }
@@ -88,6 +89,11 @@ class Transport : public Interface {
   // Sends `data` to a reduction that replies, and is done when the result is in `reply`, which
   // may be `data` itself.
   void send_for_reply(Request& request, int peer, Tag tag, const Buffer& data, const Buffer& reply);
+
+  // Sends `data` once a reduction that takes its peers one by one calls for it. A fabric would
+  // otherwise send what it can at once.
+  void send_in_turn(Request& request, int peer, Tag tag, const Buffer& data);
+
   void receive_reduce(Request& request, Tag tag, const Reduction& reduction);
 
   // Moves things on a little, without waiting. True if anything happened.
@@ -126,13 +132,14 @@ class Transport : public Interface {
 
  private:
   bool takes_mapped_path(const Leg& leg) const {
-    return leg.is_payload && mapped_.reaches(leg.peer);
+    return (leg.is_payload || leg.peer == rank_) && mapped_.reaches(leg.peer);
   }
 
   void begin(Request& request, Tag tag, std::span<const int> peers, Request::Stage stage);
   void post_send(Request& request, int peer, Tag tag, const Buffer& data,
                  const std::optional<Buffer>& reply);
-  void start_leg(Leg& leg, bool incoming, bool is_reply, const Buffer& data);
+  enum class Errand { data, reply, call };
+  void start_leg(Leg& leg, bool incoming, Errand errand, const Buffer& data);
   void end_leg(Leg& leg);
   void next_stage(Request& request);
 

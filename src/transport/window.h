@@ -23,12 +23,15 @@ class Window {
   // Calls post(request, item) for the items below `available` that have a free lane.
   template <class Post>
   void advance(int64_t available, Post post) {
-    while (true) {
-      while (finished_ < posted_ && requests_[lane_of(finished_)].done()) ++finished_;
-      if (posted_ >= available || posted_ - finished_ == lanes()) return;
+    for (; posted_ - look() < lanes() && posted_ < available; ++posted_) {
       post(requests_[lane_of(posted_)], posted_);
-      ++posted_;
     }
+  }
+
+  // Brings finished() up to date, and returns it.
+  int64_t look() {
+    while (finished_ < posted_ && requests_[lane_of(finished_)].done()) ++finished_;
+    return finished_;
   }
 
   int64_t lanes() const { return std::ssize(requests_); }

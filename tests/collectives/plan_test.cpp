@@ -5,16 +5,16 @@
 #include <bit>
 #include <set>
 
-#include "collectives/algorithms.h"
 #include "collectives/executor.h"
 #include "tests/support/ranks.h"
+#include "tests/support/recipes.h"
 #include "tests/support/values.h"
 
 namespace synclab::testing {
 namespace {
 
 Plan plan_of(Algorithm algorithm, int ranks, int rank) {
-  return compile(algorithm, Group::of_first(ranks), rank);
+  return compile(recipe_of(algorithm, ranks), {rank, 1})[0];
 }
 
 int64_t messages_sent(const Plan& plan) {
@@ -29,7 +29,7 @@ int64_t messages_sent(const Plan& plan) {
 TEST(Ring, SendsTwoLapsOfMessagesToTheNextRank) {
   for (int n = 3; n <= 9; ++n) {
     for (int rank = 0; rank < n; ++rank) {
-      const Plan plan = plan_of(algorithms::ring, n, rank);
+      const Plan plan = plan_of(algorithm_named("ring"), n, rank);
       EXPECT_EQ(messages_sent(plan), 2 * (n - 1));
       for (const Step& step : plan.steps) {
         EXPECT_EQ(step.peers, std::vector{(rank + (step.sends() ? 1 : n - 1)) % n});
@@ -41,7 +41,7 @@ TEST(Ring, SendsTwoLapsOfMessagesToTheNextRank) {
 TEST(Tree, NoRankSendsMoreThanFourHalves) {
   for (int n = 1; n <= 130; ++n) {
     for (int rank = 0; rank < n; ++rank) {
-      ASSERT_LE(messages_sent(plan_of(algorithms::tree, n, rank)), 4) << rank << " of " << n;
+      ASSERT_LE(messages_sent(plan_of(algorithm_named("tree"), n, rank)), 4) << rank << " of " << n;
     }
   }
 }
@@ -50,7 +50,8 @@ double simulated_time_s(Algorithm algorithm, int ranks) {
   double slowest_s = 0;
   on_simulated_ranks({.ranks = ranks}, [&](Transport& t) {
     const Buffer values = t.allocate(ranks);
-    Executor executor(t, algorithm, Group::of_first(ranks), 1 << 20);
+    PlanCache plans(PlanCache::For::one_rank);
+    Executor executor({t, plans, 1 << 20}, recipe_of(algorithm, ranks));
     executor.start(values);
     t.wait_until([&] { return executor.advance(); }, [] { return "a test"; });
     slowest_s = std::max(slowest_s, t.context().now_s());
@@ -58,14 +59,18 @@ double simulated_time_s(Algorithm algorithm, int ranks) {
   return slowest_s;
 }
 
-TEST(Executor, TheRingTakesItsHopsAndTheTreeItsDepth) {
-  const double hop_s = simulated_time_s(algorithms::ring, 2) / 2;
-  EXPECT_NEAR(simulated_time_s(algorithms::ring, 64) / hop_s, 2 * 63, 0.5);
-  EXPECT_NEAR(simulated_time_s(algorithms::tree, 64) / hop_s, 2 * 6, 0.5);
+TEST(Executor, EachAlgorithmTakesItsHops) {
+  const double hop_s = simulated_time_s(algorithm_named("ring"), 2) / 2;
+  EXPECT_NEAR(simulated_time_s(algorithm_named("ring"), 64) / hop_s, 2 * 63, 0.5);
+  EXPECT_NEAR(simulated_time_s(algorithm_named("tree"), 64) / hop_s, 2 * 6, 0.5);
+  EXPECT_NEAR(simulated_time_s(algorithm_named("binomial"), 64) / hop_s, 2 * 6, 0.5);
+  EXPECT_NEAR(simulated_time_s(algorithm_named("halving"), 64) / hop_s, 2 * 6, 0.5);
+  EXPECT_NEAR(simulated_time_s(algorithm_named("doubling"), 64) / hop_s, 6, 0.5);
+  EXPECT_NEAR(simulated_time_s(algorithm_named("direct"), 8) / hop_s, 2, 0.5);
 }
 
 TEST(Schedule, AReduceAndItsCopyBackBecomeOneStep) {
-  for (const Algorithm algorithm : {algorithms::ring, algorithms::tree}) {
+  for (const Algorithm algorithm : {algorithm_named("ring"), algorithm_named("tree")}) {
     std::set<Step::Kind> kinds;
     for (const Step& step : plan_of(algorithm, 2, 0).steps) kinds.insert(step.kind);
     EXPECT_EQ(kinds, (std::set{Step::Kind::send_for_reply, Step::Kind::reduce_and_reply}));
@@ -90,6 +95,7 @@ void random_transfers(Sink& sink, int ranks, int chunks) {
     const size_t copies = engine() % ranks;
     for (size_t k = 0; k < reduces; ++k) sink.reduce(chunk, others[k], to);
     for (size_t k = 0; k < copies; ++k) sink.copy(chunk, to, others[k]);
+    if (engine() % 4 == 0) sink.swap_and_sum(chunk, to, others[0]);
   }
 }
 
@@ -99,6 +105,7 @@ TEST(Executor, RunsAnyScheduleAsItIsWritten) {
     std::vector<Floats> values;
     void reduce(int c, int from, int to) { values[to][c] += values[from][c]; }
     void copy(int c, int from, int to) { values[to][c] = values[from][c]; }
+    void swap_and_sum(int c, int a, int b) { values[a][c] = values[b][c] += values[a][c]; }
   };
   const Algorithm algorithm = [](Schedule& s) {
     s.cut(kChunks);
@@ -112,11 +119,56 @@ TEST(Executor, RunsAnyScheduleAsItIsWritten) {
     on_simulated_ranks({ranks, 3, uint64_t(ranks)}, [&](Transport& t) {
       const Buffer values = t.allocate(kChunks);
       write(t.device(), values, random_floats(kChunks, t.rank()));
-      Executor executor(t, algorithm, Group::of_first(ranks), 4);
+      PlanCache plans(PlanCache::For::one_rank);
+      Executor executor({t, plans, 4}, recipe_of(algorithm, ranks));
       executor.start(values);
       t.wait_until([&] { return executor.advance(); }, [] { return "a test"; });
       EXPECT_EQ(read(t.device(), values), expected.values[t.rank()]);
     });
+  }
+}
+
+// Rank r holds r + 1 + i / 4096 at element i, which sums exactly.
+TEST(Executor, AReduceScatterAndAnAllGatherMakeAnAllReduce) {
+  constexpr int64_t kCount = 1001;
+  const auto input = [](int rank) {
+    Floats values(kCount);
+    for (int i = 0; i < kCount; ++i) values[i] = static_cast<float>(rank + 1 + i / 4096.0);
+    return values;
+  };
+  for (const char* name : {"ring", "rings", "halving", "direct", "hierarchical"}) {
+    for (const int ranks : {1, 2, 6, 11}) {
+      std::vector<int> owners(kCount);
+      on_simulated_ranks({ranks, 3, 5}, [&](Transport& t) {
+        PlanCache plans(PlanCache::For::one_rank);
+        const Buffer values = t.allocate(kCount);
+        const auto run = [&](Collective collective) {
+          Executor executor({t, plans, 100},
+                            recipe_of(algorithm_named(name), ranks, 3, collective));
+          executor.start(values);
+          t.wait_until([&] { return executor.advance(); }, [] { return "a test"; });
+          return executor.owned(values);
+        };
+        Floats sums(kCount);
+        for (int r = 0; r < ranks; ++r)
+          std::ranges::transform(sums, input(r), sums.begin(), std::plus());
+        write(t.device(), values, input(t.rank()));
+        const std::vector<Range> owned = run(Collective::reduce_scatter);
+        Floats kept(kCount, NAN);
+        for (const Range& range : owned) {
+          std::ranges::copy(read(t.device(), values.slice(range)), kept.begin() + range.begin);
+          for (int64_t i = range.begin; i < range.end(); ++i) ++owners[i];
+        }
+        write(t.device(), values, kept);
+        EXPECT_EQ(run(Collective::all_gather), owned);
+        EXPECT_EQ(read(t.device(), values), sums) << name << " on " << ranks;
+
+        write(t.device(), values, input(t.rank()));
+        run(Collective::broadcast);
+        EXPECT_EQ(read(t.device(), values), input(0)) << name << " on " << ranks;
+      });
+      EXPECT_EQ(owners, std::vector(kCount, 1));
+    }
   }
 }
 

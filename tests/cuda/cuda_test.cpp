@@ -77,6 +77,36 @@ TEST_P(GpuTraining, SoDoOddSizesWithAdamWClippingAndMicroBatches) {
   expect_as_on_the_cpu(training, 4);
 }
 
+// Every other backend and manner, by turns on each path and in each wire format.
+TEST(GpuBackends, AllFollowTheCpu) {
+  std::vector<SyncCase> cases = all_sync_cases();
+  cases.push_back(
+      {"ps", ps::PlacementKind::hybrid, 1, {.consistency = {ps::Consistency::Kind::ssp, 0}}});
+  cases.push_back({"nccl"});
+  SimulatedTraining training;
+  training.model.layers = 1;
+  training.train.steps = 3;
+  training.train.batch = {3, 3};
+  uint64_t seed = 0;
+  for (const int64_t local_steps : {1, 2}) {
+    training.train.local_steps = local_steps;
+    training.ranks.ranks = 3;
+    training.sync = {"ring"};
+    training.on_ranks = on_simulated_ranks;
+    const TrainSummary expected = training.run();
+    for (size_t i = 0; i < (local_steps == 1 ? 9 * cases.size() : 9); ++i) {
+      using enum ElementType;
+      training.sync = cases[i / 9].in(std::array{f32, bf16, fixed64}[i / 3 % 3]);
+      training.on_ranks = GpuRanks{std::array{ipc, direct, staged}[i % 3]};
+      training.ranks.order_seed = ++seed;
+      SCOPED_TRACE(fmt::format("{} on path {}", training.sync.name(), i % 3));
+      const TrainSummary run = training.run();
+      EXPECT_TRUE(all_near(run.loss, expected.loss, training.sync.wire == bf16 ? 1e-2 : 1e-4));
+      EXPECT_EQ(run.checksums, std::vector(3, run.checksums[0]));
+    }
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Standin, GpuTraining, ::testing::ValuesIn(gpu_cases()));
 INSTANTIATE_TEST_SUITE_P(Standin, TransportSuite, ::testing::ValuesIn(gpu_clusters()),
                          ::testing::PrintToStringParamName());

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <numeric>
 #include <random>
 
 #include "ps/placement.h"
@@ -23,8 +24,10 @@ TEST(Sharding, ShardsCoverEachElementOnceAndDifferByAtMostOne) {
     const auto chunk_count = static_cast<int64_t>(1 + engine() % 50);
     std::vector<int> owners(buckets.back().end());
     std::vector<int64_t> sizes(shards);
+    const std::vector<int64_t> shares(shards, 1);
+    const std::vector<ps::Shard> made = ps::Sharding{buckets, shares, chunk_count}.by_bytes();
     for (int index = 0; index < shards; ++index) {
-      for (const Range& chunk : ps::make_shard(buckets, index, shards, chunk_count).chunks) {
+      for (const Range& chunk : made[index].chunks) {
         ASSERT_TRUE(chunk.count > 0 && chunk.count <= chunk_count);
         sizes[index] += chunk.count;
         for (int64_t i = chunk.begin; i < chunk.end(); ++i) ++owners[i];
@@ -33,6 +36,34 @@ TEST(Sharding, ShardsCoverEachElementOnceAndDifferByAtMostOne) {
     ASSERT_EQ(owners, std::vector(owners.size(), 1));
     ASSERT_LE(std::ranges::max(sizes) - std::ranges::min(sizes), 1);
   }
+}
+
+TEST(Sharding, WholeTensorsAreBalancedAsFarAsTheLargestAllows) {
+  const std::vector<Range> tensors{{0, 30}, {30, 100}, {130, 20}, {150, 25}, {175, 25}};
+  const std::vector<Range> buckets{{130, 70}, {0, 130}};
+  const std::vector<int64_t> shares{1, 1, 1};
+  const std::vector<ps::Shard> shards = ps::Sharding{buckets, shares, 64}.by_tensor(tensors);
+  EXPECT_EQ(shards[0].chunks, (std::vector<Range>{{30, 64}, {94, 36}}));
+  EXPECT_EQ(shards[1].chunks, (std::vector<Range>{{130, 20}, {0, 30}}));
+  EXPECT_EQ(shards[2].chunks, (std::vector<Range>{{150, 25}, {175, 25}}));
+}
+
+TEST(Placement, HybridSharesLoadEveryPortAlike) {
+  for (int n = 2; n <= 9; ++n) {
+    for (int k = 1; k <= n; ++k) {
+      const std::vector<int64_t> shares =
+          ps::shares(ps::place(hybrid, n + k, k, {}), Group::of_first(n + k).ranks());
+      const int64_t all = std::reduce(shares.begin(), shares.end());
+      EXPECT_EQ(all - shares[0] + (n - 1) * shares[0], n * shares.back()) << n << " and " << k;
+      EXPECT_EQ(shares.back() * (n * n + k * n - 2 * k), 2 * (n - 1) * all);
+    }
+  }
+}
+
+TEST(Placement, SpreadServersTakeTheNodesInTurn) {
+  const std::vector<int> nodes{0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 3};
+  EXPECT_EQ(ps::spread_over_nodes(nodes, 2), (std::vector{2, 8}));
+  EXPECT_EQ(ps::spread_over_nodes(nodes, 5), (std::vector{1, 2, 5, 8, 11}));
 }
 
 TEST(Placement, DedicatedServersAreTheLastRanksUnlessListed) {

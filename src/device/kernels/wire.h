@@ -104,7 +104,7 @@ struct Decode {
   }
 };
 
-// Sum, for one or more inputs in a format. The result is rounded once.
+// Sum, in a format. The result is rounded once.
 template <class Format>
 struct SumAs {
   Arrays<const Format> inputs;
@@ -117,8 +117,8 @@ struct SumAs {
   SYNCLAB_BODY void operator()(Team team, int64_t block) const {
     const int64_t first = block * kBlock;
     team.for_eights(block_size(count, block), [&](auto at) {
-      auto sum = at.load(inputs.at[0] + first).each([](Format term) { return term.wide(); });
-      for (int input = 1; input < inputs.size; ++input) {
+      Eight<typename Format::Wide> sum{};
+      for (int input = 0; input < inputs.size; ++input) {
         const Eight<Format> terms = at.load(inputs.at[input] + first);
         for (int i = 0; i < 8; ++i) sum.at[i] += terms.at[i].wide();
       }

@@ -46,16 +46,16 @@ class MpiAllReduce final : public AllReduce {
 
   void start_part() {
     const auto count = static_cast<int>(std::min(rest_.count, kLargestPart));
-    float* data = rest_.floats();
+    void* data = rest_.data();
+    MPI_Datatype type = rest_.type == ElementType::fixed64 ? MPI_INT64_T : MPI_FLOAT;
     rest_ = rest_.slice({count, rest_.count - count});
     if (call_ == MpiCall::blocking) {
       world_.blocking("MPI_Allreduce", [&] {
-        return MPI_Allreduce(MPI_IN_PLACE, data, count, MPI_FLOAT, MPI_SUM, members_);
+        return MPI_Allreduce(MPI_IN_PLACE, data, count, type, MPI_SUM, members_);
       });
     } else {
-      world_.check(
-          MPI_Iallreduce(MPI_IN_PLACE, data, count, MPI_FLOAT, MPI_SUM, members_, &request_),
-          "MPI_Iallreduce");
+      world_.check(MPI_Iallreduce(MPI_IN_PLACE, data, count, type, MPI_SUM, members_, &request_),
+                   "MPI_Iallreduce");
     }
   }
 

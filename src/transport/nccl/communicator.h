@@ -15,6 +15,7 @@ namespace synclab {
 struct Nccl {
   using Id = std::array<char, 128>;
   static constexpr int kInt8 = 0;
+  static constexpr int kInt64 = 4;
   static constexpr int kFloat32 = 7;
   static constexpr int kBfloat16 = 9;
   static constexpr int kSum = 0;

@@ -11,7 +11,8 @@ class NcclAllReduce final : public AllReduce {
       : communicator_(transport, group, stream) {}
 
   void start(const Buffer& data) override {
-    const int type = data.type == ElementType::bf16 ? Nccl::kBfloat16 : Nccl::kFloat32;
+    int type = data.type == ElementType::bf16 ? Nccl::kBfloat16 : Nccl::kFloat32;
+    if (data.type == ElementType::fixed64) type = Nccl::kInt64;
     communicator_.enqueue("ncclAllReduce", [&](const Nccl& nccl, void* members, void* stream) {
       return nccl.all_reduce(data.data(), data.data(), data.count, type, Nccl::kSum, members,
                              stream);

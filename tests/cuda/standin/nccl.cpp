@@ -8,13 +8,14 @@
 #include <set>
 #include <vector>
 
+#include "device/kernels/wire.h"
 #include "tests/cuda/standin/standin.h"
 
 // Where the real header is at hand, it vouches for the numbers that the product declares itself.
 #if __has_include(<nccl.h>)
 #include <nccl.h>
 static_assert(sizeof(ncclUniqueId) == 128 && ncclFloat32 == 7 && ncclSum == 0 && ncclSuccess == 0);
-static_assert(ncclInt8 == 0 && ncclBfloat16 == 9);
+static_assert(ncclInt8 == 0 && ncclInt64 == 4 && ncclBfloat16 == 9);
 static_assert(ncclInvalidArgument == 4 && ncclInvalidUsage == 5);
 #endif
 
@@ -26,8 +27,18 @@ constexpr int kInvalidUsage = 5;
 
 struct Operation {
   size_t count = 0;
-  std::map<int, std::pair<const float*, float*>> arrived;  // by rank, once its stream is there
-  std::vector<float> sum;
+  int type = 0;
+  std::map<int, const void*> arrived;  // by rank, once its stream is there
+  std::vector<char> sum;
+
+  template <class T, class Add>
+  void add_up(Add add) {
+    std::vector<T> sums(count);
+    for (const auto& [rank, terms] : arrived) {
+      std::transform(sums.begin(), sums.end(), static_cast<const T*>(terms), sums.begin(), add);
+    }
+    sum.assign(reinterpret_cast<char*>(sums.data()), reinterpret_cast<char*>(sums.data() + count));
+  }
 };
 
 // A send and its receive.
@@ -108,28 +119,30 @@ int abort_communicator(Member* member) {
 
 int all_reduce(const void* from, void* to, size_t count, int type, int operation, Member* member,
                cudaStream_t stream) {
-  if (type != 7 || operation != 0) return kInvalidArgument;
+  const std::map<int, size_t> sizes{{4, 8}, {7, 4}, {9, 2}};
+  if (!sizes.contains(type) || operation != 0) return kInvalidArgument;
   std::weak_ptr<Operation>& slot = member->shared->operations[member->calls++];
   const auto call =
-      slot.expired() ? std::make_shared<Operation>(Operation{count, {}, {}}) : slot.lock();
+      slot.expired() ? std::make_shared<Operation>(Operation{count, type}) : slot.lock();
   slot = call;
-  if (call->count != count) violation("the ranks of an NCCL call differ in their counts");
-  const std::pair buffers{static_cast<const float*>(behind(from, 4 * count)),
-                          static_cast<float*>(behind(to, 4 * count))};
+  if (call->count != count || call->type != type) {
+    violation("the ranks of an NCCL call differ in their counts or types");
+  }
+  const void* terms = behind(from, sizes.at(type) * count);
+  auto* result = static_cast<char*>(behind(to, sizes.at(type) * count));
 
-  const auto all_there = [call, buffers, rank = member->rank, ranks = member->ranks] {
-    call->arrived[rank] = buffers;
+  const auto all_there = [call, terms, rank = member->rank, ranks = member->ranks] {
+    call->arrived[rank] = terms;
     return std::ssize(call->arrived) == ranks;
   };
-  const auto finish = [call, buffers] {
-    if (call->sum.empty()) {
-      call->sum.resize(call->count);
-      for (const auto& [rank, theirs] : call->arrived) {
-        std::transform(call->sum.begin(), call->sum.end(), theirs.first, call->sum.begin(),
-                       std::plus());
-      }
+  const auto finish = [call, result] {
+    using synclab::kernels::Bf16;
+    if (call->sum.empty() && call->type == 4) call->add_up<int64_t>(std::plus());
+    if (call->sum.empty() && call->type == 7) call->add_up<float>(std::plus());
+    if (call->sum.empty() && call->type == 9) {
+      call->add_up<Bf16>([](Bf16 a, Bf16 b) { return Bf16::encode(a.decode() + b.decode()); });
     }
-    std::ranges::copy(call->sum, buffers.second);
+    std::ranges::copy(call->sum, result);
   };
   return enqueue(stream, finish, all_there) == cudaSuccess ? 0 : kInvalidArgument;
 }

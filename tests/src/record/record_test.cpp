@@ -93,10 +93,10 @@ TEST_F(Recording, SkewIsTheWaitForTheLastArrival) {
 TEST_F(Recording, AStepThatARankNeverReportedIsKeptButNotSummarised) {
   Collector collector(path, false, "train", "measured", 3);
   collector.set("/", {{"workers", int64_t{2}}});
-  collector.add(StepRecord{.rank = 0, .samples = 3, .loss = 1, .gradient_squares = 1});
-  collector.add(StepRecord{.rank = 1, .samples = 1, .loss = 5, .gradient_squares = 8});
-  collector.add(StepRecord{.rank = 2, .gradient_squares = 16});
-  collector.add(StepRecord{.step = 1, .rank = 0, .samples = 3, .loss = 0.5});
+  collector.add(StepRecord{.rank = 0, .samples = 3, .loss = 1, .gradient_squares = 1, .parts = 3});
+  collector.add(StepRecord{.rank = 1, .samples = 1, .loss = 5, .gradient_squares = 8, .parts = 3});
+  collector.add(StepRecord{.rank = 2, .gradient_squares = 16, .parts = 3});
+  collector.add(StepRecord{.step = 1, .rank = 0, .samples = 3, .loss = 0.5, .parts = 3});
   collector.close("failed");
   EXPECT_EQ(rows_of<StepRecord>(path).size(), 3);
   EXPECT_EQ(summarise(path).train->loss, Doubles{2});

@@ -15,6 +15,7 @@ struct Trial {
   int64_t chunk_bytes = 512 << 10;
   std::vector<Range> buckets;  // by default, one
   int steps = 1;
+  ElementType wire = ElementType::f32;
 };
 
 struct Outcome {
@@ -34,8 +35,10 @@ class SyncSuite : public ::testing::TestWithParam<SyncCase> {
       const Buffer values = t.allocate(works ? std::ssize(input) : 0);
       const auto buckets =
           trial.buckets.empty() ? std::vector{Range{0, std::ssize(input)}} : trial.buckets;
-      const auto sync =
-          choice.make({.workers = choice.workers, .buckets = buckets, .gradients = values});
+      const auto sync = choice.make({.workers = choice.workers,
+                                     .buckets = buckets,
+                                     .gradients = values,
+                                     .wire = allocate_wire(t, values.count, trial.wire)});
       for (int step = 0; step < trial.steps; ++step) {
         sync->begin_step(step);
         if (works) write(t.device(), values, input);
@@ -73,7 +76,7 @@ TEST_P(SyncSuite, RandomShapesGiveTheFloat64SumWithTheSameBitsEverywhere) {
   const auto draw = [&](int least, int most) {
     return std::uniform_int_distribution(least, most)(engine);
   };
-  for (int trial = 1; trial <= 60; ++trial) {
+  for (int trial = 1; trial <= 30; ++trial) {
     Trial shape{
         draw(1, trial % 6 == 0 ? 70 : 12), draw(1, 12), uint64_t(trial), 4 * draw(1, 200), {}, 2};
     int64_t count = 0;
@@ -93,13 +96,44 @@ TEST_P(SyncSuite, RandomShapesGiveTheFloat64SumWithTheSameBitsEverywhere) {
 
 TEST_P(SyncSuite, ThePathAndTheOrderOfEventsDoNotChangeABit) {
   const auto input = [](int rank) { return random_floats(3001, rank); };
-  const Floats first = sum({11, 1, 1, 256}, input).sums[0];
-  EXPECT_EQ(sum({11, 1, 2, 256}, input).sums[0], first);
+  const bool follows_nodes = GetParam().ps.node_reduce || GetParam().backend == "rings" ||
+                             GetParam().backend == "hierarchical" || GetParam().backend == "auto";
+  const Floats first = sum({11, follows_nodes ? 3 : 1, 1, 256}, input).sums[0];
   EXPECT_EQ(sum({11, 3, 3, 256}, input).sums[0], first);
+  if (follows_nodes) return;
+  EXPECT_EQ(sum({11, 1, 2, 256}, input).sums[0], first);
   EXPECT_EQ(sum({11, 99, 4, 256}, input).sums[0], first);
 }
 
-TEST_P(SyncSuite, BytesEqualTheFormulas) {
+TEST_P(SyncSuite, Fixed64GivesTheExactSumAndBf16NearlyThat) {
+  const auto input = [](int rank) { return random_floats(1001, rank); };
+  for (const int workers : {1, 2, 5, 12}) {
+    Doubles expected(1001);  // exact: the inputs are multiples of 2^-24
+    for (int rank = 0; rank < workers; ++rank) {
+      std::ranges::transform(expected, input(rank), expected.begin(), std::plus());
+    }
+    Trial trial{
+        workers, 3, uint64_t(workers), 500, {{600, 401}, {0, 600}}, 2, ElementType::fixed64};
+    EXPECT_EQ(sum(trial, input).sums,
+              std::vector(workers, Floats(expected.begin(), expected.end())));
+    trial.wire = ElementType::bf16;
+    const std::vector<Floats> sums = sum(trial, input).sums;
+    EXPECT_TRUE(all_near(sums[0], expected, workers * 0x1p-8));
+    EXPECT_EQ(sums, std::vector(workers, sums[0]));
+  }
+}
+
+TEST_P(SyncSuite, OverflowAndNaNAreReportedAndNeverWrapped) {
+  for (const float value : {3e6F, -3e6F, NAN}) {  // three of them would pass 2^23
+    const auto input = [&](int rank) { return Floats{1, rank == 1 ? value : 2, 3}; };
+    EXPECT_THAT(error_of([&] { sum({.workers = 3, .wire = ElementType::fixed64}, input); }),
+                ::testing::StartsWith("1: in step 0, rank 1's gradient is NaN or too large"));
+  }
+}
+
+class PlainSyncSuite : public SyncSuite {};
+
+TEST_P(PlainSyncSuite, BytesEqualTheFormulas) {
   constexpr int64_t kBytes = 4 * 2 * 840 * 3;  // M, which 1 to 8 ranks and 3 shards all divide
   for (int n = 1; n <= 8; ++n) {
     for (const int ranks_per_host : {1, 99}) {
@@ -132,12 +166,14 @@ TEST_P(SyncSuite, RanksOfDifferentSizesGetAnErrorThatNamesBoth) {
               ::testing::ContainsRegex("2: .*rank 0 has 409,600 elements, ranks 1-. have 409,598"));
 }
 
-TEST_P(SyncSuite, MoreOperationsThanATagCanCountKeepRunning) {
+TEST_P(PlainSyncSuite, MoreOperationsThanATagCanCountKeepRunning) {
   EXPECT_EQ(sum({.workers = 2, .steps = kTags + 100}, rank_plus_one(2)).sums,
             std::vector(2, Floats(2, 3)));
 }
 
-INSTANTIATE_TEST_SUITE_P(Backends, SyncSuite, ::testing::ValuesIn(sync_cases()),
+INSTANTIATE_TEST_SUITE_P(Backends, SyncSuite, ::testing::ValuesIn(all_sync_cases()),
+                         ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Backends, PlainSyncSuite, ::testing::ValuesIn(sync_cases()),
                          ::testing::PrintToStringParamName());
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <set>
+
 #include "record/hdf5_file.h"
 #include "tests/support/simulated_training.h"
 #include "train/buckets.h"
@@ -72,6 +74,55 @@ TEST_P(TrainerSuite, ALateRankShowsAsSkewAndNotAsTransfer) {
 
 INSTANTIATE_TEST_SUITE_P(Backends, TrainerSuite, ::testing::ValuesIn(sync_cases()),
                          ::testing::PrintToStringParamName());
+
+// With clipping, tensors that are kept whole would cut the norm's blocks elsewhere.
+TEST(Trainer, InFixed64EveryBackendTrainsTheVerySameModel) {
+  for (const double clip : {0.0, 0.3}) {
+    SimulatedTraining training{.ranks = {5, 2, 1}, .chunk_bytes = 4000};
+    training.train.steps = 20;
+    training.train.bucket_bytes = 20'000;
+    training.train.optimizer = {OptimizerKind::adamw, 3e-3, 0.1, clip};
+    const TrainSummary in_fp32 = training.run();
+    std::set<std::string> checksums;
+    for (const SyncCase& sync : all_sync_cases()) {
+      if (clip > 0 && (sync.ps.whole_tensors || sync.ps.priority)) continue;
+      SCOPED_TRACE(sync.name());
+      training.sync = sync.in(ElementType::fixed64);
+      ++training.ranks.order_seed;
+      const TrainSummary run = training.run();
+      expect_same_training(run, in_fp32, 5);
+      checksums.insert(run.checksums[0]);
+      ASSERT_EQ(checksums.size(), 1);
+    }
+  }
+}
+
+TEST(Trainer, Bf16StaysNearFp32WithEqualWorkers) {
+  SimulatedTraining training{.ranks = {4, 2, 1}};
+  training.train.micro_batches = 2;
+  const TrainSummary expected = training.run();
+  for (const SyncCase& sync : all_sync_cases()) {
+    SCOPED_TRACE(sync.name());
+    training.sync = sync.in(ElementType::bf16);
+    const TrainSummary run = training.run();
+    expect_same_training(run, expected, 4, 2e-2);
+    EXPECT_NE(run.checksums, expected.checksums);
+  }
+}
+
+TEST(Trainer, AGradientThatDoesNotFitTheWireIsNamed) {
+  SimulatedTraining training{.sync = SyncCase{"ring"}.in(ElementType::fixed64), .ranks = {2}};
+  training.train.optimizer.learning_rate = 1e30;
+  EXPECT_THAT(
+      error_of([&] { training.run(); }),
+      ::testing::ContainsRegex("1: in step ., rank .'s gradient of '.*' is NaN or too large"));
+}
+
+TEST(BucketTimes, ByPriorityEachMomentBelongsToTheLatestOpenBucket) {
+  std::array<OperationTimes, 3> times{{{0, 0, 15}, {2, 0, 4}, {10, 0, 12}}};
+  start_by_priority(times);
+  EXPECT_EQ(std::tuple(times[0].start_s, times[1].start_s, times[2].start_s), std::tuple(4, 2, 10));
+}
 
 TEST(Trainer, DivergenceStopsTheRun) {
   SimulatedTraining training;

@@ -1,0 +1,43 @@
+// `auto`: runs each buffer by the algorithm that is estimated to be fastest at its size.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "collectives/executor.h"
+
+namespace synclab {
+
+class Chooser final : public AllReduce {
+ public:
+  struct Candidate {
+    std::string name;
+    Recipe recipe;
+  };
+
+  // All ranks must pass the same topology. Only buffers like `buckets` of `format` can be started.
+  // Of candidates that tie, and where the topology is null, the first wins.
+  Chooser(const Venue& venue, std::span<const Candidate> candidates, const Topology* topology,
+          std::span<const Range> buckets, ElementType format);
+
+  void start(const Buffer& data) override;
+  bool advance() override { return running_->executor->advance(); }
+  const char* operation() const override { return running_->executor->operation(); }
+  const char* choice() const override { return running_->name.c_str(); }
+  std::vector<Range> owned(const Buffer& data) const override;
+
+ private:
+  struct Chosen {
+    std::string name;
+    std::unique_ptr<Executor> executor;
+  };
+
+  std::map<std::string, Chosen> by_name_;
+  std::map<int64_t, Chosen*> by_count_;
+  Chosen* running_ = nullptr;
+};
+
+}  // namespace synclab

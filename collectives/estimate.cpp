@@ -1,0 +1,110 @@
+#include "collectives/estimate.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace synclab {
+
+// Adds up the transfers. Sizes are in chunks until the cut is known.
+class Estimate::Tally {
+ public:
+  Tally(const Group& group, const Topology& topology)
+      : group_(group), topology_(topology), links_(topology.links().size()), seats_(group.size()) {}
+
+  void add(Step::Kind kind, Range chunks, int from, int to) {
+    const bool sums = kind != Step::Kind::receive;
+    const Line there = carry(chunks, from, to, sums);
+    const Line back = kind == Step::Kind::swap ? carry(chunks, to, from, sums) : Line{};
+    seats_[to].has = later(seats_[to].has, there);
+    seats_[from].has = later(seats_[from].has, back);
+  }
+
+  Line path(int chunks) const {
+    Line longest;
+    for (const Seat& seat : seats_) {
+      longest = later(later(longest, seat.has), {seat.latencies_s / kMessagesAtOnce, 0});
+    }
+    return {longest.fixed_s, longest.s_per_byte / chunks};
+  }
+
+  Line busiest(int chunks) const {
+    Line most;
+    for (const Line& link : links_) most = later(most, link);
+    for (const Seat& seat : seats_) most = later(most, {0, seat.summing_s_per_byte});
+    return {most.fixed_s, most.s_per_byte / chunks};
+  }
+
+ private:
+  static constexpr int kMessagesAtOnce = Plan::kWindow / 2;
+
+  struct Seat {
+    Line has;  // when it has the first chunk as it now stands
+    double sent_until = 0;
+    double received_until = 0;
+    double latencies_s = 0;
+    double summing_s_per_byte = 0;
+  };
+
+  static Line later(Line a, Line b) {
+    return {std::max(a.fixed_s, b.fixed_s), std::max(a.s_per_byte, b.s_per_byte)};
+  }
+
+  // Returns when the first chunk is there, if it is among these.
+  Line carry(Range chunks, int from, int to, bool sums) {
+    const int src = group_[from];
+    const int dst = group_[to];
+    const auto size = static_cast<double>(chunks.count);
+    const Route route = topology_.route(src, dst);
+    const double cost_s = topology_.message_cost_s(src, dst);
+    const double latency_s = topology_.latency_s(src, dst) + cost_s;
+    for (const int link : route) {
+      links_[link].fixed_s += cost_s;
+      links_[link].s_per_byte += size / topology_.rates()[link];
+    }
+    // A sum reads two terms and writes one.
+    const double summing = sums ? 3 * size / topology_.device(dst).memory_bytes_per_s : 0;
+    Seat& sender = seats_[from];
+    Seat& receiver = seats_[to];
+    receiver.summing_s_per_byte += summing;
+    receiver.latencies_s += latency_s;
+    if (chunks.begin != 0) return {};
+
+    const double start =
+        std::max({sender.has.s_per_byte, sender.sent_until, receiver.received_until});
+    sender.sent_until = receiver.received_until = start + size / topology_.bytes_per_s(route);
+    return {sender.has.fixed_s + latency_s, sender.sent_until + summing};
+  }
+
+  const Group& group_;
+  const Topology& topology_;
+  std::vector<Line> links_;
+  std::vector<Seat> seats_;
+};
+
+Estimate::Estimate(const Recipe& recipe, const Topology& topology) {
+  Tally tally(recipe.group, topology);
+  Schedule schedule(recipe.seating, recipe.collective, {},
+                    [&](auto... transfer) { tally.add(transfer...); });
+  recipe.algorithm(schedule);
+  serves_ = schedule.serves();
+  cut_ = schedule.cut();
+  path_ = tally.path(cut_.chunks);
+  busiest_ = tally.busiest(cut_.chunks);
+}
+
+// One slice takes its whole way. The others follow it as fast as the busiest link lets them, unless
+// too few are in flight to fill that way.
+double Estimate::time_s(int64_t count, int64_t element_bytes, int64_t chunk_bytes,
+                        int least_lanes) const {
+  if (!serves_) return std::numeric_limits<double>::infinity();
+  if (count == 0) return 0;
+  const int64_t slices = ceil_div(count, cut_.slice_count(count, element_bytes, chunk_bytes));
+  const int64_t lanes = std::min<int64_t>(slices, std::max(least_lanes, cut_.slices_in_flight));
+  const double bytes = static_cast<double>(count * element_bytes) / static_cast<double>(slices);
+  const double one_s = std::max(path_.at(bytes), path_.fixed_s + bytes * busiest_.s_per_byte);
+  const double waves = static_cast<double>(slices) / static_cast<double>(lanes);
+  return std::max({one_s + static_cast<double>(slices - 1) * busiest_.at(bytes), waves * one_s,
+                   static_cast<double>(slices) * busiest_.at(bytes)});
+}
+
+}  // namespace synclab

@@ -1,0 +1,42 @@
+// Makes each plan and each estimate once. Where all ranks share a process they share one cache,
+// which then makes everyone's plans in a single pass over the schedule.
+#pragma once
+
+#include <map>
+#include <tuple>
+#include <vector>
+
+#include "collectives/estimate.h"
+#include "collectives/plan.h"
+
+namespace synclab {
+
+class PlanCache {
+ public:
+  enum class For { one_rank, all_ranks };
+
+  explicit PlanCache(For users) : users_(users) {}
+
+  const Plan& plan(const Recipe& recipe, int member) {
+    const Range members =
+        users_ == For::all_ranks ? Range{0, recipe.group.size()} : Range{member, 1};
+    std::vector<Plan>& plans = plans_[key_of(recipe)];
+    if (plans.empty()) plans = compile(recipe, members);
+    return plans[member - members.begin];
+  }
+
+  const Estimate& estimate(const Recipe& recipe, const Topology& topology) {
+    return estimates_.try_emplace(key_of(recipe), recipe, topology).first->second;
+  }
+
+ private:
+  // A run has one network, so the group decides the seating.
+  using Key = std::tuple<Algorithm, Collective, std::vector<int>>;
+  static Key key_of(const Recipe& r) { return {r.algorithm, r.collective, r.group.ranks()}; }
+
+  For users_;
+  std::map<Key, std::vector<Plan>> plans_;
+  std::map<Key, Estimate> estimates_;
+};
+
+}  // namespace synclab

@@ -1,0 +1,146 @@
+#include "ps/duties.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.h"
+
+namespace synclab::ps {
+namespace {
+
+std::vector<Shard> make_shards(const SyncSetup& setup, const Options& options,
+                               std::span<const int64_t> shares, int64_t chunk_bytes) {
+  // An all-reduce measures the norm in blocks from a bucket's start. With the same blocks here,
+  // clipping too gives the same bits.
+  const bool exact = setup.wire.type == ElementType::fixed64 && setup.clips();
+  const Sharding sharding{setup.buckets, shares,
+                          std::max<int64_t>(1, chunk_bytes / element_bytes(setup.wire.type)),
+                          exact ? kernels::kBlock : 1};
+  if (!options.whole_tensors) return sharding.by_bytes();
+  std::vector<Range> tensors(setup.tensors.size());
+  std::ranges::transform(setup.tensors, tensors.begin(), &Tensor::range);
+  if (tensors.empty()) {
+    tensors = setup.buckets;
+    std::ranges::sort(tensors, {}, &Range::end);
+  }
+  return sharding.by_tensor(tensors);
+}
+
+// The workers in teams that push as one.
+class Teams {
+ public:
+  // `team_of` is by rank.
+  Teams(const Placement& placement, const std::vector<int>& team_of)
+      : servers_(placement.servers), index_of_(team_of.size(), -1) {
+    for (std::vector<int>& team : placement.workers.by_node(team_of)) {
+      for (int& member : team) index_of_[member = placement.workers[member]] = size();
+      teams_.push_back(std::move(team));
+    }
+  }
+
+  int size() const { return static_cast<int>(teams_.size()); }
+  int index_of(int rank) const { return index_of_[rank]; }
+
+  // Members take turns, so that all ports of a node carry their part.
+  int delegate(int team, int shard) const {
+    if (index_of_[servers_[shard]] == team) return servers_[shard];
+    return teams_[team][shard % teams_[team].size()];
+  }
+
+  int block(int team, int shard) const {
+    if (index_of_[servers_[shard]] == team) return 0;
+    return 1 + shard / static_cast<int>(teams_[team].size());
+  }
+
+  int most_blocks() const {
+    int64_t most = 1;
+    for (const std::vector<int>& team : teams_) {
+      if (team.size() > 1) most = std::max(most, 1 + ceil_div(servers_.size(), std::ssize(team)));
+    }
+    return static_cast<int>(most);
+  }
+
+  // Beginning after `rank`, so that delegates do not all ask the same one first.
+  std::vector<int> mates_of(int rank) const {
+    const std::vector<int>& team = teams_[index_of_[rank]];
+    const auto self = std::ranges::find(team, rank);
+    std::vector<int> mates(self + 1, team.end());
+    mates.insert(mates.end(), team.begin(), self);
+    return mates;
+  }
+
+ private:
+  const Group& servers_;
+  std::vector<std::vector<int>> teams_;
+  std::vector<int> index_of_;  // by rank; -1 for one that does not work
+};
+
+int count_lanes(const Transport& transport, const Options& options, int blocks) {
+  constexpr int kMostBlocks = (Tag::kSlots - Tags::kFirstNote) / 2;
+  if (blocks > kMostBlocks) {
+    refuse("--node-reduce takes up to {} servers for each worker of a node; lower --shards",
+           kMostBlocks - 1);
+  }
+  // Under stagger, a second message hides the latency of the first. A stale server copies each
+  // chunk in flight.
+  if (options.stagger) return 2;
+  if (options.consistency.kind != Consistency::Kind::bsp) return 4;
+  return std::min(transport.pipeline_depth(), Tag::kSlots / 2 / blocks);
+}
+
+}  // namespace
+
+Duties::Duties(const Transport& transport, const SyncSetup& setup, const Options& options,
+               int64_t chunk_bytes) {
+  const int me = transport.rank();
+  const Placement placement = options.placement.among(setup.workers);
+  servers = placement.servers;
+  const std::vector<int> team_of =
+      options.node_reduce ? transport.nodes() : Group::of_first(transport.size()).ranks();
+  std::vector<Shard> shards = make_shards(setup, options, shares(placement, team_of), chunk_bytes);
+  const Teams teams(placement, team_of);
+  const int team = teams.index_of(me);
+
+  const bool keeps_copy = options.consistency.kind != Consistency::Kind::bsp ||
+                          (setup.optimizer && setup.wire.type != ElementType::f32);
+  pulls_apart =
+      keeps_copy || setup.clips() || options.stagger || teams.size() < setup.workers.size();
+  shares_arrays = team >= 0 && !keeps_copy;
+  const Tags direct{setup.channel, 0, count_lanes(transport, options, teams.most_blocks())};
+
+  // Were all servers to hear the same worker first, they would queue at its port.
+  const int mine = servers.index_of(me);
+  if (mine >= 0) {
+    serving = {.shard = shards[mine], .up = direct, .down = direct};
+    if (team >= 0) serving->children = teams.mates_of(me);
+    const int first =
+        team >= 0 ? team : static_cast<int>(int64_t{mine} * teams.size() / servers.size());
+    for (int i = 0; i < teams.size(); ++i) {
+      const int child = teams.delegate((first + i) % teams.size(), mine);
+      if (child != me || !shares_arrays) serving->children.push_back(child);
+    }
+  }
+
+  // Likewise each worker begins with a different server.
+  const int first = setup.workers.index_of(me);
+  pushing.reserve(team >= 0 ? servers.size() : 0);
+  for (int i = 0; team >= 0 && i < servers.size(); ++i) {
+    const int shard = (first + i) % servers.size();
+    if (shard == mine && shares_arrays) continue;
+    const Tags relayed{setup.channel, teams.block(team, shard), direct.lanes};
+    const int delegate = teams.delegate(team, shard);
+    if (delegate != me) {
+      pushing.push_back({std::move(shards[shard]), delegate, {}, relayed, relayed});
+    } else {
+      pushing.push_back({std::move(shards[shard]), servers[shard],
+                         shard == mine ? std::vector<int>() : teams.mates_of(me), direct, relayed});
+    }
+  }
+}
+
+Buffer answers_of(const SyncSetup& setup) {
+  if (!setup.optimizer) return setup.travelling();
+  return setup.wire.type == ElementType::bf16 ? setup.wire : setup.parameters;
+}
+
+}  // namespace synclab::ps

@@ -1,0 +1,63 @@
+// Who talks to whom. For each shard the ranks form a tree: the server is its root, and workers push
+// to it directly or, with node-reduce, through one delegate in each node.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ps/options.h"
+#include "ps/sharding.h"
+#include "train/gradient_sync.h"
+
+namespace synclab::ps {
+
+// The tags of one edge of a tree. Two ranks can be each other's parent, so the two directions have
+// their own; and a delegate has a block of them for each shard that it relays.
+struct Tags {
+  static constexpr int kFirstNote = Tag::kSlots / 2;  // the control channel's lower half is taken
+
+  Channel channel = Channel::gradients;
+  int block = 0;
+  int lanes = 1;
+
+  Tag push(int64_t position) const {
+    return {channel, 2 * (block * lanes + static_cast<int>(position % lanes))};
+  }
+  Tag pull(int64_t position) const { return {channel, push(position).slot + 1}; }
+  Tag note_up() const { return {Channel::control, kFirstNote + 2 * block}; }
+  Tag note_down() const { return {Channel::control, note_up().slot + 1}; }
+};
+
+// This rank's place in the tree of one shard.
+struct Duty {
+  Shard shard;
+  int parent = -1;  // none for the server
+  std::vector<int> children;
+  Tags up;
+  Tags down;
+
+  // Chunks in flight on each edge.
+  int lanes() const { return static_cast<int>(std::clamp<int64_t>(shard.size(), 1, up.lanes)); }
+};
+
+struct Duties {
+  // `chunk_bytes` is the largest message.
+  Duties(const Transport& transport, const SyncSetup& setup, const Options& options,
+         int64_t chunk_bytes);
+
+  Group servers;
+  std::optional<Duty> serving;
+  std::vector<Duty> pushing;
+
+  // Whether answers are messages of their own. If not, a server sums, updates and replies in one
+  // operation of the transport.
+  bool pulls_apart = false;
+
+  // Whether this rank's server works on its worker's arrays. If not, that worker is one more child.
+  bool shares_arrays = false;
+};
+
+// Where a worker's answers arrive. Parameters come in fp32, unless the wire is narrower.
+Buffer answers_of(const SyncSetup& setup);
+
+}  // namespace synclab::ps

@@ -1,0 +1,94 @@
+// The server of one shard under ssp and async. It keeps no step of its own: each worker visits
+// with a *turn* when it likes, and is answered as soon as the consistency allows.
+//
+// Answers are sent from copies, so a buffer that is being sent is never updated.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "ps/duties.h"
+#include "ps/launches.h"
+#include "transport/window.h"
+
+namespace synclab::ps {
+
+// A worker's note to each server before it pushes: step * workers + part, or that it has left.
+inline constexpr int64_t kNoMoreTurns = -1;
+
+class StaleServer {
+ public:
+  // How many elements `copies` must hold: an arena, in the format of the answers.
+  static int64_t copies_count(const Duty& duty);
+
+  StaleServer(Transport& transport, const SyncSetup& setup, const Consistency& consistency,
+              const Duty& duty, const Buffer& copies);
+
+  void advance();
+
+  // The steps below this have had all their turns.
+  int64_t steps_served() const { return steps_served_; }
+  bool all_have_left() const { return left_ == visitors_.size(); }
+
+  // The steps that were served since the last call.
+  std::vector<ServedStep> take_served() { return std::exchange(served_, {}); }
+
+ private:
+  struct Visitor {
+    int rank;
+    int64_t first_slot;  // of its copies, and under async of its sums
+    Window pushes;
+    Window answers;
+    std::vector<int64_t> versions;  // by chunk: what it was last given
+
+    enum class State { expected, listening, pushing, answering, gone } state = State::expected;
+    Request note{};
+    int64_t turn = 0;
+    int64_t taken = 0;  // chunks
+    int64_t staleness = 0;
+    Launches copies{};
+  };
+
+  void advance(Visitor& visitor);
+  bool has_turn(Visitor& visitor);
+  void take_pushes(Visitor& visitor);
+  void answer(Visitor& visitor);
+  void update(int64_t chunk, const Buffer& sum);
+  void note_arrival(const Visitor& visitor);
+
+  int64_t step_of(const Visitor& visitor) const { return visitor.turn / std::ssize(visitors_); }
+  Buffer slot(const Buffer& slots, const Visitor& visitor, int64_t chunk) const;
+  Buffer sum_for(const Visitor& visitor, int64_t chunk) const;
+  Buffer parameters_of(int64_t chunk) const;
+
+  Transport& transport_;
+  Device& device_;
+  Consistency consistency_;
+  const Duty& duty_;
+  const Shard& shard_;
+  int64_t largest_chunk_;
+  Optimizer optimizer_;
+
+  Allocation parameters_;
+  std::vector<int64_t> places_;    // by chunk
+  std::vector<int64_t> versions_;  // by chunk
+  Buffer copies_;
+  Allocation decoded_;
+
+  // Under ssp, one for each step that can be open. Under async, one with slots for each visitor.
+  struct Sums {
+    Allocation values;
+    std::vector<int> pushes;  // by chunk
+  };
+  std::vector<Sums> sums_;
+
+  std::deque<Visitor> visitors_;
+  size_t left_ = 0;
+  int64_t updates_ = 0;
+  std::map<int64_t, ServedStep> open_steps_;
+  std::vector<ServedStep> served_;
+  int64_t steps_served_ = 0;
+};
+
+}  // namespace synclab::ps

@@ -1,0 +1,33 @@
+// The bulk-synchronous parameter server: each step's update sums all workers' pushes.
+#pragma once
+
+#include <optional>
+
+#include "ps/parameter_server.h"
+#include "ps/server.h"
+#include "transport/control.h"
+
+namespace synclab::ps {
+
+class Synchronous final : public ParameterServer {
+ public:
+  // Collective. `chunk_bytes` is the largest message.
+  Synchronous(Transport& transport, SyncSetup setup, const Options& options, int64_t chunk_bytes);
+
+  Rhythm rhythm() const override { return {.finishes_late = options().priority}; }
+  bool in_flight() const override { return is_worker() ? GradientSync::in_flight() : serves_; }
+  double measure() override;
+
+ private:
+  void on_begin_step() override;
+  void serve(int buckets) override;
+  double on_finish_step(std::optional<double> all_squares) override;
+  bool has_finished();
+
+  Control control_;
+  std::optional<Server> server_;
+  bool serves_ = false;  // in this step
+  std::optional<double> measured_;
+};
+
+}  // namespace synclab::ps

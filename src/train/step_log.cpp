@@ -1,0 +1,87 @@
+#include "train/step_log.h"
+
+#include <cmath>
+#include <utility>
+
+#include "core/error.h"
+#include "train/operation_records.h"
+
+namespace synclab {
+namespace {
+
+// Clocks of different hosts drift apart, so they are aligned again this often. That takes all
+// ranks at once, so ranks that are out of step do it only at the start and the end.
+constexpr int64_t kStepsPerAlignment = 50;
+
+}  // namespace
+
+StepLog::StepLog(Recorder& recorder, GradientSync& sync, std::string algorithm, int ranks,
+                 bool computes)
+    : recorder_(recorder),
+      sync_(sync),
+      algorithm_(std::move(algorithm)),
+      computes_(computes),
+      rhythm_(sync.rhythm()),
+      in_step_(rhythm_.servers_apart == 0),
+      parts_(in_step_ ? ranks : sync.setup().workers.size() + rhythm_.servers_apart),
+      first_id_(
+          recorder.take_operation_ids(sync.setup().steps * std::ssize(sync.setup().buckets))) {
+  const bool even = in_step_ && rhythm_.period == 1;
+  recorder.set("/", {{"workers", int64_t{sync.setup().workers.size()}},
+                     {"buckets", std::ssize(sync.setup().buckets)},
+                     {"traffic_counted", int64_t{sync.is_counted() ? 1 : 0}},
+                     {"uneven_steps", int64_t{even ? 0 : 1}}});
+  recorder.align_clocks();
+}
+
+void StepLog::add(const StepRecord& record) {
+  const int64_t steps = sync_.setup().steps;
+  recorder_.between_steps([&] {
+    record_operations(recorder_, sync_, first_id_ + record.step * std::ssize(sync_.setup().buckets),
+                      record.step, algorithm_, "backward");
+    end_rounds(in_step_ ? record.step + 1 : std::min(record.step + 1, steps - 1));
+    if (in_step_ || sync_.is_worker()) add_part(record);
+    add_served();
+  });
+  const int64_t next = record.step + 1;
+  if (in_step_ && next % kStepsPerAlignment == 0 && next < steps) recorder_.align_clocks();
+}
+
+void StepLog::close() {
+  if (in_step_) return;
+  recorder_.between_steps([&] {
+    add_served();
+    end_rounds(sync_.setup().steps);
+  });
+  recorder_.align_clocks();
+}
+
+void StepLog::add_part(StepRecord record) {
+  const bool finite =
+      std::isfinite(record.gradient_squares) && (record.samples <= 0 || std::isfinite(record.loss));
+  record.parts = parts_;
+  if (!rhythm_.has_batch_gradient) record.gradient_squares = kUnknown;
+  recorder_.add(record);
+  if (finite || !computes_) return;
+  fail(
+      "training diverged in step {}: rank {} found a loss or gradient that is not finite; lower "
+      "--lr or set --clip",
+      record.step, record.rank);
+}
+
+void StepLog::add_served() {
+  const int64_t rank = recorder_.rank();
+  for (const ServedStep& served : sync_.take_served()) {
+    for (const auto& [worker, staleness] : served.pushes) {
+      recorder_.add(UpdateRecord{served.step, worker, rank, staleness});
+    }
+    add_part({.step = served.step, .rank = rank, .gradient_squares = served.squares});
+  }
+}
+
+// Every rank ends a round of messages for each step, even for one that it had no turn in.
+void StepLog::end_rounds(int64_t until) {
+  for (; rounds_ < until; ++rounds_) recorder_.add_messages(0, rounds_, true);
+}
+
+}  // namespace synclab

@@ -1,0 +1,39 @@
+// Hands the steps of a training run to the recorder, whether its ranks are in step or not, and
+// stops a run that has diverged.
+#pragma once
+
+#include <string>
+
+#include "record/recorder.h"
+#include "train/gradient_sync.h"
+
+namespace synclab {
+
+class StepLog {
+ public:
+  // Collective. Without arithmetic there are no values to check.
+  StepLog(Recorder& recorder, GradientSync& sync, std::string algorithm, int ranks, bool computes);
+
+  // After each of this rank's turns. Collective where ranks are in step.
+  void add(const StepRecord& record);
+
+  // Collective, after the last.
+  void close();
+
+ private:
+  void add_part(StepRecord record);
+  void add_served();
+  void end_rounds(int64_t until);
+
+  Recorder& recorder_;
+  GradientSync& sync_;
+  std::string algorithm_;
+  bool computes_;
+  Rhythm rhythm_;
+  bool in_step_;
+  int64_t parts_;  // the records that make a step
+  int64_t first_id_;
+  int64_t rounds_ = 0;
+};
+
+}  // namespace synclab

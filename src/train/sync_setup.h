@@ -1,0 +1,46 @@
+// The gradient that a backend is to sync: who has it, where it lies, and what is done with the sum.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "model/optimizer.h"
+#include "model/parameters.h"
+#include "transport/group.h"
+#include "transport/transport.h"
+
+namespace synclab {
+
+struct SyncSetup {
+  Group workers;
+  std::vector<Range> buckets;
+  std::span<const Tensor> tensors;  // if there is a model
+
+  // Arenas of the transport; empty on a rank that is no worker.
+  Buffer gradients;
+  Buffer parameters;
+
+  // Its type is the format in which values travel. For fp32 it is not needed.
+  Buffer wire;
+
+  std::optional<OptimizerOptions> optimizer;
+
+  // Writes the first values of a range of parameters, for a backend that keeps its own copy.
+  std::function<void(Range, const Buffer&)> initialise;
+
+  int64_t steps = 0;                     // for next_turn()
+  Channel channel = Channel::gradients;  // backends that run at the same time need their own
+
+  bool clips() const { return optimizer && optimizer->clips(); }
+  bool converts() const { return wire.type != ElementType::f32; }
+  const Buffer& travelling() const { return converts() ? wire : gradients; }
+};
+
+// Collective.
+inline Buffer allocate_wire(Transport& transport, int64_t count, ElementType format) {
+  return format == ElementType::f32 ? Buffer{} : transport.allocate(count, format);
+}
+
+}  // namespace synclab

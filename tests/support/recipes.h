@@ -1,0 +1,16 @@
+// Recipes on the first ranks, in nodes of equal size.
+#pragma once
+
+#include "experiments/backends.h"
+
+namespace synclab::testing {
+
+inline Recipe recipe_of(Algorithm algorithm, int ranks, int ranks_per_node = 1,
+                        Collective collective = Collective::all_reduce) {
+  const Group group = Group::of_first(ranks);
+  std::vector<int> nodes = group.ranks();
+  for (int& node : nodes) node /= ranks_per_node;
+  return {algorithm, collective, group, Seating(group, nodes)};
+}
+
+}  // namespace synclab::testing
