@@ -1,6 +1,7 @@
 #include "experiments/stop_signal.h"
 
 #include <csignal>
+#include <initializer_list>
 
 namespace synclab {
 namespace {

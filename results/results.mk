@@ -1,5 +1,5 @@
 # The Python package, the notebooks and their reference results. Included by the Makefile.
-.PHONY: plots notebook results
+.PHONY: plots notebook results time-loading
 
 # The package is installed in place, so only a change of what it needs makes these again.
 $(BUILD)/venv-plots/bin/synclab-plot: pyproject.toml
@@ -20,3 +20,6 @@ notebook: $(BUILD)/venv-notebook/bin/jupyter-lab  ## open the notebooks in Jupyt
 
 results: $(BUILD)/synclab $(BUILD)/venv-notebook/bin/jupyter-lab  ## make the reference results again (STUDIES=...)
 	@$(BUILD)/venv-notebook/bin/python results/make_reference.py $< $(STUDIES)
+
+time-loading: plots  ## time load_study on a sweep of 1,000 runs
+	@$(BUILD)/venv-plots/bin/python results/time_loading.py $(BUILD)/synclab $(BUILD)/thousand

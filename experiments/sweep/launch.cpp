@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <regex>
 
 #include "core/checksum.h"
 #include "core/text.h"
@@ -37,18 +36,20 @@ int64_t count_of(const Point& point, const std::string& key) {
 // "workers", "workers/2", "4*ranks" or "ranks*4" as a number, rounded up. Other text stays.
 std::string with_count(const Value& value, const Point& point) {
   const std::string text = lower(value.text);
-  if (text.size() > 40 || (text.find("workers") == text.npos && text.find("ranks") == text.npos)) {
+  const bool divides = text.find('/') != std::string::npos;
+  auto terms = split(text, divides ? '/' : '*');
+  const auto is_count = [](std::string_view term) { return term == "workers" || term == "ranks"; };
+  if (!divides && is_count(terms.back())) std::swap(terms.front(), terms.back());
+  const std::string_view by = terms.size() == 1 ? "1" : terms[1];
+  if (terms.size() > 2 || !is_count(terms[0]) || by.find_first_not_of("0123456789") != by.npos) {
     return value.text;
   }
-  const std::regex form(R"((?:(\d{1,6})\s*\*\s*)?(workers|ranks)(?:\s*([*/])\s*([1-9]\d{0,5}))?)");
-  std::smatch part;
-  if (!std::regex_match(text, part, form)) return value.text;
-  if (!point.values.contains(part[2])) {
-    refuse("{}: {} needs a line that sets {}", value.place, in_quotes(value.text), part.str(2));
+  const std::string key(terms[0]);
+  if (!point.values.contains(key)) {
+    refuse("{}: {} needs a line that sets {}", value.place, in_quotes(value.text), key);
   }
-  const int64_t count = count_of(point, part[2]) * (part[1].matched ? std::stoll(part[1]) : 1);
-  const int64_t by = part[4].matched ? std::stoll(part[4]) : 1;
-  return std::to_string(part[3] == "/" ? ceil_div(count, by) : count * by);
+  const int64_t factor = parse_integer(by, 1, kMostRanks);
+  return std::to_string(divides ? ceil_div(count_of(point, key), factor) : count_of(point, key) * factor);
 }
 
 int64_t dedicated_servers(const Point& point, const Backends& backends) {

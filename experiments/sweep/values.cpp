@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 #include <optional>
-#include <regex>
 #include <set>
 
 #include "core/error.h"
@@ -64,19 +63,29 @@ struct Span {
   std::string step;
 };
 
-std::optional<Span> match_range(std::string_view key, const std::string& item) {
-  constexpr size_t kLongest = 200;  // std::regex recurses on each letter
-  if (item.size() > kLongest) return std::nullopt;
-  const std::regex with_dots(
-      R"(([^./]*:)?\s*(\d[^:]*?)\s*\.\.\s*(\d[^:x*+]*?)\s*(?:([x*+])\s*(\S.*))?)",
-      std::regex::icase);
-  const std::regex with_colon(R"(()(\d+):(\d+)\s*(?:([x*+])\s*(\S.*))?)", std::regex::icase);
-  std::smatch part;
-  const bool matches =
-      (item.find("..") != std::string::npos && std::regex_match(item, part, with_dots)) ||
-      (key != "delay" && std::regex_match(item, part, with_colon));
-  if (!matches) return std::nullopt;
-  return Span{part[1], part[2], part[3], part[4].matched && part[4] != "+", part[5]};
+bool begins_with_digit(std::string_view text) { return text.find_first_of("0123456789") == 0; }
+
+// [PREFIX:]FIRST..LAST [xFACTOR | +STEP], or with a colon between two whole numbers.
+std::optional<Span> match_range(std::string_view key, std::string item) {
+  constexpr auto kNone = std::string::npos;
+  const size_t colon = item.find(':');
+  if (key != "delay" && colon != kNone && item.find_first_not_of("0123456789") == colon &&
+      item.find("..") == kNone) {
+    item.replace(colon, 1, "..");
+  }
+  const size_t dots = item.find("..");
+  if (dots == kNone) return std::nullopt;
+  const size_t start = item.rfind(':', dots) + 1;  // 0 where there is none
+  const size_t sign = std::min(item.find_first_of("xX*+", dots), item.size());
+  const auto part = [&](size_t from, size_t to) { return std::string(trim(item.substr(from, to - from))); };
+  Span span{item.substr(0, start), part(start, dots), part(dots + 2, sign)};
+  if (!begins_with_digit(span.first) || !begins_with_digit(span.last)) return std::nullopt;
+  if (sign < item.size()) {
+    span.multiplies = item[sign] != '+';
+    span.step = part(sign + 1, item.size());
+    if (span.step.empty()) refuse("the range {} lacks its factor or step", in_quotes(item));
+  }
+  return span;
 }
 
 void add_range(const Span& span, const std::string& item, std::vector<std::string>& values) {
@@ -151,7 +160,7 @@ std::vector<std::string> parse_values(std::string_view key, std::string_view tex
 
 bool same_value(std::string_view a, std::string_view b) {
   if (lower(a) == lower(b)) return true;
-  if (a.find_first_of("0123456789") != 0 || b.find_first_of("0123456789") != 0) return false;
+  if (!begins_with_digit(a) || !begins_with_digit(b)) return false;
   for (const Scale& scale : kScales) {
     const auto left = read_on(scale, a);
     const auto right = left ? read_on(scale, b) : std::nullopt;

@@ -1,0 +1,61 @@
+"""Runs the studies, packs them into results/reference, and runs their notebooks on the results.
+
+Usage, from the root: make_reference.py SYNCLAB [STUDY...]
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import nbformat
+from nbclient import NotebookClient
+
+import synclab
+from synclab import plots
+from synclab.pack import pack
+
+STUDIES = Path("experiments/studies")
+RESULTS = Path("results")
+
+# The runs into whose tables a notebook looks. Of the others, only the summary is kept.
+WHOLE: dict[str, list[str]] = {}
+
+
+def make_results(program: str, study: str) -> None:
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(program) or ".") as scratch:
+        folder = os.path.relpath(scratch)  # the files record it
+        subprocess.run([program, "sweep", STUDIES / f"{study}.ini", "--out", folder], check=True)
+        pack(folder, RESULTS / "reference" / study, WHOLE.get(study, []))
+
+
+def run_notebook(study: str) -> None:
+    path = RESULTS / f"{study}.ipynb"
+    notebook = nbformat.read(path, as_version=4)
+    NotebookClient(notebook, record_timing=False).execute(cwd=RESULTS)
+    nbformat.write(notebook, path)
+
+
+def draw_for_readme() -> None:
+    ax = plots.winner_map(synclab.load_study(RESULTS / "reference" / "ps-or-all-reduce"))
+    ax.figure.savefig("docs/winner-map.png", dpi=250)
+    plt.close(ax.figure)
+
+
+def main() -> None:
+    program, *chosen = sys.argv[1:]
+    known = [path.stem for path in sorted(STUDIES.glob("*.ini"))]
+    if unknown := set(chosen) - set(known):
+        sys.exit(f"There is no study {min(unknown)}; choose from {', '.join(known)}.")
+    for study in chosen or known:
+        make_results(program, study)
+    draw_for_readme()
+    for study in chosen or known:
+        print(f"Running the notebook {study}, which checks its own statements")
+        run_notebook(study)
+
+
+if __name__ == "__main__":
+    main()
