@@ -10,7 +10,7 @@ from ..errors import ResultError
 from ..run import Run
 from ..statistics import main_figure, median_interval, require_columns
 from ..study import measurements
-from .labels import SIZES, format_size, series_labels, time_unit, title_and_scale
+from .labels import SIZES, format_size, series_labels, short_name, time_unit, title_and_scale
 from .style import Sheet, circumstances, literal, sheet_on
 
 CONFIDENCE = 0.95
@@ -24,7 +24,7 @@ def places_along(runs: pd.DataFrame, x: str, ax: Axes) -> tuple[pd.Series, str]:
             axes.get(x, str(value)) for axes, value in zip(runs["axes"], runs[x], strict=True)
         ]
         names = list(dict.fromkeys(written))
-        ax.set_xticks(range(len(names)), map(literal, names))
+        ax.set_xticks(range(len(names)), [literal(short_name(name)) for name in names])
         return pd.Series(map(names.index, written), index=runs.index), x.replace("_", " ")
 
     title, scale = title_and_scale(x, numbers.max())

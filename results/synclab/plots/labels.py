@@ -1,5 +1,7 @@
 """What series, axes and units are called."""
 
+from pathlib import Path
+
 import pandas as pd
 
 from ..errors import ResultError
@@ -25,6 +27,12 @@ def format_size(size: float) -> str:
             return f"{size:.4g}{suffix}"
         size /= 1024
     return f"{size:.4g}T"
+
+
+def short_name(value: object) -> str:
+    """A value, but of a file only the stem."""
+    path = Path(str(value))
+    return path.stem if path.suffix in (".ini", ".csv", ".json") else str(value)
 
 
 def time_unit(longest_s: float) -> tuple[str, float]:
@@ -81,4 +89,4 @@ def axis_word(key: str, text: str) -> str:
     if key in SIZES and text.isdigit():
         text = format_size(int(text))
     bare = key in ("sync", "exchange", "network", "model", "placement", "routing", "bytes")
-    return text if bare else f"{key.replace('_', '-')}={text}"
+    return short_name(text) if bare else f"{key.replace('_', '-')}={text}"

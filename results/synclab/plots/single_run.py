@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ..errors import ResultError
 from ..run import Run
-from .labels import time_unit
+from .labels import format_size, time_unit
 from .style import COLOURS, COMPUTE, EDGE, SHADES, SKEW, TRANSFER, Sheet, circumstances, sheet_on
 
 UNSEEN = "the messages of mpi and nccl are not seen, and one rank sends none"
@@ -30,7 +30,8 @@ def select(table: pd.DataFrame, column: str, value: object) -> pd.DataFrame:
     chosen = table[table[column] == (table[column].iloc[-1] if value is None else value)]
     if chosen.empty:
         known = table[column].unique()
-        raise ResultError(f"there is no {column} {value!r}; choose from {known[0]} to {known[-1]}")
+        choices = ", ".join(map(str, known)) if len(known) < 9 else f"{known[0]} to {known[-1]}"
+        raise ResultError(f"there is no {column} {value!r}; choose from {choices}")
     return chosen
 
 
@@ -83,16 +84,25 @@ def ports(
     return finish(sheet, run, f"step {stretches['step'].iloc[0]}")
 
 
-def timeline(run: Run, ax: Axes | None = None, step: int | None = None) -> Axes:
-    """Each rank's step, by default the last, over the skew and transfer of its operations."""
+def timeline(
+    run: Run, ax: Axes | None = None, step: int | None = None, algorithm: str | None = None
+) -> Axes:
+    """Each rank's step, by default the last, over the skew and transfer of its operations.
+
+    Of a benchmark it shows one `algorithm`, at the last size.
+    """
     operations = run.table("operations", "it ended before its first step")
-    if run.attrs["command"] == "train":
-        operations = select(operations, "step", step)
-    else:  # each size and backend counts its iterations from 0
-        last = select(select(operations, "algorithm", None), "bytes", None)
-        operations = select(last if run.attrs["command"] == "bench" else operations, "step", step)
-        operations = select(operations, "algorithm", None)
+    command = run.attrs["command"]
+    if command != "train":  # each backend and size counts its iterations from 0
+        operations = select(operations, "algorithm", algorithm)
+    if command == "bench":
+        operations = select(operations, "bytes", None)
+    operations = select(operations, "step", step)
     step = int(operations["step"].iloc[0])
+    detail = f"step {step}"
+    if command != "train":
+        size = f" at {format_size(operations['bytes'].iloc[0])}" * (command == "bench")
+        detail = f"{operations['algorithm'].iloc[0]}{size}, iteration {step}"
     steps = run.tables.get("steps", pd.DataFrame(columns=["step", "rank", "start_s", "step_s"]))
     steps = steps[steps["step"] == step]
 
@@ -115,7 +125,7 @@ def timeline(run: Run, ax: Axes | None = None, step: int | None = None) -> Axes:
         sheet.entries.append((Patch(**look, **EDGE), name))
     sheet.ax.set(ylim=(ranks - 0.4, -0.6), xlim=(0, None))
     sheet.label_axes(f"time ({unit})", "rank")
-    return finish(sheet, run, f"step {step}")
+    return finish(sheet, run, detail)
 
 
 def experts(run: Run, ax: Axes | None = None, layer: int | None = None) -> Axes:

@@ -51,7 +51,7 @@ def step_split(frame: pd.DataFrame, ax: Axes | None = None) -> Axes:
     sheet.ax.set_xlim(left=0)
     looks = {"compute": COMPUTE, "exposed": EXPOSED, "skew": SKEW, "transfer": TRANSFER}
     sheet.entries = [(Patch(**look, **EDGE), name) for name, look in looks.items()]
-    sheet.entries.append((step, "slowest"))
+    sheet.entries.append((step, "step"))
     sheet.flags = flag([runs])
     sheet.label_axes(f"time in a step ({unit})", "")
     return sheet.finish()

@@ -12,6 +12,7 @@ from matplotlib.transforms import ScaledTranslation
 
 from ..comparability import known_values
 from ..run import Facts, Run
+from .labels import short_name
 
 COLUMN_INCHES = 3.4
 FONT_POINTS = 8
@@ -42,15 +43,21 @@ def literal(text: Any) -> str:
 
 
 def provenance(runs: pd.DataFrame) -> str:
-    """Such as "simulated on a100" or "measured over ucx (mapped) on AMD EPYC"."""
+    """Such as "simulated on a100" or "measured over ucx (mapped) on cpu: AMD EPYC"."""
     parts = []
-    for kind, some in runs.groupby("kind", sort=False):
+    is_measured = runs["kind"] == "measured"
+    for (kind, hardware), some in runs.groupby(
+        ["kind", runs["hardware"].where(is_measured, "")], sort=False
+    ):
         text = str(kind)
         if kind == "measured" and (paths := known_values(some, "memory_path")):
             text += f" over {'/'.join(known_values(some, 'transport'))} ({'/'.join(paths)})"
-        places = known_values(some, "hardware" if kind == "measured" else "network")
-        if len(places) == 1:
-            text += f" on {places[0]}"
+        if hardware:
+            text += (
+                f" ({hardware})" if hardware.endswith(" log") else f" on {hardware.split(',')[0]}"
+            )
+        elif len(networks := known_values(some, "network")) == 1:
+            text += f" on {short_name(networks[0])}"
         if kind != "simulated" and known_values(some, "device") == ["modelled"]:
             text += ", with modelled compute"
         if "True" in known_values(some, "oversubscribed"):

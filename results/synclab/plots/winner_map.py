@@ -11,7 +11,7 @@ from ..errors import ResultError
 from ..statistics import higher_is_better, main_figure, median_interval, require_columns
 from ..study import measurements
 from .curves import CONFIDENCE
-from .labels import series_labels, title_and_scale
+from .labels import series_labels, short_name, title_and_scale
 from .style import SMALL_POINTS, literal, sheet_on
 
 
@@ -93,7 +93,10 @@ def winner_map(
         sheet.ax.text(left, bottom - 0.22, text, ha="center", va="center", fontsize=SMALL_POINTS)
 
     for axis, values in ((sheet.ax.xaxis, columns), (sheet.ax.yaxis, rows)):
-        names = [f"{value:g}" if isinstance(value, float) else literal(value) for value in values]
+        names = [
+            f"{value:g}" if isinstance(value, float) else literal(short_name(value))
+            for value in values
+        ]
         axis.set_ticks(range(len(values)), names)
     sheet.ax.set(xlim=(-0.5, len(columns) - 0.5), ylim=(-0.5, len(rows) - 0.5))
     sheet.ax.spines[:].set_visible(False)
