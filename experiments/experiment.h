@@ -8,6 +8,7 @@
 
 #include "experiments/backends.h"
 #include "experiments/cli/options.h"
+#include "experiments/exchanges.h"
 #include "experiments/progress_line.h"
 #include "record/recorder.h"
 
@@ -29,6 +30,10 @@ struct SyncOptions;
 class Experiment : public Interface {
  public:
   virtual const SyncOptions& sync() const = 0;
+  virtual std::span<const ExchangeKind> exchanges() const { return {}; }
+
+  // The launcher calls this before it asks for memory or runs anything. `nodes` is by rank.
+  virtual void lay_out(const std::vector<int>& /*nodes*/) {}
 
   // False for a model that is only a table of layers.
   virtual bool has_arithmetic() const { return true; }
@@ -51,10 +56,12 @@ class Experiment : public Interface {
 
 std::unique_ptr<Experiment> make_training(Options& options, const Backends& backends, int ranks);
 std::unique_ptr<Experiment> make_bench(Options& options, const Backends& backends, int ranks);
+std::unique_ptr<Experiment> make_exchange_bench(Options& options, int ranks);
 
 // The one that the options' command names.
 inline std::unique_ptr<Experiment> make_experiment(Options& options, const Backends& backends,
                                                    int ranks) {
+  if (options.command() == "exchange") return make_exchange_bench(options, ranks);
   return (options.command() == "train" ? make_training : make_bench)(options, backends, ranks);
 }
 

@@ -24,7 +24,7 @@ void refuse_shared_gpus(const std::vector<int>& hosts, const std::vector<std::st
     const auto [first, alone] = users.emplace(std::pair(hosts[worker], uuids[worker]), worker);
     if (alone) continue;
     refuse(
-        "--sync nccl needs a GPU for each rank, but ranks {} and {} share one; start fewer ranks a "
+        "nccl needs a GPU for each rank, but ranks {} and {} share one; start fewer ranks a "
         "host",
         first->second, worker);
   }
@@ -41,7 +41,7 @@ GpuChoice choose_gpu(Context& context, const GpuSurvey& survey, const Group& wor
   if (!choice.job_uses_gpus) {
     const std::string why = choice.why_not.empty() ? "use --device cuda" : choice.why_not;
     if (wishes.device == "cuda") refuse("--device cuda needs a GPU: {}", why);
-    if (wishes.one_rank_a_gpu) refuse("--sync nccl needs GPUs: {}", why);
+    if (wishes.one_rank_a_gpu) refuse("nccl needs GPUs: {}", why);
     if (wishes.precision != Precision::fp32)
       refuse("a --precision below fp32 needs a GPU: {}", why);
     choice.uuids.resize(context.size());

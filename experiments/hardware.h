@@ -37,6 +37,7 @@ class Hardware {
   double timeout_s() const { return asked_.timeout_s; }
   bool may_use_gpus() const { return any_gpu_; }
   const std::optional<Topology>& topology() const { return asked_.topology; }
+  std::vector<int> nodes() const { return assign_nodes(world_, asked_.transport.ranks_per_node); }
 
   // For an experiment with no arithmetic: makes `auto` mean the modelled device.
   void prefer_modelled() {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "experiments/cli/options.h"
+#include "experiments/moe_options.h"
 #include "model/model.h"
 
 namespace synclab {
@@ -15,9 +16,13 @@ struct ModelChoice {
   bool is_table = false;  // of layers, which has no arithmetic and whose samples have no length
   int64_t vocabulary = 1;
   double adamw_learning_rate = 1e-3;
+
+  // If it has experts, `model` can only be measured, and each rank makes its own from these.
+  std::unique_ptr<MoeTraining> experts;
 };
 
-ModelChoice read_model(Options& options);
+// Workers that are not `in_step` cannot share experts.
+ModelChoice read_model(Options& options, const Group& workers, bool in_step);
 
 // Each preset's name and description.
 std::vector<std::pair<std::string, std::string>> model_presets();

@@ -84,16 +84,22 @@ class Job {
 
     if (!experiment_->has_arithmetic()) hardware_->prefer_modelled();
     if (!hardware_->is_modelled()) experiment_->require_arithmetic();
-    hardware_->assign_devices(options, sync.settings.workers, sync.one_rank_a_gpu());
+    const auto exchanges = experiment_->exchanges();
+    const bool uses_nccl =
+        sync.one_rank_a_gpu() || std::ranges::any_of(exchanges, &ExchangeKind::one_rank_a_gpu);
+    hardware_->assign_devices(options, sync.settings.workers, uses_nccl);
+    experiment_->lay_out(hardware_->nodes());
     hardware_->require_memory([&](int rank) { return experiment_->memory_bytes(rank); },
                               experiment_->memory_advice());
-    if (sync.one_rank_a_gpu() && hardware_->gpu() != nullptr) facts["nccl"] = nccl_version();
+    if (uses_nccl && hardware_->gpu() != nullptr) facts["nccl"] = nccl_version();
     if (world_.rank() == 0) session_.emplace(result, options.command(), kind(), world_.size());
 
     hardware_->start(timeout_s_);
     facts.merge(hardware_->describe());
-    if (sync.chosen.size() == 1 && sync.chosen[0].is_library()) {
-      const bool staged = hardware_->choice().job_uses_gpus && !sync.one_rank_a_gpu();
+    if (std::ranges::all_of(sync.chosen, &Backend::is_library) &&
+        std::ranges::all_of(exchanges, &ExchangeKind::is_library) &&
+        (sync.chosen.size() == 1 || exchanges.size() == 1)) {
+      const bool staged = hardware_->choice().job_uses_gpus && !uses_nccl;
       facts["memory_path"] = staged ? "staged" : "the library's own";
     }
     paths_ = is_shaped() ? hardware_->topology() : measure_paths(hardware_->transport());

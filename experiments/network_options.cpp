@@ -31,7 +31,7 @@ void set_default_chunk(Options& options, const std::optional<Topology>& topology
         static_cast<uint64_t>(topology->network().port_bytes_per_s * 1e-3);
     bytes = std::clamp<uint64_t>(std::bit_floor(in_a_millisecond), 16 << 10, bytes);
   }
-  options.default_to("chunk", std::to_string(bytes));
+  if (options.takes("chunk")) options.default_to("chunk", std::to_string(bytes));
 }
 
 ModelledOptions modelled_speed(const std::optional<Topology>& topology, int rank) {

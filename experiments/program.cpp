@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "core/text.h"
+#include "experiments/balance.h"
 #include "experiments/build_info.h"
 #include "experiments/calibrate/calibration.h"
 #include "experiments/cli/launcher_line.h"
@@ -58,7 +59,7 @@ int launch(const std::string& launcher, const std::vector<std::string>& words,
            launcher);
   if (launcher == "simulate") {
     if (!find_option("trace")->applies_to(line.command))
-      refuse("only train and bench can be simulated");
+      refuse("only train, bench and exchange can be simulated");
     run_simulated(std::move(options), line.ranks, backends);
     return 0;
   }
@@ -95,6 +96,8 @@ int dispatch(const std::string& command, const std::vector<std::string>& argumen
     return run_sweep(arguments, backends);
   } else if (command == "verify") {
     run_verify(Options(command, arguments), backends);
+  } else if (command == "balance") {
+    run_balance(Options(command, arguments));
   } else if (command == "show") {
     show(Options(command, arguments));
   } else if (command == "list") {

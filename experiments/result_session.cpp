@@ -23,7 +23,7 @@ std::string new_name(const Options& options) {
   ::localtime_r(&now, &local);
   std::array<char, 32> stamp{};
   std::strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", &local);
-  std::string sync = to_text(options.resolved().at("sync"));
+  std::string sync = to_text(options.resolved().at(options.takes("sync") ? "sync" : "exchange"));
   std::ranges::replace(sync, ',', '+');
   return fmt::format("runs/{}-{}-{}-{:06x}.h5", stamp.data(), options.command(), sync,
                      std::random_device()() & 0xffffff);
@@ -38,7 +38,7 @@ ResultOptions::ResultOptions(Options& options)
   options.text("name");  // only /config needs it
   options.default_to("out", new_name(options));
   path = options.text("out");
-  for (const char* input : {"config", "data", "model", "network"}) {
+  for (const char* input : {"config", "data", "model", "network", "routing", "expert-placement"}) {
     std::error_code missing;
     if (options.given(input) &&
         std::filesystem::equivalent(path, to_text(options.resolved().at(input)), missing)) {

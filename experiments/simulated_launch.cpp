@@ -35,6 +35,10 @@ void check_experiment(const Experiment& experiment, int ranks, bool computes) {
     refuse("--sync {} is a library's own and cannot be simulated; use ring, tree or ps",
            backend.name);
   }
+  for (const ExchangeKind& exchange : experiment.exchanges()) {
+    if (!exchange.is_library()) continue;
+    refuse("--exchange {} is a library's own and cannot be simulated; use direct", exchange.name);
+  }
   if (!computes) return;
   experiment.require_arithmetic();
   int64_t needed = 0;
@@ -57,6 +61,9 @@ PreparedSimulation prepare_simulation(Options& options, int ranks, const Backend
   prepared.timeout_s = options.time("timeout");
   set_default_chunk(options, prepared.topology, false);
   prepared.experiment = make_experiment(options, backends, ranks);
+  std::vector<int> nodes(ranks);
+  for (int rank = 0; rank < ranks; ++rank) nodes[rank] = prepared.topology->node_of(rank);
+  prepared.experiment->lay_out(nodes);
   check_experiment(*prepared.experiment, ranks, prepared.arithmetic != nullptr);
   return prepared;
 }

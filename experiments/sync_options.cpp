@@ -41,24 +41,6 @@ void check_combination(const Backend& backend, const SyncSettings& settings) {
 
 }  // namespace
 
-Backends choose_backends(std::string_view list, const Backends& backends) {
-  std::vector<std::string> known(backends.size());
-  std::ranges::transform(backends, known.begin(), &Backend::name);
-  Backends chosen;
-  for (const std::string_view word : split(list, ',')) {
-    const std::string name = lower(word);
-    const auto backend = std::ranges::find(backends, name, &Backend::name);
-    if (backend == backends.end()) {
-      refuse("unknown backend {}; choose {}", in_quotes(word), either(known));
-    }
-    if (std::ranges::find(chosen, name, &Backend::name) != chosen.end()) {
-      refuse("{} is listed twice", in_quotes(word));
-    }
-    chosen.push_back(*backend);
-  }
-  return chosen;
-}
-
 Collective read_collective(Options& options) {
   const std::string name = options.choice("collective");
   int number = 0;
@@ -82,16 +64,27 @@ SyncChoice SyncOptions::bind(const Backend& backend, const Rank& rank) const {
           settings.wire};
 }
 
+SyncOptions read_run_options(Options& options, int ranks) {
+  SyncOptions sync;
+  sync.settings.workers = Group::of_first(ranks);
+  sync.settings.wire = read_wire(options);
+  sync.settings.mpi_call =
+      options.choice("mpi-call") == "blocking" ? MpiCall::blocking : MpiCall::nonblocking;
+  sync.seed = options.integer("seed", 0, std::numeric_limits<int64_t>::max());
+  sync.lateness = {
+      options.read("delay", [&](std::string_view v) { return parse_delays(v, ranks); }),
+      options.time("jitter"), sync.seed};
+  return sync;
+}
+
 SyncOptions read_sync_options(Options& options, const Backends& backends, int ranks) {
-  SyncOptions sync{.known = backends};
+  SyncOptions sync = read_run_options(options, ranks);
+  sync.known = backends;
   options.default_to("sync", "ring");
   sync.chosen =
       options.read("sync", [&](std::string_view v) { return choose_backends(v, backends); });
-  std::vector<std::string> names(sync.chosen.size());
-  std::ranges::transform(sync.chosen, names.begin(), &Backend::name);
-  options.resolve("sync", join(names, ","));
+  options.resolve("sync", join(names_of<Backend>(sync.chosen), ","));
 
-  sync.settings.workers = Group::of_first(ranks);
   if (std::ranges::any_of(sync.chosen, &Backend::has_servers)) {
     sync.settings.ps = read_ps_options(options, ranks);
     sync.settings.workers = sync.settings.ps.placement.workers;
@@ -101,16 +94,9 @@ SyncOptions read_sync_options(Options& options, const Backends& backends, int ra
   if (const std::optional<Topology> topology = read_topology(options, ranks)) {
     sync.settings.node_ports = topology->network().stripe ? 1 : topology->network().ports_per_node;
   }
-  sync.settings.wire = read_wire(options);
   if (options.takes("collective")) sync.settings.collective = read_collective(options);
   for (const Backend& backend : sync.chosen) check_combination(backend, sync.settings);
   sync.settings.chunk_bytes = options.size("chunk", kFloatBytes);
-  sync.settings.mpi_call =
-      options.choice("mpi-call") == "blocking" ? MpiCall::blocking : MpiCall::nonblocking;
-  sync.seed = options.integer("seed", 0, std::numeric_limits<int64_t>::max());
-  sync.lateness = {
-      options.read("delay", [&](std::string_view v) { return parse_delays(v, ranks); }),
-      options.time("jitter"), sync.seed};
   return sync;
 }
 

@@ -1,9 +1,12 @@
-// The options that train and bench share: which backends, on which ranks, and who is late.
+// The options that experiments share: which backends, on which ranks, and who is late.
 #pragma once
 
+#include <algorithm>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "core/text.h"
 #include "experiments/experiment.h"
 #include "train/trainer.h"
 
@@ -21,10 +24,41 @@ struct SyncOptions {
   SyncChoice bind(const Backend& backend, const Rank& rank) const;
 };
 
-// The backends of a comma list.
-Backends choose_backends(std::string_view list, const Backends& backends);
+template <class Entry>
+std::vector<std::string> names_of(std::span<const Entry> table) {
+  std::vector<std::string> names;
+  names.reserve(table.size());
+  for (const Entry& entry : table) names.emplace_back(entry.name);
+  return names;
+}
+
+// The entries that a comma list names. `noun` is what a refusal calls one.
+template <class Entry>
+std::vector<Entry> choose_named(std::string_view list, std::span<const Entry> table,
+                                std::string_view noun) {
+  std::vector<Entry> chosen;
+  for (const std::string_view word : split(list, ',')) {
+    const std::string name = lower(word);
+    const auto entry = std::ranges::find(table, name, &Entry::name);
+    if (entry == table.end()) {
+      refuse("unknown {} {}; choose {}", noun, in_quotes(word), either(names_of(table)));
+    }
+    if (std::ranges::find(chosen, name, &Entry::name) != chosen.end()) {
+      refuse("{} is listed twice", in_quotes(word));
+    }
+    chosen.push_back(*entry);
+  }
+  return chosen;
+}
+
+inline Backends choose_backends(std::string_view list, const Backends& backends) {
+  return choose_named<Backend>(list, backends, "backend");
+}
 
 Collective read_collective(Options& options);
+
+// For an experiment without gradients: every rank works, and no backend is chosen.
+SyncOptions read_run_options(Options& options, int ranks);
 
 // If one of several backends has dedicated servers, those ranks sit out the others, so that all
 // are compared on the same workers.

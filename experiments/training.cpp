@@ -5,6 +5,7 @@
 #include "core/units.h"
 #include "experiments/model_options.h"
 #include "experiments/sync_options.h"
+#include "moe/expert_layer.h"
 #include "train/buckets.h"
 
 namespace synclab {
@@ -31,11 +32,17 @@ int64_t read_bucket_bytes(Options& options, const ParameterLayout& layout) {
   return 0;
 }
 
+bool keeps_in_step(Options& options, const ps::Options& ps) {
+  return ps.consistency.kind == ps::Consistency::Kind::bsp && !ps.priority &&
+         options.integer("local-steps", 1, 1'000'000'000) == 1;
+}
+
 class Training final : public Experiment {
  public:
   Training(Options& options, const Backends& backends, int ranks)
       : sync_(read_sync_options(options, backends, ranks)),
-        chosen_(read_model(options)),
+        chosen_(
+            read_model(options, sync_.settings.workers, keeps_in_step(options, sync_.settings.ps))),
         model_(*chosen_.model) {
     if (sync_.chosen.size() != 1) {
       refuse(
@@ -57,6 +64,7 @@ class Training final : public Experiment {
       refuse("a worker would hold {} tokens at once, above the limit of {}; {}",
              format_count(tokens), format_count(kMostTokensAtOnce), memory_advice());
     }
+    if (members() > 1) use_nonblocking_mpi(options);
     const std::string path = options.text("data");
     data_ = path.empty() ? generate_data(chosen_.vocabulary, sync_.seed, train_.batch.length)
                          : read_text_data(path, sync_.seed, train_.batch.length);
@@ -64,12 +72,27 @@ class Training final : public Experiment {
 
   const SyncOptions& sync() const override { return sync_; }
 
+  std::span<const ExchangeKind> exchanges() const override {
+    return chosen_.experts ? std::span(&chosen_.experts->exchange, 1) : std::span<ExchangeKind>();
+  }
+
+  void lay_out(const std::vector<int>& nodes) override {
+    if (!chosen_.experts) return;
+    auto& [exchange, setup] = *chosen_.experts;
+    setup.seed = sync_.seed;
+    setup.tokens = train_.largest_micro_batch(workers()).tokens();
+    // Integer sums are for gradients.
+    const bool is_narrow = sync_.settings.wire == ElementType::bf16;
+    setup.find_paths(exchange.algorithm, is_narrow ? ElementType::bf16 : ElementType::f32, nodes);
+  }
+
   bool has_arithmetic() const override { return !chosen_.is_table; }
 
   int64_t memory_bytes(int rank) const override {
     const SyncSettings& settings = sync_.settings;
-    const int64_t count = model_.layout().count();
-    const bool works = settings.workers.contains(rank);
+    const int worker = settings.workers.index_of(rank);
+    const int64_t count = held_count(worker);
+    const bool works = worker >= 0;
     const int64_t wire_bytes = element_bytes(settings.wire);
     const bool converts = settings.wire != ElementType::f32;
     const bool is_local = train_.local_steps > 1;
@@ -86,6 +109,7 @@ class Training final : public Experiment {
     }
     if (!chosen_.is_table) bytes += train_.optimizer.state_floats(optimised) * kFloatBytes;
     if (!works) return bytes;
+    if (chosen_.experts) bytes += chosen_.experts->setup.memory_bytes(worker);
     return bytes + count * ((is_local ? 3 : 2) * kFloatBytes + (converts ? wire_bytes : 0)) +
            model_.activation_bytes(train_.largest_micro_batch(workers()));
   }
@@ -108,15 +132,48 @@ class Training final : public Experiment {
   }
 
   void run(const Rank& rank) const override {
-    const auto steps = static_cast<double>(train_.steps);
-    train(rank.transport, rank.recorder, model_, *data_, sync_.bind(sync_.chosen[0], rank), train_,
-          [&](int64_t done) {
-            rank.progress.update("step", done, train_.steps, static_cast<double>(done) / steps);
-          });
+    if (!chosen_.experts) return run(rank, model_, nullptr);
+    const ExchangeKind& exchange = chosen_.experts->exchange;
+    const moe::Setup& setup = chosen_.experts->setup;
+    moe::Runtime runtime(rank.transport, rank.recorder, setup, [&](const Group& group) {
+      const LibrarySite site{rank.transport, rank.mpi, group, setup.paths[0]->shape().row_bytes(),
+                             MpiCall::nonblocking};
+      return exchange.is_library() ? exchange.make_library(site) : nullptr;
+    });
+    run(rank, *moe::make_transformer(setup, &runtime), &runtime);
+    if (exchange.is_library()) rank.recorder.set("/", {{"traffic_counted", int64_t{0}}});
   }
 
  private:
   int workers() const { return sync_.settings.workers.size(); }
+  int members() const { return chosen_.experts ? chosen_.experts->setup.members() : 1; }
+
+  void run(const Rank& rank, const Model& model, ModelParallelism* parallelism) const {
+    const auto after_step = [&](int64_t done) {
+      rank.progress.update("step", done, train_.steps,
+                           static_cast<double>(done) / static_cast<double>(train_.steps));
+    };
+    train(rank.transport, rank.recorder, model, *data_, sync_.bind(sync_.chosen[0], rank), train_,
+          after_step, parallelism);
+  }
+
+  // Ranks may start the collectives of tokens and of two gradients in different orders.
+  void use_nonblocking_mpi(Options& options) {
+    if (options.given("mpi-call") && sync_.settings.mpi_call == MpiCall::blocking) {
+      refuse("--mpi-call blocking could deadlock with --expert-parallel; leave it out");
+    }
+    sync_.settings.mpi_call = MpiCall::nonblocking;
+    options.resolve("mpi-call", "nonblocking");
+  }
+
+  int64_t held_count(int worker) const {
+    int64_t count = 0;
+    for (const Tensor& tensor : model_.layout().tensors()) {
+      if (tensor.holder == kEveryWorker || tensor.holder == worker % members())
+        count += tensor.range.count;
+    }
+    return count;
+  }
 
   // At most, unless tensors are kept whole.
   int64_t served_count(int rank) const {

@@ -93,6 +93,7 @@ class ExpertLayer final : public Block {
     const Arrays a = carve(pass.shape, memory);
     if (shared_) shared_->backward(pass, memory, x, dy, a.beside);
 
+    runtime_->note_routes(index_, pass, state.choices, state.routes);
     state.begun.assign(placement().slots(), false);
     for (Part& part : state.parts)
       part.ticket = part.exchange->dispatch_again(rows_of(pass, dy, part));
@@ -155,7 +156,6 @@ class ExpertLayer final : public Block {
     }
     state.routes.make(choices, runtime_->me(), placement(), config_.capacity(setup_.tokens),
                       config_.drop);
-    runtime_->note_routes(index_, pass, choices, state.routes);
   }
 
   // A route that was dropped has no part in the output.

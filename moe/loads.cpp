@@ -62,7 +62,7 @@ void read_result(const fs::path& path, Tally& tally) {
   const std::string place = in_quotes(path.string()) + " /experts";
   Hdf5File(path, Hdf5File::Mode::read).for_each<ExpertRecord>([&](const ExpertRecord& row) {
     tally.add(static_cast<double>(row.layer), static_cast<double>(row.expert),
-              static_cast<double>(row.tokens), place);
+              static_cast<double>(row.routed), place);
   });
 }
 
@@ -71,7 +71,7 @@ void read_table(const fs::path& path, Tally& tally) {
   const CsvTable table = parse_csv(TextFile(path, "file of loads", 1 << 30).text(), name, "expert");
   const auto layer = table.column("layer");
   const auto step = table.column("step");
-  const auto tokens = table.column("tokens");
+  const auto tokens = table.column(table.column("routed") ? "routed" : "tokens");
   const auto load = tokens ? tokens : table.column("load");
   if (!load) refuse("{} has no column 'tokens' or 'load'", in_quotes(name));
   for (const std::string& column : table.header) {

@@ -75,10 +75,11 @@ void Runtime::note_exchange(int index, const Exchange& exchange, ExchangeRecord 
   describe(exchange, setup_.placements[index], recorder_, record);
   record.id = exchange_id(exchanges_++, group_index_, setup_.groups());
   record.layer = setup_.layer_of(index);
-  record.part = layers_[index].parts[record.pass.text() == "forward" ? 0 : 1]++;
+  ExchangeRecord& latest = layers_[index].latest[record.pass.text() == "forward" ? 0 : 1];
+  record.part = latest.participants > 0 && latest.step == record.step ? latest.part + 1 : 0;
   record.buffer_bytes = buffer_bytes_;
   record.exchange = Label(setup_.exchange);
-  exchange_records_.push_back(record);
+  exchange_records_.push_back(latest = record);
 }
 
 void Runtime::progress() {
@@ -117,7 +118,6 @@ void Runtime::record(int64_t step) {
     record_loads(recorder_, {step, setup_.layer_of(index), group_, setup_.placements[index]},
                  layer.loads, setup_.workers.size());
     std::ranges::fill(layer.loads, ExpertLoad{});
-    layer.parts = {};
   }
 }
 

@@ -38,6 +38,8 @@ class Runtime final : public ModelParallelism {
   std::unique_ptr<Exchange> make_exchange(int part);
 
   void force(int index, const Pass& pass, Choices& choices) const;
+
+  // In backward, since a backend may run the next step's forward pass before this step is recorded.
   void note_routes(int index, const Pass& pass, const Choices& choices, const Routes& routes);
   void note_exchange(int index, const Exchange& exchange, ExchangeRecord record);
 
@@ -52,8 +54,8 @@ class Runtime final : public ModelParallelism {
  private:
   struct Layer {
     std::vector<float> bias;
-    std::vector<ExpertLoad> loads;   // of this step
-    std::array<int64_t, 2> parts{};  // of this step so far, forward and backward
+    std::vector<ExpertLoad> loads;         // of this step
+    std::array<ExchangeRecord, 2> latest;  // forward and backward
   };
 
   const Paths& paths() const { return *setup_.paths[group_index_]; }

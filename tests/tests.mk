@@ -25,7 +25,8 @@ $(call objects,$(call sources,tests)): | test-packages
 $(BUILD)/tests/unit: $(call objects,$(TEST_SOURCES)) $(SUITE_OBJECTS) $(STANDIN) $(BUILD)/libsynclab.a
 	$(call link,-rdynamic -lgmock -lgtest -pthread)
 
-$(BUILD)/tests/dump-model: $(call objects,tests/support/dump_model.cpp) $(BUILD)/libsynclab.a
+$(BUILD)/tests/dump-model: $(call objects,tests/support/dump_model.cpp) $(SUITE_OBJECTS) \
+    $(BUILD)/libsynclab.a
 	$(link)
 
 $(BUILD)/tests/faulty-synclab: $(call objects,tests/support/faulty_synclab.cpp) $(SUITE_OBJECTS) \

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import all_reduce
 import recording
+import token_exchange
 import training
 from harness import Synclab
 
 PARTS = {
     "all-reduce": all_reduce.compare,
     "training": training.compare,
+    "exchange": token_exchange.compare,
     "recording": recording.compare,
 }
 

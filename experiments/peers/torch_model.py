@@ -54,6 +54,21 @@ def rope(length: int, size: int, like: Tensor) -> Callable[[Tensor], Tensor]:
     return rotate
 
 
+def gated(x: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
+    gate, up = functional.linear(x, gate_up).chunk(2, -1)
+    return functional.linear(functional.gelu(gate, approximate="tanh") * up, down)
+
+
+class FeedForward(nn.Module):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.gate_up = weight(2 * config.feed_forward, config.hidden)
+        self.down = weight(config.hidden, config.feed_forward)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return gated(x, self.gate_up, self.down)
+
+
 class Layer(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
@@ -62,16 +77,14 @@ class Layer(nn.Module):
         self.qkv = weight(3 * config.hidden, config.hidden)
         self.output = weight(config.hidden, config.hidden)
         self.feed_forward_norm = nn.Parameter(torch.ones(config.hidden))
-        self.gate_up = weight(2 * config.feed_forward, config.hidden)
-        self.down = weight(config.hidden, config.feed_forward)
+        self.feed_forward = FeedForward(config)
 
     def forward(self, x: Tensor, rotate: Callable[[Tensor], Tensor]) -> Tensor:
         packed = functional.linear(rms_norm(x, self.attention_norm), self.qkv)
         q, k, v = packed.view(*x.shape[:2], 3, self.heads, -1).permute(2, 0, 3, 1, 4).unbind()
         merged = causal_attention(rotate(q), rotate(k), v).transpose(1, 2).flatten(2)
         x = x + functional.linear(merged, self.output)
-        gate, up = functional.linear(rms_norm(x, self.feed_forward_norm), self.gate_up).chunk(2, -1)
-        return x + functional.linear(functional.gelu(gate, approximate="tanh") * up, self.down)
+        return x + self.feed_forward(rms_norm(x, self.feed_forward_norm))
 
 
 class Transformer(nn.Module):

@@ -44,6 +44,51 @@ Json object_of(const BenchRow& row) {
           {"messages_sent", or_null(row.messages_sent)}};
 }
 
+Json object_of(const ExchangeRow& row) {
+  return {{"exchange", row.exchange},
+          {"time_s", row.time_s},
+          {"skew_s", row.skew_s},
+          {"late_rank", or_null(row.late_rank)},
+          {"counts_s", row.counts_s},
+          {"dispatch_s", row.dispatch_s},
+          {"compute_s", row.compute_s},
+          {"combine_skew_s", row.combine_skew_s},
+          {"combine_s", row.combine_s},
+          {"packing_s", row.packing_s},
+          {"transfer_s", row.transfer_s()},
+          {"wrong", row.wrong},
+          {"dropped", row.dropped},
+          {"padding", row.padding},
+          {"imbalance", row.imbalance},
+          {"hot_expert", or_null(row.hot_expert)},
+          {"routes_received", row.routes_received},
+          {"buffer_bytes", row.buffer_bytes},
+          {"logical_bytes", row.logical_bytes},
+          {"inside_node_bytes", row.inside_node_bytes},
+          {"cross_node_bytes", row.cross_node_bytes},
+          {"inside_node_gbs", row.inside_node_gbs},
+          {"cross_node_gbs", row.cross_node_gbs},
+          {"verdict", object_of(row.verdict)}};
+}
+
+Json object_of(const Summary& run, const ExpertSummary& experts) {
+  Json json{{"exchange", run.config.text("exchange")},
+            {"expert_parallel", run.config.integer("expert-parallel")},
+            {"routing", run.config.text("routing")},
+            {"imbalance", experts.imbalance},
+            {"dropped", experts.dropped},
+            {"aux_loss", experts.aux_loss},
+            {"z_loss", experts.z_loss},
+            {"exchanges", Json::array()}};
+  for (const ExchangeRow& row : run.exchanges) {
+    Json& entry = json["exchanges"].emplace_back(Json{{"layer", row.layer}, {"pass", row.pass}});
+    entry.update(object_of(row));
+    entry.erase("wrong");
+    entry.erase("verdict");
+  }
+  return json;
+}
+
 Json object_of(const Summary& run, const TrainSummary& train) {
   return {{"sync", run.config.text("sync")},
           {"model", run.config.text("model")},
@@ -92,10 +137,12 @@ Json object_of(const Summary& run) {
   if (!run.root.text("error").empty()) json["error"] = run.root.text("error");
   if (run.train) {
     json.update(object_of(run, *run.train));
+    if (run.experts) json.update(object_of(run, *run.experts));
     return json;
   }
   Json& rows = json["rows"] = Json::array();
   for (const BenchRow& row : run.bench) rows.push_back(object_of(row));
+  for (const ExchangeRow& row : run.exchanges) rows.push_back(object_of(row));
   return json;
 }
 
@@ -144,6 +191,14 @@ std::string to_json(const Diagnosis& diagnosis) {
     for (size_t i = 0; i < row.size(); ++i) rank[diagnosis.columns[i]] = row[i];
   }
   json["advice"] = diagnosis.advice;
+  return dump(json);
+}
+
+std::string to_json(std::span<const moe::Balanced> layers) {
+  Json json;
+  for (const auto& [layer, slots, rank_loads] : layers) {
+    json["layers"].push_back({{"layer", layer}, {"slots", slots}, {"rank_loads", rank_loads}});
+  }
   return dump(json);
 }
 

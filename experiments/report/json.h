@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "experiments/calibrate/fit.h"
+#include "moe/balance.h"
 #include "record/summary.h"
 
 namespace synclab {
@@ -30,6 +31,7 @@ std::string to_stored_json(const Summary& run);
 
 std::string to_json(const Fit& fit, const std::string& source, const std::string& path);
 std::string to_json(const Diagnosis& diagnosis);
+std::string to_json(std::span<const moe::Balanced> layers);
 std::string to_json(std::span<const Summary> runs);
 std::string to_json(std::span<const CatalogueEntry> catalogue);
 

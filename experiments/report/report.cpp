@@ -75,6 +75,9 @@ std::string backend_name(const Summary& run, const std::string& sync) {
       if (config.integer(flag) != 0) traits.emplace_back(flag);
     }
   }
+  if (const int64_t members = config.integer("expert-parallel"); members > 1) {
+    traits.push_back(fmt::format("{} exchange on {}", config.text("exchange"), members));
+  }
   unless("wire", "fp32");
   if (const int64_t steps = config.integer("local-steps"); steps > 1) {
     traits.push_back(fmt::format("{} local steps", steps));
@@ -135,6 +138,66 @@ TextRow training_row(const Summary& run) {
           workers};
 }
 
+// `names` stand before the figures.
+TextRow exchange_heads(TextRow names) {
+  names.insert(names.end(),
+               {"skew", "counts", "dispatch", "experts", "skew", "combine", "packing", "imbalance",
+                "dropped", "padding", "in nodes", "GB/s", "across", "GB/s", "buffers"});
+  return names;
+}
+
+TextRow exchange_cells(TextRow names, const ExchangeRow& row) {
+  for (const double time_s : {row.skew_s, row.counts_s, row.dispatch_s, row.compute_s,
+                              row.combine_skew_s, row.combine_s, row.packing_s}) {
+    names.push_back(format_time(time_s));
+  }
+  names.insert(names.end(),
+               {fixed(row.imbalance, 2), format_count(row.dropped), format_count(row.padding),
+                format_size(row.inside_node_bytes), fixed(row.inside_node_gbs, 2),
+                format_size(row.cross_node_bytes), fixed(row.cross_node_gbs, 2),
+                format_size(std::ranges::max(row.buffer_bytes))});
+  return names;
+}
+
+constexpr std::string_view kExchangeLegend =
+    "Times are the slowest rank's medians; packing lies within dispatch and combine. Bytes are "
+    "all\n"
+    "ranks' in one dispatch, GB/s a rank's mean, and buffers the largest rank's.\n";
+
+void print_layers(const Summary& run) {
+  std::vector<TextRow> rows{exchange_heads({"layer", "pass"})};
+  for (const ExchangeRow& row : run.exchanges) {
+    rows.push_back(exchange_cells({std::to_string(row.layer), printable(row.pass)}, row));
+  }
+  const std::vector<double>& imbalance = run.experts->imbalance;
+  fmt::print(
+      "{}\n{}Routing is {}. The busiest expert has {} times the mean at first and {} at last.\n\n",
+      format_table(rows, "><" + std::string(15, '>')), kExchangeLegend,
+      printable(run.config.text("routing")), fixed(imbalance.front(), 2),
+      fixed(imbalance.back(), 2));
+}
+
+void print_exchanges(const Summary& run) {
+  const Facts& config = run.config;
+  std::vector<TextRow> rows{exchange_heads({"exchange", "wrong"})};
+  std::string verdicts;
+  for (const ExchangeRow& row : run.exchanges) {
+    rows.push_back(exchange_cells(
+        {printable(row.exchange), run.has_arithmetic() ? std::to_string(row.wrong) : "N/A"}, row));
+    verdicts += fmt::format("{}: {}\n", printable(row.exchange), sentence(row.verdict));
+  }
+  const auto tokens = config.all().find("tokens");
+  const std::string counts = tokens == config.all().end() ? "" : to_text(tokens->second);
+  fmt::print(
+      "{} tokens a rank of width {} in {}, top {} of {} experts, routing {}, "
+      "{}\n{}\n\n{}\n{}\n{}{}\n",
+      counts.empty() ? "The trace's" : printable(counts), config.integer("hidden"),
+      printable(config.text("wire")), config.integer("top-k"), config.integer("experts"),
+      printable(config.text("routing")), plural(config.integer("iterations"), "iteration"),
+      provenance(run), format_table(rows, "<" + std::string(16, '>')), kExchangeLegend, verdicts,
+      status_line(run));
+}
+
 // Runs that share a workload and a setting stand under one heading.
 void print_training(std::span<const Summary> runs) {
   const auto heading = [](const Summary& run) { return workload(run) + "\n" + provenance(run); };
@@ -149,6 +212,8 @@ void print_training(std::span<const Summary> runs) {
     fmt::print("{}\n\n{}\n", heading(runs[i]), format_table(rows, "<>>>>>>>>>>>"));
     rows.clear();
   }
+  if (runs.size() == 1 && !runs[0].exchanges.empty() && !runs[0].train->loss.empty())
+    print_layers(runs[0]);
   for (const Summary& run : runs) {
     fmt::print("{}{}{}\n  {}\n", status_line(run), gpu_times(run), staleness(run),
                sentence(run.train->verdict));
@@ -200,6 +265,8 @@ void print_bench_comparison(std::span<const Summary> runs) {
 void print_summary(const Summary& run, bool json) {
   if (json) {
     fmt::print("{}\n", to_json(run));
+  } else if (run.root.text("command") == "exchange") {
+    print_exchanges(run);
   } else {
     run.train ? print_training({&run, 1}) : print_bench(run);
   }
@@ -210,7 +277,8 @@ void print_comparison(std::span<const Summary> runs, bool json) {
     fmt::print("{}\n", to_json(runs));
   } else if (std::ranges::all_of(runs, [](const Summary& run) { return run.train.has_value(); })) {
     print_training(runs);
-  } else if (std::ranges::none_of(runs, [](const Summary& run) { return run.train.has_value(); })) {
+  } else if (std::ranges::all_of(
+                 runs, [](const Summary& run) { return run.root.text("command") == "bench"; })) {
     print_bench_comparison(runs);
   } else {
     for (const Summary& run : runs) print_summary(run, false);
@@ -254,6 +322,8 @@ void print_catalogue(const Backends& backends, bool json) {
   std::vector<CatalogueEntry> entries;
   for (const Backend& backend : backends)
     entries.push_back({"sync", backend.name, backend.description});
+  for (const ExchangeKind& exchange : standard_exchanges())
+    entries.push_back({"exchange", std::string(exchange.name), std::string(exchange.description)});
   for (const auto& [name, description] : model_presets())
     entries.push_back({"model", name, description});
   for (const auto& [name, description] : network_presets())

@@ -191,7 +191,7 @@ void Collector::take(const ExpertRecord& record) {
   ExpertRecord& sum = entry->second;
   if (!is_new) {
     sum.rank = std::min(sum.rank, record.rank);
-    sum.tokens += record.tokens;
+    sum.routed += record.routed;
     sum.dropped += record.dropped;
   }
   if (--sum.awaited > 0) return;

@@ -96,6 +96,7 @@ class Series {
                                static_cast<double>(std::max<int64_t>(experts, 1));
     const double heat = static_cast<double>(busiest.busiest_routes) / expert_mean;
     const double excess = static_cast<double>(busiest.routes_received) - mean;
+    if (row.padding > 0) return {};  // every expert gets as many rows, whatever its load
     if (!(row.imbalance >= kHot && heat >= kHot && excess > 4 * std::sqrt(mean))) return {};
     row.hot_expert = busiest.busiest_expert;
     return Verdict{
@@ -245,7 +246,7 @@ ExpertSummary summarise_experts(const Hdf5File& file, size_t steps) {
   file.for_each<ExpertRecord>([&](const ExpertRecord& row) {
     if (!has(row.step)) return;
     Layer& layer = layers[row.step][row.layer];
-    const auto tokens = static_cast<double>(row.tokens);
+    const auto tokens = static_cast<double>(row.routed);
     layer = {std::max(layer.most, tokens), layer.sum + tokens, layer.experts + 1};
     summary.dropped[row.step] += row.dropped;
   });
@@ -264,7 +265,7 @@ ExpertSummary summarise_experts(const Hdf5File& file, size_t steps) {
 
 void blame_exchanges(const std::vector<ExchangeRow>& rows, double step_s, double exposed_s,
                      Verdict& verdict) {
-  if (rows.empty() || verdict.bound == "late-rank") return;
+  if (rows.empty() || verdict.bound == "late-rank" || verdict.bound == "cores") return;
   double transfer_s = 0;
   double hot_s = 0;  // what the hot ranks have beyond the mean
   const ExchangeRow* hottest = nullptr;
@@ -274,8 +275,8 @@ void blame_exchanges(const std::vector<ExchangeRow>& rows, double step_s, double
     hot_s += (row.transfer_s() + row.compute_s) * (1 - 1 / row.imbalance);
     if (hottest == nullptr || row.imbalance > hottest->imbalance) hottest = &row;
   }
-  const bool blames_network = verdict.bound != "compute" && verdict.bound != "stragglers" &&
-                              verdict.bound != "cores" && verdict.bound != "unknown";
+  const bool blames_network =
+      verdict.bound != "compute" && verdict.bound != "stragglers" && verdict.bound != "unknown";
   if (hot_s > 0.05 * step_s) {
     verdict = hottest->verdict;
     verdict.advice += ", or balance the router with --aux-loss or --bias-rate";

@@ -208,7 +208,7 @@ struct ExpertRecord {
   int64_t layer = 0;
   int64_t expert = 0;
   int64_t rank = 0;
-  int64_t tokens = 0;
+  int64_t routed = 0;
   int64_t dropped = 0;
   int64_t awaited = 0;  // the workers whose counts the collector has still to add up
 };

@@ -24,6 +24,11 @@ Summary read_summary(const std::filesystem::path& path) {
   }
   if (run.root.text("command") == "train") run.train = summarise_training(file, run);
   run.bench = summarise_bench(file, run);
+  run.exchanges = summarise_exchanges(file, run);
+  if (run.train && run.config.integer("experts") > 0) {
+    run.experts = summarise_experts(file, run.train->loss.size());
+    blame_exchanges(run.exchanges, run.train->step_s, run.train->exposed_s, run.train->verdict);
+  }
   file.for_each<RankRecord>([&](const RankRecord& rank) {
     if (rank.drops == kNotCounted) return;
     run.drops = std::max<int64_t>(run.drops, 0) + rank.drops;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/attributes.h"
+#include "record/exchange_summary.h"
 #include "record/verdict.h"
 
 namespace synclab {
@@ -101,6 +102,8 @@ struct Summary {
   Facts environment;
   std::optional<TrainSummary> train;
   std::vector<BenchRow> bench;
+  std::vector<ExchangeRow> exchanges;
+  std::optional<ExpertSummary> experts;  // of training
 
   // Over all shaped nodes; negative elsewhere.
   int64_t drops = kNotCounted;

@@ -270,7 +270,7 @@ const Table& table_of<ExpertRecord>() {
        column("layer", &R::layer, "index", "the layer of the model, or of the --routing file"),
        column("expert", &R::expert, "index", "the expert"),
        column("rank", &R::rank, "index", "the first rank that has a copy of it"),
-       column("tokens", &R::tokens, "count", "tokens routed to it, before dropping"),
+       column("routed", &R::routed, "count", "tokens routed to it, before dropping"),
        column("dropped", &R::dropped, "count", "those of them that exceeded the capacity")}};
   return table;
 }

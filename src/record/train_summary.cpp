@@ -90,14 +90,14 @@ void add_staleness(const Hdf5File& file, TrainSummary& summary) {
 }
 
 // For each step, the operation in which the workers' gradients were ready furthest apart. The rows
-// of an operation lie together.
+// of an operation lie together. Who is last at a combine has the most tokens, and is not late.
 Arrivals find_arrivals(const Hdf5File& file, size_t steps) {
   std::vector<std::pair<double, int64_t>> widest(steps, {-1, 0});  // the spread, and who was last
   int64_t id = -1;
   double first_s = 0;
   std::pair<double, int64_t> last;
   file.for_each<OperationRecord>([&](const OperationRecord& row) {
-    if (row.step < 0 || row.step >= std::ssize(widest)) return;
+    if (row.step < 0 || row.step >= std::ssize(widest) || row.operation.text() == "combine") return;
     const std::pair ready(row.start_s - row.queued_s, row.rank);
     const bool same = std::exchange(id, row.id) == row.id;
     first_s = same ? std::min(first_s, ready.first) : ready.first;
@@ -170,12 +170,13 @@ TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
   Series skew(complete || steps == 0 ? steps : steps - 1, steady);
   Series transfer = skew;
   file.for_each<OperationRecord>([&](const OperationRecord& row) {
+    if (row.layer >= 0 && row.participants == 1) return;  // tokens that stay where they are
     skew.add(row.step, row.skew_s / workers);
     transfer.add(row.step, row.transfer_s / workers);
   });
   summary.skew_s = skew.typical();
   summary.transfer_s = transfer.typical();
-  if (run.root.integer("ranks") > 1) {
+  if (run.root.integer("ranks") > 1 && run.config.integer("expert-parallel") <= 1) {
     const auto bytes = static_cast<double>(run.root.integer("parameters") * sizeof(float));
     const auto period =
         static_cast<double>(std::max<int64_t>(1, run.config.integer("local-steps")));

@@ -1,17 +1,17 @@
-// Stands between a model, which thinks in tensors, and a GradientSync, which thinks in buckets.
+// Stands between a model, which thinks in tensors, and its GradientSyncs, which think in buckets.
 // Each call lets communication progress, and the time that takes is exposed time.
 #pragma once
 
 #include <vector>
 
 #include "model/parameters.h"
-#include "train/gradient_sync.h"
+#include "train/sync_set.h"
 
 namespace synclab {
 
 class BucketStore final : public ParameterStore {
  public:
-  BucketStore(Transport& transport, const ParameterLayout& layout, GradientSync& sync);
+  BucketStore(Transport& transport, const ParameterLayout& layout, SyncSet& syncs);
 
   void begin_micro_batch(bool first, bool last);
 
@@ -25,14 +25,15 @@ class BucketStore final : public ParameterStore {
 
  private:
   struct Home {
-    int bucket;
-    int64_t offset;  // within the bucket
+    GradientSync* sync = nullptr;  // none for another rank's expert
+    int bucket = 0;
+    int64_t offset = 0;  // within the bucket
   };
 
   void progress();
 
   Context& context_;
-  GradientSync& sync_;
+  SyncSet& syncs_;
   std::vector<Home> homes_;  // by tensor
   bool first_ = true;
   bool last_ = true;

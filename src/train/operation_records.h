@@ -9,21 +9,22 @@
 namespace synclab {
 
 // One record for each bucket of the step that has just finished, with ids from `first_id`. The ids
-// of a step follow those of the step before.
+// of a step follow those of the step before. Experts' buckets are numbered after all others.
 inline void record_operations(Recorder& recorder, const GradientSync& sync, int64_t first_id,
-                              int64_t step, std::string_view algorithm, std::string_view pass) {
+                              int64_t step, std::string_view algorithm, std::string_view pass,
+                              int64_t first_bucket = 0) {
   const SyncSetup& setup = sync.setup();
   const int64_t lag = sync.rhythm().lag;
   const int64_t buckets = std::ssize(sync.times());
   for (int64_t bucket = 0; bucket < buckets; ++bucket) {
     const OperationTimes& times = sync.times()[bucket];
     recorder.add(
-        OperationRecord{.id = first_id + bucket,
+        OperationRecord{.id = first_id + first_bucket + bucket,
                         .lag = lag == Rhythm::kNever ? lag : lag * buckets,
                         .step = step,
                         .rank = recorder.rank(),
                         .participants = setup.workers.size(),
-                        .bucket = bucket,
+                        .bucket = first_bucket + bucket,
                         .bytes = setup.buckets[bucket].count * kFloatBytes,
                         .queued_s = times.start_s - times.ready_s,
                         .start_s = recorder.aligned(times.start_s),

@@ -15,21 +15,21 @@ constexpr int64_t kStepsPerAlignment = 50;
 
 }  // namespace
 
-StepLog::StepLog(Recorder& recorder, GradientSync& sync, std::string algorithm, int ranks,
+StepLog::StepLog(Recorder& recorder, const SyncSet& syncs, std::string algorithm, int ranks,
                  bool computes)
     : recorder_(recorder),
-      sync_(sync),
+      syncs_(syncs),
+      sync_(syncs.common()),
       algorithm_(std::move(algorithm)),
       computes_(computes),
-      rhythm_(sync.rhythm()),
+      rhythm_(sync_.rhythm()),
       in_step_(rhythm_.servers_apart == 0),
-      parts_(in_step_ ? ranks : sync.setup().workers.size() + rhythm_.servers_apart),
-      first_id_(
-          recorder.take_operation_ids(sync.setup().steps * std::ssize(sync.setup().buckets))) {
+      parts_(in_step_ ? ranks : sync_.setup().workers.size() + rhythm_.servers_apart),
+      first_id_(recorder.take_operation_ids(sync_.setup().steps * syncs.all_buckets())) {
   const bool even = in_step_ && rhythm_.period == 1;
-  recorder.set("/", {{"workers", int64_t{sync.setup().workers.size()}},
-                     {"buckets", std::ssize(sync.setup().buckets)},
-                     {"traffic_counted", int64_t{sync.is_counted() ? 1 : 0}},
+  recorder.set("/", {{"workers", int64_t{sync_.setup().workers.size()}},
+                     {"buckets", std::ssize(sync_.setup().buckets)},
+                     {"traffic_counted", int64_t{sync_.is_counted() ? 1 : 0}},
                      {"uneven_steps", int64_t{even ? 0 : 1}}});
   recorder.align_clocks();
 }
@@ -37,8 +37,10 @@ StepLog::StepLog(Recorder& recorder, GradientSync& sync, std::string algorithm, 
 void StepLog::add(const StepRecord& record) {
   const int64_t steps = sync_.setup().steps;
   recorder_.between_steps([&] {
-    record_operations(recorder_, sync_, first_id_ + record.step * std::ssize(sync_.setup().buckets),
-                      record.step, algorithm_, "backward");
+    for (const SyncSet::Part& part : syncs_.parts()) {
+      record_operations(recorder_, *part.sync, first_id_ + record.step * syncs_.all_buckets(),
+                        record.step, algorithm_, "backward", part.buckets_before);
+    }
     end_rounds(in_step_ ? record.step + 1 : std::min(record.step + 1, steps - 1));
     if (in_step_ || sync_.is_worker()) add_part(record);
     add_served();

@@ -5,14 +5,15 @@
 #include <string>
 
 #include "record/recorder.h"
-#include "train/gradient_sync.h"
+#include "train/sync_set.h"
 
 namespace synclab {
 
 class StepLog {
  public:
   // Collective. Without arithmetic there are no values to check.
-  StepLog(Recorder& recorder, GradientSync& sync, std::string algorithm, int ranks, bool computes);
+  StepLog(Recorder& recorder, const SyncSet& syncs, std::string algorithm, int ranks,
+          bool computes);
 
   // After each of this rank's turns. Collective where ranks are in step.
   void add(const StepRecord& record);
@@ -26,7 +27,8 @@ class StepLog {
   void end_rounds(int64_t until);
 
   Recorder& recorder_;
-  GradientSync& sync_;
+  const SyncSet& syncs_;
+  GradientSync& sync_;  // the common one, which sets the rhythm
   std::string algorithm_;
   bool computes_;
   Rhythm rhythm_;

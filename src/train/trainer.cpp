@@ -3,48 +3,23 @@
 #include <optional>
 
 #include "train/bucket_store.h"
-#include "train/buckets.h"
-#include "train/local_sgd.h"
 #include "train/step_log.h"
 
 namespace synclab {
 namespace {
 
-std::unique_ptr<GradientSync> set_up_sync(Transport& transport, const ParameterLayout& layout,
-                                          const SyncChoice& backend, const TrainOptions& options) {
-  const int64_t count = backend.workers.contains(transport.rank()) ? layout.count() : 0;
-  SyncSetup setup{.workers = backend.workers,
-                  .buckets = make_buckets(layout, options.bucket_bytes),
-                  .tensors = layout.tensors(),
-                  .gradients = transport.allocate(count),
-                  .parameters = transport.allocate(count),
-                  .wire = allocate_wire(transport, count, backend.wire),
-                  .optimizer = options.optimizer,
-                  .initialise =
-                      [&](Range range, const Buffer& values) {
-                        layout.initialise(transport.device(), options.seed, range, values);
-                      },
-                  .steps = options.steps};
-  setup.initialise({0, count}, setup.parameters);
-  if (options.local_steps == 1) return backend.make(std::move(setup));
-  const Range samples =
-      options.samples_of(backend.workers.index_of(transport.rank()), backend.workers.size());
-  return std::make_unique<LocalSgd>(
-      transport, setup, backend.make, options.local_steps,
-      static_cast<double>(samples.count) / static_cast<double>(options.batch.sequences));
-}
-
 // A worker's part of each step: forward and backward over its samples.
 class Worker {
  public:
-  Worker(Transport& transport, const Model& model, const Dataset& data, GradientSync& sync,
-         const TrainOptions& options)
+  Worker(Transport& transport, const Model& model, const Dataset& data, SyncSet& syncs,
+         const TrainOptions& options, ModelParallelism* parallelism)
       : device_(transport.device()),
         data_(data),
         options_(options),
-        workers_(sync.setup().workers.size()),
-        runs_ahead_(sync.rhythm().finishes_late),
-        store_(transport, model.layout(), sync),
+        parallelism_(parallelism),
+        workers_(syncs.common().setup().workers.size()),
+        runs_ahead_(syncs.common().rhythm().finishes_late),
+        store_(transport, model.layout(), syncs),
         micro_batch_(
             model.make_micro_batch(transport.device(), options.largest_micro_batch(workers_))) {}
 
@@ -59,6 +34,7 @@ class Worker {
       micro_batch_->backward(store_);
       device_.end_range(range);
     }
+    if (parallelism_ != nullptr) parallelism_->end_backward();
     is_ahead_ = runs_ahead_ && turn.step + 1 < options_.steps;
     if (!is_ahead_) return;
 
@@ -75,6 +51,7 @@ class Worker {
     record.samples = samples_.count;
     record.loss = tokens > 0 ? losses_ / tokens : kUnknown;
     record.exposed_s += store_.take_sync_s();
+    if (parallelism_ != nullptr) record.exposed_s += parallelism_->take_exposed_s();
   }
 
  private:
@@ -90,6 +67,7 @@ class Worker {
   Device& device_;
   const Dataset& data_;
   const TrainOptions& options_;
+  ModelParallelism* parallelism_;
   int workers_;
   bool runs_ahead_;
   BucketStore store_;
@@ -115,16 +93,16 @@ void be_late(Context& context, GradientSync& sync, const Lateness& lateness, int
 }
 
 // All times but launch_s are the compute stream's: on a GPU the host runs far ahead of it.
-StepRecord run_step(Transport& transport, const Recorder& recorder, GradientSync& sync,
+StepRecord run_step(Transport& transport, const Recorder& recorder, SyncSet& syncs,
                     std::optional<Worker>& worker, const TrainOptions& options, Turn turn) {
   Context& context = transport.context();
   Device& device = transport.device();
   const double start_s = context.now_s();
-  be_late(context, sync, options.lateness, turn.step);
-  sync.begin_step(turn.step);
+  be_late(context, syncs.common(), options.lateness, turn.step);
+  syncs.begin_step(turn.step);
   if (worker) worker->compute(turn);
   const Stamp computed(transport);
-  const double squares = sync.finish_step();
+  const double squares = syncs.finish_step();
   const Stamp finished(transport);
   device.synchronize(Stream::compute);
 
@@ -132,7 +110,7 @@ StepRecord run_step(Transport& transport, const Recorder& recorder, GradientSync
                     .rank = context.rank(),
                     .start_s = recorder.aligned(start_s),
                     .step_s = finished.time_s(device) - start_s,
-                    .update_s = sync.take_update_s(),
+                    .update_s = syncs.take_update_s(),
                     .staging_s = transport.stager().take_s(),
                     .gradient_squares = squares};
   record.exposed_s = finished.time_s(device) - computed.time_s(device) - record.update_s;
@@ -146,25 +124,26 @@ StepRecord run_step(Transport& transport, const Recorder& recorder, GradientSync
 
 void train(Transport& transport, Recorder& recorder, const Model& model, const Dataset& data,
            const SyncChoice& backend, const TrainOptions& options,
-           const std::function<void(int64_t)>& after_step) {
+           const std::function<void(int64_t)>& after_step, ModelParallelism* parallelism) {
   Context& context = transport.context();
-  const auto sync = set_up_sync(transport, model.layout(), backend, options);
-  const bool computes = transport.device().computes();
+  SyncSet syncs(transport, model.layout(), backend, options, parallelism);
   std::optional<Worker> worker;
-  if (sync->is_worker()) worker.emplace(transport, model, data, *sync, options);
+  if (syncs.common().is_worker())
+    worker.emplace(transport, model, data, syncs, options, parallelism);
   recorder.set("/", {{"parameters", model.layout().count()}});
   context.all_gather("", "the start of training");
 
-  StepLog log(recorder, *sync, backend.name, transport.size(), computes);
-  while (const std::optional<Turn> turn = sync->next_turn()) {
-    log.add(run_step(transport, recorder, *sync, worker, options, *turn));
+  StepLog log(recorder, syncs, backend.name, transport.size(), transport.device().computes());
+  while (const std::optional<Turn> turn = syncs.common().next_turn()) {
+    const StepRecord record = run_step(transport, recorder, syncs, worker, options, *turn);
+    if (worker && parallelism != nullptr)
+      recorder.between_steps([&] { parallelism->record(turn->step); });
+    log.add(record);
     context.check_alive();
     after_step(turn->step + 1);
   }
   log.close();
-  recorder.add_rank(worker && computes
-                        ? std::optional(checksum(transport.device(), sync->setup().parameters))
-                        : std::nullopt);
+  recorder.add_rank(syncs.checksum());
 }
 
 }  // namespace synclab

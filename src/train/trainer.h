@@ -10,6 +10,7 @@
 #include "record/recorder.h"
 #include "train/gradient_sync.h"
 #include "train/lateness.h"
+#include "train/model_parallelism.h"
 
 namespace synclab {
 
@@ -44,6 +45,6 @@ struct SyncChoice {
 // Collective. Calls after_step(steps done) between steps.
 void train(Transport& transport, Recorder& recorder, const Model& model, const Dataset& data,
            const SyncChoice& backend, const TrainOptions& options,
-           const std::function<void(int64_t)>& after_step);
+           const std::function<void(int64_t)>& after_step, ModelParallelism* parallelism = nullptr);
 
 }  // namespace synclab

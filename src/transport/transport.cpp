@@ -35,14 +35,6 @@ Request* take_first(std::vector<Request*>& queue) {
   return first;
 }
 
-std::vector<int> assign_nodes(const Context& context, int ranks_per_node) {
-  std::vector<int> nodes = context.hosts();
-  for (int rank = 0; ranks_per_node > 0 && rank < context.size(); ++rank) {
-    nodes[rank] = rank / ranks_per_node;
-  }
-  return nodes;
-}
-
 std::vector<int> node_mates(const Context& context, const std::vector<int>& nodes) {
   const int me = context.rank();
   const std::vector<int>& hosts = context.hosts();
@@ -68,6 +60,14 @@ const Buffer& result_of(const Reduction& reduction) {
 }
 
 }  // namespace
+
+std::vector<int> assign_nodes(const Context& context, int ranks_per_node) {
+  std::vector<int> nodes = context.hosts();
+  for (int rank = 0; ranks_per_node > 0 && rank < context.size(); ++rank) {
+    nodes[rank] = rank / ranks_per_node;
+  }
+  return nodes;
+}
 
 const char* name_of(MemoryPath path) {
   constexpr std::array kNames{"mapped", "messages", "ipc", "direct", "staged"};

@@ -33,6 +33,9 @@ struct TransportOptions {
   bool always_stage = false;  // even where the fabric could carry device memory
 };
 
+// Each rank's node.
+std::vector<int> assign_nodes(const Context& context, int ranks_per_node);
+
 // How payload gets from this rank to a peer.
 enum class MemoryPath {
   mapped,    // the receiver reads this rank's host memory

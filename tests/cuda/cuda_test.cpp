@@ -5,7 +5,7 @@
 #include "experiments/requirements.h"
 #include "tests/cuda/gpu_ranks.h"
 #include "tests/cuda/standin/standin.h"
-#include "tests/support/simulated_training.h"
+#include "tests/support/exchange_case.h"
 
 namespace synclab::testing {
 
@@ -154,6 +154,48 @@ TEST(TakingOutAWait, BeforeTheOptimiserIsCaught) {
 
 TEST(TakingOutAWait, ThatAPathDoesNotUseChangesNothing) {
   EXPECT_FALSE(goes_wrong_without(Stream::to_host, {"ring"}, ipc));
+}
+
+TEST(Gpu, ExpertsTrainAsOnTheCpuWithEveryExchange) {
+  SimulatedTraining training{.experts = SimulatedExperts{.slots = {5, 0, 1, 2, 0, 3, 4, 5}}};
+  training.train.steps = 2;
+  training.train.batch = {4, 3};
+  const TrainSummary expected = training.run();
+  uint64_t seed = 0;
+  for (const ExchangeKind& kind : our_exchanges()) {
+    for (const MemoryPath path : {ipc, direct, staged}) {
+      SCOPED_TRACE(fmt::format("{} over {}", kind.name, name_of(path)));
+      training.ranks = {2, 1, ++seed};
+      training.on_ranks = GpuRanks{path};
+      training.experts->exchange = kind.name;
+      training.experts->members = 2;
+      training.experts->parts = static_cast<int>(1 + seed % 2);
+      expect_same_training(training.run(), expected, 2);
+    }
+  }
+}
+
+TEST(Gpu, NcclExchangesTokensUnderEverySync) {
+  for (uint64_t seed = 1; seed <= kSeeds; ++seed) {
+    const int ranks = static_cast<int>(1 + seed % 4);
+    GpuRanks{staged}({ranks, 1, seed}, [&](Transport& t) {
+      ExchangeCase::random(ranks, seed).run(t, exchange_named("nccl"));
+    });
+  }
+  SimulatedTraining training{.experts = SimulatedExperts{}};
+  training.train.batch = {4, 3};
+  const TrainSummary expected = training.run();
+  training.on_ranks = GpuRanks{staged};
+  training.experts->exchange = "nccl";
+  for (const char* sync : {"ps", "ring", "nccl"}) {
+    for (const auto& [workers, members] : {std::pair{1, 1}, {2, 2}, {4, 2}}) {
+      SCOPED_TRACE(fmt::format("{} on {} workers", sync, workers));
+      training.sync = {sync};
+      training.ranks = {workers, 1, uint64_t(workers)};
+      training.experts->members = members;
+      expect_same_training(training.run(), expected, workers);
+    }
+  }
 }
 
 TEST(Gpu, LowerPrecisionsStayNearFp32ButAreNotFp32) {

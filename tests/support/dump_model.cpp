@@ -1,30 +1,29 @@
-// Writes what PyTorch needs to repeat a run of `tiny` with seed 1 on generated tokens: the first
-// weights, every step's tokens, and the first step's gradients, as raw arrays.
+// Writes what PyTorch needs to repeat a run with seed 1 on generated tokens: the first weights,
+// every step's tokens, and the first step's gradients, as raw arrays.
 //
-// usage: dump-model FOLDER STEPS BATCH SEQ
+// usage: dump-model FOLDER STEPS BATCH SEQ [train's options for the model]
 #include <fstream>
 
 #include "device/cpu/cpu_device.h"
+#include "experiments/model_options.h"
 #include "model/data.h"
-#include "model/transformer.h"
+#include "moe/expert_layer.h"
 #include "tests/support/lone_model.h"
+#include "transport/sim/simulation.h"
 
-int main(int argc, char** argv) {
-  using namespace synclab;
-  if (argc != 5) return 2;
+namespace synclab {
+namespace {
+
+void dump_model(Device& device, const Model& model, const std::filesystem::path& folder, int steps,
+                Shape shape) {
   const auto dump = [&](const char* name, const Buffer& values) {
-    std::ofstream(std::filesystem::path(argv[1]) / name, std::ios::binary | std::ios::app)
+    std::ofstream(folder / name, std::ios::binary | std::ios::app)
         .write(reinterpret_cast<const char*>(values.data()), values.bytes());
   };
-  const Shape shape{std::atoi(argv[3]), std::atoi(argv[4])};
-  const TransformerConfig config = transformer_presets()[0].config;
-  const auto device = make_cpu_device(1);
-  const auto data = generate_data(config.vocabulary, 1, shape.length);
-  const Transformer model(config);
-  testing::LoneModel lone(*device, model, shape, 1);
-
+  const auto data = generate_data(256, 1, shape.length);
+  testing::LoneModel lone(device, model, shape, 1);
   Batch batch;
-  for (int step = 0; step < std::atoi(argv[2]); ++step) {
+  for (int step = 0; step < steps; ++step) {
     data->fill(batch, step, {0, shape.sequences});
     dump("inputs", Buffer::of(std::span(batch.inputs)));
     dump("targets", Buffer::of(std::span(batch.targets)));
@@ -34,5 +33,29 @@ int main(int argc, char** argv) {
   }
   dump("parameters", lone.parameters);
   dump("gradients", lone.gradients);
+}
+
+}  // namespace
+}  // namespace synclab
+
+int main(int argc, char** argv) {
+  using namespace synclab;
+  if (argc < 5) return 2;
+  const Shape shape{std::atoi(argv[3]), std::atoi(argv[4])};
+  Options options("train", {argv + 5, argv + argc});
+  ModelChoice chosen = read_model(options, Group::of_first(1), true);
+  simulate({}, [&](Context& context, std::unique_ptr<Fabric> fabric) {
+    const auto device = make_cpu_device(1);
+    if (!chosen.experts)
+      return dump_model(*device, *chosen.model, argv[1], std::atoi(argv[2]), shape);
+    Transport transport(context, *device, std::move(fabric), {});
+    Recorder recorder(transport, nullptr);
+    moe::Setup& setup = chosen.experts->setup;
+    setup.tokens = shape.tokens();
+    setup.find_paths(chosen.experts->exchange.algorithm, ElementType::f32, {0});
+    moe::Runtime runtime(transport, recorder, setup);
+    dump_model(*device, *moe::make_transformer(setup, &runtime), argv[1], std::atoi(argv[2]),
+               shape);
+  });
   return 0;
 }

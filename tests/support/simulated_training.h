@@ -1,13 +1,33 @@
 // Trains a small transformer on simulated ranks, through the real trainer and into a real file.
 #pragma once
 
+#include "experiments/exchanges.h"
 #include "model/transformer.h"
+#include "moe/expert_layer.h"
 #include "record/summary.h"
 #include "tests/support/ranks.h"
 #include "tests/support/syncs.h"
 #include "tests/support/values.h"
 
 namespace synclab::testing {
+
+inline const ExchangeKind& exchange_named(std::string_view name) {
+  return *std::ranges::find(standard_exchanges(), name, &ExchangeKind::name);
+}
+
+struct SimulatedExperts {
+  moe::MoeConfig config{.experts = 6,
+                        .top_k = 2,
+                        .expert_width = 9,
+                        .shared_experts = 1,
+                        .aux_loss = 0.1,
+                        .z_loss = 0.01};
+  std::string exchange = "direct";
+  int members = 1;
+  int parts = 1;
+  std::vector<int> slots;  // or one for each expert, in order
+  std::shared_ptr<const moe::Routing> forced;
+};
 
 struct SimulatedTraining {
   SyncCase sync{"ring"};
@@ -21,6 +41,7 @@ struct SimulatedTraining {
                      .optimizer = {.kind = OptimizerKind::sgd, .learning_rate = 0.3}};
   int64_t chunk_bytes = 1000;
   std::function<void(const SimulationOptions&, const RankBody&)> on_ranks = on_simulated_ranks;
+  std::optional<SimulatedExperts> experts;
 
   Summary run(const std::filesystem::path& path) const {
     SimulationOptions all = ranks;
@@ -30,8 +51,9 @@ struct SimulatedTraining {
     Collector collector(path, true, "train", "simulated", all.ranks);
     on_ranks(all, [&](Transport& t) {
       Recorder recorder(t, t.rank() == 0 ? &collector : nullptr);
-      synclab::train(t, recorder, transformer, *data, sync.bind(t, chunk_bytes), train,
-                     [](int64_t) {});
+      const SyncChoice backend = sync.bind(t, chunk_bytes);
+      experts ? train_experts(t, recorder, *data, backend)
+              : synclab::train(t, recorder, transformer, *data, backend, train, [](int64_t) {});
       recorder.finish();
     });
     collector.close("complete");
@@ -39,6 +61,30 @@ struct SimulatedTraining {
   }
 
   TrainSummary run() const { return *run(ScratchFolder().path() / "run.h5").train; }
+
+  void train_experts(Transport& t, Recorder& recorder, const Dataset& data,
+                     const SyncChoice& backend) const {
+    const auto& [config, exchange, members, parts, slots, forced] = *experts;
+    const ExchangeKind& kind = exchange_named(exchange);
+    moe::Setup setup{.config = config,
+                     .transformer = model,
+                     .workers = backend.workers,
+                     .forced = forced,
+                     .exchange = exchange,
+                     .parts = parts,
+                     .tokens = train.largest_micro_batch(backend.workers.size()).tokens()};
+    setup.placements.assign(model.layers - config.dense_layers,
+                            slots.empty() ? moe::Placement(config.experts, members)
+                                          : moe::Placement(slots, config.experts, members));
+    setup.find_paths(kind.algorithm, sync.wire == ElementType::bf16 ? sync.wire : ElementType::f32,
+                     t.nodes());
+    moe::Runtime runtime(t, recorder, setup, [&](const Group& group) {
+      return kind.is_library() ? kind.make_library({t, nullptr, group, 0, {}}) : nullptr;
+    });
+    synclab::train(
+        t, recorder, *moe::make_transformer(setup, &runtime), data, backend, train, [](int64_t) {},
+        &runtime);
+  }
 };
 
 // Within `tolerance`, relative, and with the same bits on all workers.

@@ -1,19 +1,27 @@
-"""`tiny` against PyTorch in float64, on the same weights and tokens."""
+"""`tiny` and `tiny-moe` against PyTorch in float64, on the same weights and tokens."""
 
 import numpy as np
 import pytest
 import torch
 from program import BUILD, result, run
 from torch_model import PRESETS, Transformer
+from torch_moe import Router, router_losses, tiny_moe
 
 STEPS, BATCH, SEQ = 8, 3, 21
 
 
-@pytest.fixture
-def twin():
-    dumped = run(".", STEPS, BATCH, SEQ, program=BUILD / "tests" / "dump-model")
+ROUTERS = {
+    "tiny-moe": Router(),
+    "deepseek": Router(3, "sigmoid", 4, 2, True, 2.5, aux_loss=0.5, z_loss=0.1, bias_rate=0.01),
+    "dropping": Router(normalise=False, aux_loss=0.5, z_loss=0.1, capacity_factor=0.9),
+}
+
+
+def twin_of(model, *options):
+    """The model with our first weights, and our batches."""
+    dumped = run(".", STEPS, BATCH, SEQ, *options, program=BUILD / "tests" / "dump-model")
     assert dumped.returncode == 0, dumped.stderr
-    model = Transformer(PRESETS["tiny"]).double()
+    model = model.double()
     weights = torch.from_numpy(np.fromfile("parameters", np.float32)).double()
     torch.nn.utils.vector_to_parameters(weights, model.in_layout_order())
     inputs, targets = (
@@ -23,14 +31,52 @@ def twin():
     return model, list(zip(inputs, targets, strict=True))
 
 
-def test_every_gradient_agrees(twin):
-    model, batches = twin
-    model(*batches[0]).backward()
+@pytest.fixture
+def twin():
+    return twin_of(Transformer(PRESETS["tiny"]))
+
+
+def assert_same_gradients(model):
     tensors = model.in_layout_order()
     ours = torch.from_numpy(np.fromfile("gradients", np.float32))
     for tensor, mine in zip(tensors, ours.split([t.numel() for t in tensors]), strict=True):
         theirs = tensor.grad.flatten()
-        assert (mine - theirs).abs().max() < 1e-5 * theirs.abs().max()
+        assert (mine - theirs).abs().max() <= 1e-5 * theirs.abs().max()
+
+
+def test_every_gradient_agrees(twin):
+    model, batches = twin
+    model(*batches[0]).backward()
+    assert_same_gradients(model)
+
+
+@pytest.mark.parametrize("name", ROUTERS)
+def test_so_do_the_gradients_and_the_training_of_experts(name):
+    options = ["--model", "tiny-moe", *([] if name == "tiny-moe" else ROUTERS[name].options())]
+    model, batches = twin_of(tiny_moe(ROUTERS[name]), *options)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+    theirs = []
+    for batch in batches:
+        optimizer.zero_grad()
+        losses = [model(*batch), *router_losses(model)]
+        sum(losses).backward()
+        if not theirs:
+            assert_same_gradients(model)
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1e9)
+        theirs.append([value.item() for value in (*losses, norm)])
+        optimizer.step()
+
+    # A capacity is for each rank, so only one rank drops as PyTorch does here.
+    ours = result(
+        *("train", *options, "--steps", STEPS, "--batch", BATCH, "--seq", SEQ),
+        *("--optimizer", "sgd"),
+        ranks=None if name == "dropping" else 2,
+    )
+    for key, values in zip(
+        ("loss", "aux_loss", "z_loss", "grad_norm"), zip(*theirs, strict=True), strict=True
+    ):
+        assert ours[key] == pytest.approx(values, rel=1e-4), key
+    assert (min(ours["dropped"]) > 0) == (name == "dropping")
 
 
 @pytest.mark.parametrize("sync", ["ring", "ps"])

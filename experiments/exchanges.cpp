@@ -1,0 +1,38 @@
+#include "experiments/exchanges.h"
+
+#include <array>
+
+#include "moe/exchanges/exchanges.h"
+#include "transport/mpi/mpi_all_to_all.h"
+#include "transport/nccl/nccl_all_to_all.h"
+
+namespace synclab {
+namespace {
+
+std::unique_ptr<AllToAll> make_mpi(const LibrarySite& site) {
+  return make_mpi_all_to_all(*site.mpi, site.transport, site.group, site.row_bytes, site.mpi_call);
+}
+
+std::unique_ptr<AllToAll> make_nccl(const LibrarySite& site) {
+  return make_nccl_all_to_all(site.transport, site.group);
+}
+
+}  // namespace
+
+std::span<const ExchangeKind> standard_exchanges() {
+  using namespace moe::exchanges;
+  static constexpr auto kExchanges = std::to_array<ExchangeKind>({
+      {"direct", "counts, then each token once to each of its ranks, all at once", direct},
+      {"pairwise", "the same in rounds, so that no port has two senders", pairwise},
+      {"padded", "a fixed capacity for each expert, and no counts", padded},
+      {"allgather", "every token to every rank, and a reduce-scatter back", allgather},
+      {"hierarchical", "once to each node, spread and summed inside it", hierarchical},
+      {"low-latency", "room reserved ahead, and no counts", low_latency},
+      {"mpi", "each route packed once, then MPI_Alltoallv, as the baseline", library, make_mpi},
+      {"nccl", "NCCL's grouped sends and receives, as the baseline on GPUs", library, make_nccl,
+       true},
+  });
+  return kExchanges;
+}
+
+}  // namespace synclab

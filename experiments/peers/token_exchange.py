@@ -1,0 +1,71 @@
+"""Our token exchanges beside MPI_Alltoallv at its best settings."""
+
+from collections import defaultdict
+from statistics import median
+
+from all_reduce import PATHS
+from harness import Synclab, note, print_table
+
+OURS = ["direct", "pairwise", "allgather", "low-latency"]
+SHAPE = ("--hidden", 2048, "--experts", 64, "--top-k", 8)
+CASES = [(4096, "fp32"), (4096, "bf16"), (128, "fp32")]
+LAUNCHES = 3
+
+
+def forced(algorithm: int) -> dict[str, str]:
+    return {
+        "OMPI_MCA_coll_tuned_use_dynamic_rules": "1",
+        "OMPI_MCA_coll_tuned_alltoallv_algorithm": str(algorithm),
+    }
+
+
+CALLS = {
+    "linear": ("blocking", forced(1)),
+    "pairwise": ("blocking", forced(2)),
+    "nonblocking": ("nonblocking", {}),
+}
+SETTINGS = {
+    f"{name}, {path}": (call, settings | PATHS[path])
+    for name, (call, settings) in CALLS.items()
+    for path in PATHS
+}
+
+
+def exchange(
+    synclab: Synclab, names: list[str], case: tuple[int, str], setting: str, iterations: int
+) -> dict[str, float]:
+    """Counts, dispatch and combine together, free of skew."""
+    tokens, wire = case
+    call, settings = SETTINGS[setting]
+    result = synclab.run(
+        *("exchange", "--exchange", ",".join(names), *SHAPE, "--tokens", tokens, "--wire", wire),
+        *("--mpi-call", call, "-n", iterations * max(1, 1024 // tokens), "-w", 1),
+        settings=settings,
+    )
+    return {row["exchange"]: row["transfer_s"] for row in result["rows"]}
+
+
+def best_setting(synclab: Synclab, case: tuple[int, str]) -> str:
+    def lead(setting: str) -> float:
+        times = exchange(synclab, ["mpi", "direct"], case, setting, 3)
+        return times["mpi"] / times["direct"]
+
+    return min(SETTINGS, key=lead)
+
+
+def compare(synclab: Synclab) -> None:
+    names = [*OURS, "mpi"]
+    rows = [["tokens", "wire", *names, "MPI's best setting", "mpi / direct", "mpi / our best"]]
+    for case in CASES:
+        note(f"Trying {len(SETTINGS)} settings of Open MPI on {case[0]} tokens in {case[1]}")
+        setting = best_setting(synclab, case)
+        times, leads = defaultdict(list), defaultdict(list)
+        for _ in range(LAUNCHES):
+            launch = exchange(synclab, names, case, setting, 7)
+            for name in names:
+                times[name].append(launch[name])
+                leads[name].append(launch["mpi"] / launch[name])
+        cells = [f"{median(times[name]) * 1e3:.2f}" for name in names]
+        ratios = median(leads["direct"]), max(median(leads[name]) for name in OURS)
+        rows.append([*map(str, case), *cells, setting, *(f"{ratio:.2f}" for ratio in ratios)])
+    print_table("Dispatch and combine on 2 ranks, measured, in milliseconds", rows)

@@ -1,0 +1,263 @@
+#include <gmock/gmock.h>
+
+#include "core/random.h"
+#include "device/cpu/cpu_device.h"
+#include "experiments/token_check.h"
+#include "tests/support/exchange_case.h"
+#include "tests/support/lone_model.h"
+
+namespace synclab::testing {
+namespace {
+
+using moe::kNone;
+
+// So this runs on simulated ranks, on GPUs' three paths, and under mpirun on UCX and MPI.
+TEST_P(TransportSuite, EveryTokenExchangeAgreesWithOneRankOnRandomRoutings) {
+  GetParam().run([seed = std::make_shared<std::map<int, uint64_t>>()](Transport& t) {
+    // Each run of a cluster gets another routing. Only its first rank can tell that one has begun.
+    const uint64_t mine = t.rank() == 0 ? ++(*seed)[t.size()] : 0;
+    const uint64_t number = gather_values(t.context(), mine, "a test")[0] + 100 * t.nodes().back();
+    const ExchangeCase routing = ExchangeCase::random(t.size(), number);
+    for (const ExchangeKind& kind : our_exchanges()) routing.run(t, kind);
+  });
+}
+
+class EveryExchange : public ::testing::TestWithParam<ExchangeKind> {
+ protected:
+  // By rank, how many routes arrived and how much padding. With nodes of 1, 2 and all ranks.
+  static std::pair<std::vector<int>, std::vector<int>> run(const ExchangeCase& routing,
+                                                           uint64_t seed = 1) {
+    const auto ranks = static_cast<int>(routing.choices.size());
+    std::vector<int> routes(ranks);
+    std::vector<int> padding(ranks);
+    for (const int per_host : {1, 2, ranks}) {
+      on_simulated_ranks({ranks, per_host, seed}, [&](Transport& t) {
+        const std::vector<moe::Route> arrivals = routing.run(t, GetParam());
+        padding[t.rank()] =
+            static_cast<int>(std::ranges::count_if(arrivals, &moe::Route::is_padding));
+        routes[t.rank()] = static_cast<int>(arrivals.size()) - padding[t.rank()];
+      });
+    }
+    return {routes, padding};
+  }
+};
+
+TEST_P(EveryExchange, AgreesWithOneRankUnderManySeeds) {
+  for (uint64_t seed = 1; seed <= 40; ++seed) {
+    SCOPED_TRACE(fmt::format("seed {}", seed));
+    run(ExchangeCase::random(static_cast<int>(1 + seed % 7), seed), seed);
+  }
+}
+
+TEST_P(EveryExchange, TakesAllTokensToOneExpert) {
+  const std::vector<int32_t> zeros(5, 0);
+  EXPECT_EQ(run({{.experts = 8, .top_k = 1}, {zeros, zeros, zeros, zeros}}).first,
+            (std::vector{20, 0, 0, 0}));
+}
+
+TEST_P(EveryExchange, ServesARankThatHasNoTokens) {
+  std::vector<int32_t> four_tokens(24);
+  for (int i = 0; i < 24; ++i) four_tokens[i] = i % 6;
+  EXPECT_EQ(run({{.experts = 24, .top_k = 6}, {{}, four_tokens, four_tokens, four_tokens}}).first,
+            (std::vector{72, 0, 0, 0}));
+}
+
+TEST_P(EveryExchange, GivesZeroToATokenWithNoExpert) {
+  EXPECT_EQ(run({{.experts = 2, .top_k = 2}, {{}, {0, kNone, kNone, kNone}}}).first,
+            (std::vector{1, 0}));
+}
+
+TEST_P(EveryExchange, TakesTheCapacityFromTheRankWithMostTokens) {
+  const auto [routes, padding] = run({{.experts = 2, .top_k = 1, .capacity_factor = 1},
+                                      {{0, 0, 0, 0, 0, 0, 1, 1}, {0, 0, 0, 0, 0, 1}}});
+  EXPECT_EQ(routes, (std::vector{4 + 4, 2 + 1}));
+  EXPECT_EQ(padding, (std::vector{0, GetParam().name == "padded" ? 5 : 0}));
+}
+
+TEST_P(EveryExchange, SpreadsThirtyExpertsOverEightRanks) {
+  ExchangeCase routing{{.experts = 30, .top_k = 1}, std::vector<std::vector<int32_t>>(8)};
+  for (int expert = 0; expert < 30; ++expert) routing.choices[expert % 8].push_back(expert);
+  EXPECT_EQ(run(routing).first, (std::vector{4, 4, 4, 4, 4, 4, 3, 3}));
+}
+
+TEST_P(EveryExchange, TrainsAsOneRankDoes) {
+  SimulatedTraining training{.experts = SimulatedExperts{}};
+  const TrainSummary expected = training.run();
+  ASSERT_LT(expected.loss.back(), expected.loss.front());
+  training.experts->exchange = GetParam().name;
+  for (const char* sync : {"ps", "ring"}) {
+    for (const auto& [workers, members] : {std::pair{1, 1}, {2, 2}, {4, 2}, {4, 4}}) {
+      SCOPED_TRACE(fmt::format("{} on {} workers in groups of {}", sync, workers, members));
+      training.sync = {sync};
+      training.ranks = {workers, 2, uint64_t(workers + members)};
+      training.experts->members = members;
+      expect_same_training(training.run(), expected, workers);
+    }
+  }
+}
+
+// Expert 5 has three copies, of which two share a rank. Many micro-batches are empty.
+TEST_P(EveryExchange, SoItDoesWithReplicasPartsMicroBatchesAndABias) {
+  SimulatedTraining training{.experts = SimulatedExperts{}};
+  training.train.steps = 4;
+  training.experts->config.bias_rate = 0.01;
+  const TrainSummary expected = training.run();
+  training.train.micro_batches = 2;
+  training.experts->exchange = GetParam().name;
+  training.experts->parts = 3;
+  training.experts->slots = {5, 0, 5, 1, 2, 0, 3, 4, 5};
+  for (const auto& [workers, members] : {std::pair{1, 1}, {3, 3}, {8, 4}, {12, 12}}) {
+    SCOPED_TRACE(fmt::format("{} workers in groups of {}", workers, members));
+    training.ranks = {workers, 3, uint64_t(workers)};
+    training.experts->members = members;
+    expect_same_training(training.run(), expected, workers);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Ours, EveryExchange, ::testing::ValuesIn(our_exchanges()),
+                         [](const auto& each) {
+                           std::string name(each.param.name);
+                           std::erase(name, '-');
+                           return name;
+                         });
+
+TEST(ExpertParallelism, CombinesWithEverySyncAndWithClipping) {
+  for (const double clip : {0.0, 0.3}) {
+    SimulatedTraining training{.experts = SimulatedExperts{}};
+    training.train.steps = 3;
+    training.train.optimizer.clip = clip;
+    const TrainSummary expected = training.run();
+    ASSERT_GT(expected.grad_norm[0], 0.3);
+    for (const SyncCase& sync : all_sync_cases()) {
+      if (sync.ps.priority) continue;
+      SCOPED_TRACE(fmt::format("{}, clipping at {}", sync.name(), clip));
+      training.sync = sync;
+      training.experts->members = clip > 0 ? 2 : 3;
+      training.ranks = {6, 4, sync.name().size()};
+      expect_same_training(training.run(), expected, 6);
+    }
+  }
+}
+
+TEST(ExpertParallelism, StaysNearFp32InBf16) {
+  SimulatedTraining training{.ranks = {4, 2},
+                             .experts = SimulatedExperts{.exchange = "hierarchical", .members = 4}};
+  training.experts->forced = moe::make_zipf_routing(training.experts->config, 1);
+  const TrainSummary exact = training.run();
+  training.sync.wire = ElementType::bf16;
+  expect_same_training(training.run(), exact, 4, 2e-2);
+}
+
+// Gradients, not losses: Adam would hide a factor of 2.
+TEST(ExpertParallelism, GivesEachExpertTheGradientOfOneRankAndIdleOnesZero) {
+  const auto gradients_on = [](int members) {
+    const moe::MoeConfig config{.experts = 4, .top_k = 1, .expert_width = 5, .normalise = false};
+    const TransformerConfig model = SimulatedTraining().model;
+    std::map<std::string, Floats> by_tensor;
+    on_simulated_ranks({members}, [&](Transport& t) {
+      moe::Setup setup{config,
+                       model,
+                       Group::of_first(members),
+                       {2, {4, members}},
+                       moe::make_drawn_routing(config, {{0, {1, 0, 0, 0}}})};
+      setup.tokens = 14;
+      setup.find_paths(exchange_named("direct").algorithm, ElementType::f32, t.nodes());
+      Recorder recorder(t, nullptr);
+      moe::Runtime runtime(t, recorder, setup);
+      const auto transformer = moe::make_transformer(setup, &runtime);
+      LoneModel lone(t.device(), *transformer, {2, 7}, 1);
+      write(t.device(), lone.gradients, Floats(lone.gradients.count, 9));
+      Batch batch;
+      generate_data(model.vocabulary, 1, 7)->fill(batch, 0, Range{0, 2}.part(t.rank(), members));
+      lone.forward(batch);
+      lone.backward();
+      for (const int number : lone.released) {
+        const Tensor& tensor = transformer->layout().tensors()[number];
+        if (tensor.name.find(".experts.") == std::string::npos) continue;
+        Floats& values = by_tensor[tensor.name] =
+            read(t.device(), lone.gradients.slice(tensor.range));
+        for (float& value : values)
+          value *= 1e4F / static_cast<float>(members);  // each took its own mean
+      }
+    });
+    return by_tensor;
+  };
+  const auto alone = gradients_on(1);
+  const auto shared = gradients_on(2);
+  ASSERT_EQ(alone.size(), 2 * 4 * 2);
+  for (const auto& [name, values] : alone) {
+    EXPECT_TRUE(all_near(shared.at(name), values, 1e-5)) << name;
+    const bool is_idle = name.find(".experts.0.") == std::string::npos;
+    EXPECT_TRUE(is_idle ? values == Floats(values.size()) : std::ranges::max(values) > 0.1) << name;
+  }
+}
+
+// Only the pages that are touched cost memory.
+TEST(RowMap, ReachesARowThatBeginsAtTwoToThe31) {
+  constexpr int64_t kWidth = 4096;
+  constexpr int32_t kRow = 524'288;
+  const auto device = make_cpu_device(1);
+  const Allocation memory = device->allocate((kRow + 1) * kWidth, ElementType::bf16);
+  const Buffer& far = memory;
+  const Allocation row = device->allocate_floats(kWidth);
+  write(*device, row, Floats(kWidth, 3));
+  moe::RowMap map(*device, Stream::compute, kWidth);
+  map.begin(1, 1);
+  map.link(0, 0, kRow, 2);
+  map.finish();
+  map.spread(row, {&far, 1});
+  EXPECT_EQ(far.as<kernels::Bf16>()[int64_t{1} << 31].decode(), 6);
+  map.gather({&far, 1}, row);
+  EXPECT_EQ(read(*device, row), Floats(kWidth, 6));
+}
+
+// Above 8 MiB, on and off the grid that stores past the caches need.
+TEST(RowMap, SpreadsLargeResultsRight) {
+  const auto device = make_cpu_device(2);
+  for (const int64_t width : {4096, 4099}) {
+    const Floats values = random_floats(100 * width, 1);
+    const Allocation from = device->allocate_floats(100 * width);
+    const Allocation to = device->allocate_floats(600 * width);
+    write(*device, from, values);
+    moe::RowMap map(*device, Stream::compute, width);
+    map.begin(100, 1);
+    for (int32_t row = 0; row < 600; ++row) map.link(row % 100, 0, row);
+    map.finish();
+    map.spread(from, std::array<Buffer, 1>{to});
+    for (int64_t copy = 0; copy < 6; ++copy) {
+      EXPECT_TRUE(read(*device, to.slice({copy * from.count, from.count})) == values);
+    }
+  }
+}
+
+TEST(TokenCheck, CountsTokensThatAreStaleMisplacedOrShortOfARoute) {
+  on_simulated_ranks({}, [](Transport& t) {
+    const moe::Placement placement(4, 1);
+    const moe::Paths paths(exchange_named("direct").algorithm,
+                           {{0}, 32, ElementType::bf16, 4, 2, 3, 3});
+    moe::Conveyor conveyor(t, Group::of_first(1), nullptr);
+    moe::Exchange exchange(conveyor, paths, moe::allocate_arrays(t, paths.shape(), paths.rows(0)));
+    moe::Routes routes;
+    routes.make({2, {0, 1, 2, 3, 0, 1}, Floats(6, 1)}, 0, placement, 3, {});
+    const Allocation x = t.device().allocate_floats(3 * 32);
+    TokenCheck check(t.device(), paths.shape(), 0, 1);
+    const auto wrong_after = [&](std::span<const moe::Route> sent) {
+      check.fill(x, 7);
+      conveyor.wait(exchange.dispatch(sent, placement, x), {});
+      check.run_experts(exchange, placement);
+      conveyor.wait(exchange.combine(x), {});
+      return check.count_wrong(x, 7, routes.all(), placement);
+    };
+    std::vector<moe::Route> misrouted(routes.all().begin(), routes.all().end());
+    misrouted[0].slot = 2;
+    EXPECT_EQ(wrong_after(misrouted), 1);
+    EXPECT_EQ(wrong_after(routes.all().first(5)), 1);
+    EXPECT_EQ(wrong_after(routes.all()), 0);
+    EXPECT_EQ(check.count_wrong(x, 8, routes.all(), placement), 3);
+    std::swap_ranges(x.floats(), x.floats() + 32, x.floats() + 64);
+    EXPECT_EQ(check.count_wrong(x, 7, routes.all(), placement), 2);
+  });
+}
+
+}  // namespace
+}  // namespace synclab::testing

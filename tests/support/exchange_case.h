@@ -1,0 +1,156 @@
+// Runs a routing through an exchange, and compares all that it does with a reference that knows the
+// whole batch and no ranks.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <map>
+#include <numeric>
+
+#include "experiments/exchanges.h"
+#include "moe/choices.h"
+#include "moe/exchange.h"
+#include "tests/support/simulated_training.h"
+
+namespace synclab::testing {
+
+inline std::vector<ExchangeKind> our_exchanges() {
+  std::vector<ExchangeKind> ours(standard_exchanges().begin(), standard_exchanges().end());
+  std::erase_if(ours, [](const ExchangeKind& kind) { return kind.is_library(); });
+  return ours;
+}
+
+struct ExchangeCase {
+  moe::MoeConfig config;
+  std::vector<std::vector<int32_t>> choices;  // by rank
+  std::vector<int> replicas;                  // experts that get a further slot, at the front
+  int64_t width = 11;
+  ElementType wire = ElementType::f32;
+
+  // Some ranks have no tokens, some choices no expert, and low experts are hot.
+  static ExchangeCase random(int ranks, uint64_t seed) {
+    std::mt19937_64 engine(seed);
+    const auto below = [&](int bound) { return static_cast<int>(engine() % bound); };
+    ExchangeCase drawn{{.experts = 1 + below(2 * ranks + 4)}};
+    moe::MoeConfig& config = drawn.config;
+    config.top_k = 1 + below(std::min(config.experts, 4));
+    config.capacity_factor = below(3) == 0 ? 0.8 : 0;
+    drawn.width = std::array{1, 11, 16}[below(3)];
+    drawn.wire = below(3) == 0 ? ElementType::bf16 : ElementType::f32;
+    for (int count = below(3); count > 0; --count) drawn.replicas.push_back(below(config.experts));
+    for (int rank = 0; rank < ranks; ++rank) {
+      std::vector<int32_t>& chosen = drawn.choices.emplace_back();
+      for (int choice = 0, count = below(5) * config.top_k; choice < count; ++choice) {
+        const int expert = below(1 + below(config.experts));
+        const bool is_taken =
+            std::count(chosen.end() - choice % config.top_k, chosen.end(), expert) > 0;
+        chosen.push_back(is_taken ? moe::kNone : expert);
+      }
+    }
+    return drawn;
+  }
+
+  // Returns this rank's arrivals, padding included.
+  std::vector<moe::Route> run(Transport& t, const ExchangeKind& kind) const {
+    SCOPED_TRACE(fmt::format("{} on rank {}", kind.name, t.rank()));
+    std::vector<int> slots = replicas;
+    for (int expert = 0; expert < config.experts; ++expert) slots.push_back(expert);
+    const moe::Placement placement(slots, config.experts, t.size());
+    const int64_t most =
+        std::ranges::max(choices, {}, &std::vector<int32_t>::size).size() / config.top_k;
+    const moe::Paths paths(kind.algorithm, {t.nodes(), width, wire, placement.slots(), config.top_k,
+                                            most, config.capacity(most)});
+    const Group group = Group::of_first(t.size());
+    const auto arrays = moe::allocate_arrays(t, paths.shape(), paths.rows(t.rank()));
+    const LibrarySite site{t, nullptr, group, paths.shape().row_bytes(), {}};
+    moe::Conveyor conveyor(t, group, kind.is_library() ? kind.make_library(site) : nullptr);
+    moe::Exchange exchange(conveyor, paths, arrays);
+    const auto wait = [&](int64_t ticket) { conveyor.wait(ticket, [] { return "a test"; }); };
+
+    std::vector<moe::Routes> routes(t.size());
+    for (int rank = 0; rank < t.size(); ++rank) {
+      moe::Choices theirs{config.top_k, choices[rank], {}};
+      for (size_t i = 0; i < theirs.experts.size(); ++i) theirs.weights.push_back(float(1 + i % 3));
+      routes[rank].make(theirs, rank, placement, config.capacity(most), config.drop);
+    }
+    const std::span<const moe::Route> mine = routes[t.rank()].all();
+    const int64_t tokens = std::ssize(choices[t.rank()]) / config.top_k;
+    const Allocation x = t.device().allocate_floats(tokens * width);
+
+    for (const int pass : {0, 1, 2}) {  // forward, backward, and forward again
+      Floats values(x.count);
+      for (int64_t i = 0; i < x.count; ++i)
+        values[i] = element(t.rank(), i / width, i % width, pass);
+      write(t.device(), x, values);
+      wait(pass == 1 ? exchange.dispatch_again(x) : exchange.dispatch(mine, placement, x));
+      expect_arrivals(exchange, routes, placement.slots_of(t.rank()));
+      const Floats tags = run_experts(t.device(), exchange, pass);
+      wait(exchange.combine(x, pass == 1 ? tags.data() : nullptr));
+
+      Floats expected(x.count);
+      for (size_t r = 0; r < mine.size(); ++r) {
+        const int64_t first = mine[r].token * width;
+        for (int64_t i = 0; i < width; ++i)
+          expected[first + i] += factor(mine[r]) * values[first + i];
+        if (pass == 1) {
+          EXPECT_EQ(exchange.returned_values()[r], tag(mine[r]));
+        }
+      }
+      EXPECT_EQ(read(t.device(), x), expected);
+    }
+    return {exchange.arrivals().begin(), exchange.arrivals().end()};
+  }
+
+ private:
+  // Small whole numbers, so that all sums are exact in bf16.
+  static float element(int64_t source, int64_t token, int64_t i, int pass) {
+    return float(scramble(((source * 64 + token) * 64 + i) * 4 + pass) % 11) - 5;
+  }
+  static float factor(const moe::Route& route) { return route.weight * float(1 + route.slot % 2); }
+  static float tag(const moe::Route& route) {
+    return float((route.slot * 64 + route.source) * 64 + route.token);
+  }
+
+  static void expect_arrivals(const moe::Exchange& exchange, const std::vector<moe::Routes>& all,
+                              Range slots) {
+    std::vector<std::pair<float, float>> expected;
+    for (const moe::Routes& routes : all) {
+      for (const moe::Route& route : routes.all()) {
+        if (slots.overlap({route.slot, 1}).count == 1)
+          expected.emplace_back(tag(route), route.weight);
+      }
+    }
+    std::sort(expected.begin(), expected.end());
+    std::vector<std::pair<float, float>> actual;
+    for (const moe::Route& route : exchange.arrivals()) {
+      if (!route.is_padding()) actual.emplace_back(tag(route), route.weight);
+    }
+    EXPECT_EQ(actual, expected);
+  }
+
+  // On the host. Returns a tag for each arrival, and one more so that there is an array.
+  Floats run_experts(Device& device, const moe::Exchange& exchange, int pass) const {
+    const Buffer rows = exchange.rows().slice({0, exchange.rows_in_use() * width});
+    std::vector<std::byte> bytes(rows.bytes());
+    device.download(rows, std::span(bytes));
+    auto* wide = reinterpret_cast<float*>(bytes.data());
+    auto* narrow = reinterpret_cast<kernels::Bf16*>(bytes.data());
+    Floats tags;
+    int wrong = 0;
+    for (const moe::Route& route : exchange.arrivals()) {
+      tags.push_back(tag(route));
+      for (int64_t i = 0, at = route.row * width; i < width && !route.is_padding(); ++i, ++at) {
+        const float value = wire == ElementType::f32 ? wide[at] : narrow[at].decode();
+        wrong += value == element(route.source, route.token, i, pass) ? 0 : 1;
+        if (wire == ElementType::f32) wide[at] = value * factor(route);
+        if (wire != ElementType::f32) narrow[at] = kernels::Bf16::encode(value * factor(route));
+      }
+    }
+    EXPECT_EQ(wrong, 0);
+    device.upload(std::span(bytes), rows);
+    tags.push_back(0);
+    return tags;
+  }
+};
+
+}  // namespace synclab::testing
