@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/text.h"
 #include "network/network.h"
 
 namespace synclab {
@@ -125,9 +126,11 @@ Json object_of(const Summary& run) {
             {"status", run.root.text("status")},
             {"ranks", run.root.integer("ranks")},
             {"workers", run.root.integer("workers")},
+            {"hosts", split(run.environment.text("hosts"), ',').size()},
             {"file", run.path},
             {"device", run.config.text("device")},
             {"transport", run.environment.text("transport")},
+            {"ucx_transports", run.environment.text("ucx_transports")},
             {"memory_path", run.environment.text("memory_path")},
             {"oversubscribed", run.shares_cores()},
             {"arithmetic", run.has_arithmetic()},

@@ -49,7 +49,8 @@ std::string with_count(const Value& value, const Point& point) {
     refuse("{}: {} needs a line that sets {}", value.place, in_quotes(value.text), key);
   }
   const int64_t factor = parse_integer(by, 1, kMostRanks);
-  return std::to_string(divides ? ceil_div(count_of(point, key), factor) : count_of(point, key) * factor);
+  return std::to_string(divides ? ceil_div(count_of(point, key), factor)
+                                : count_of(point, key) * factor);
 }
 
 int64_t dedicated_servers(const Point& point, const Backends& backends) {

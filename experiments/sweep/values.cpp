@@ -77,7 +77,9 @@ std::optional<Span> match_range(std::string_view key, std::string item) {
   if (dots == kNone) return std::nullopt;
   const size_t start = item.rfind(':', dots) + 1;  // 0 where there is none
   const size_t sign = std::min(item.find_first_of("xX*+", dots), item.size());
-  const auto part = [&](size_t from, size_t to) { return std::string(trim(item.substr(from, to - from))); };
+  const auto part = [&](size_t from, size_t to) {
+    return std::string(trim(item.substr(from, to - from)));
+  };
   Span span{item.substr(0, start), part(start, dots), part(dots + 2, sign)};
   if (!begins_with_digit(span.first) || !begins_with_digit(span.last)) return std::nullopt;
   if (sign < item.size()) {
@@ -118,7 +120,8 @@ void add_range(const Span& span, const std::string& item, std::vector<std::strin
 bool takes_commas(std::string_view key) {
   const OptionSpec* option = find_option(key);
   const bool is_list = option != nullptr && option->value.find(',') != std::string_view::npos;
-  return is_list || key == "launcher-args";
+  // Several counts of tokens are far more often an axis than a count for each rank.
+  return (is_list && key != "tokens") || key == "launcher-args";
 }
 
 // "1:5ms, 1:10ms" is meant as two points, but would be one in which the second entry wins.
@@ -152,7 +155,7 @@ std::vector<std::string> parse_values(std::string_view key, std::string_view tex
   std::set<std::string> seen;
   for (const std::string& value : values) {
     if (!seen.insert(value).second) {
-      refuse("{} is listed twice; for several runs of a point, set repeats", in_quotes(value));
+      refuse("{} is listed twice; set repeats instead, or end the line with | if it is one value", in_quotes(value));
     }
   }
   return values;
