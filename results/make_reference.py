@@ -11,9 +11,8 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import nbformat
-from nbclient import NotebookClient
-
 import synclab
+from nbclient import NotebookClient
 from synclab import plots
 from synclab.pack import pack
 

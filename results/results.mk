@@ -1,5 +1,5 @@
 # The Python package, the notebooks and their reference results. Included by the Makefile.
-.PHONY: plots notebook results time-loading
+.PHONY: plots notebook results time-loading columns
 
 # The package is installed in place, so only a change of what it needs makes these again.
 $(BUILD)/venv-plots/bin/synclab-plot: pyproject.toml
@@ -23,3 +23,6 @@ results: $(BUILD)/synclab $(BUILD)/venv-notebook/bin/jupyter-lab  ## make the re
 
 time-loading: plots  ## time load_study on a sweep of 1,000 runs
 	@$(BUILD)/venv-plots/bin/python results/time_loading.py $(BUILD)/synclab $(BUILD)/thousand
+
+columns: $(BUILD)/synclab test-packages  ## write docs/columns.md again
+	@$(PYTHON) results/describe_columns.py $< > $(BUILD)/columns.md && mv $(BUILD)/columns.md docs/

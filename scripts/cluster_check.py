@@ -112,7 +112,8 @@ class Check:
         )
         self.report_exchanges(
             self.sweep(
-                "exchange", ["command = exchange", "n = 5", f"exchange = {names('exchange')}"]
+                "exchange",
+                ["command = exchange", "tokens = 256", "n = 5", f"exchange = {names('exchange')}"],
             )
         )
 
@@ -126,7 +127,7 @@ class Check:
         print(" " * 14 + "".join(f"{head:>10}" for head in heads))
         for name, row in rates.items():
             ratios = [row[-1] / rates[library][-1] for library in libraries]
-            print(f"{name:14}" + "".join(f"{value:10.3f}" for value in row + ratios))
+            print(f"{name:14}" + "".join(f"{value:10.3g}" for value in row + ratios))
         ours = [row[-1] for name, row in rates.items() if name not in LIBRARIES]
         for library in libraries:
             if ours and max(ours) < SLOW_SHARE * rates[library][-1]:

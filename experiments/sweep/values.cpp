@@ -155,7 +155,8 @@ std::vector<std::string> parse_values(std::string_view key, std::string_view tex
   std::set<std::string> seen;
   for (const std::string& value : values) {
     if (!seen.insert(value).second) {
-      refuse("{} is listed twice; set repeats instead, or end the line with | if it is one value", in_quotes(value));
+      refuse("{} is listed twice; set repeats instead, or end the line with | if it is one value",
+             in_quotes(value));
     }
   }
   return values;

@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 import synclab
 from matplotlib.text import Text
-from program import HOSTILE_NAME, ROOT
+from program import HOSTILE_NAME, ROOT, result
 from synclab import export, plots
 
 
@@ -155,3 +155,12 @@ def test_one_command_writes_a_page_and_its_pdfs(training):
 
     refused = synclab_plot("report", "absent")
     assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
+
+
+def test_expert_loads_are_the_routed_and_dropped_tokens_of_a_mean_step():
+    options = ["--tokens", 32, "--experts", 4, "--top-k", 1, "--hidden", 8, "--routing", "zipf:3"]
+    launch = ["simulate", "-np", 2, "--network", "1gbit", "exchange", "--capacity-factor", 1]
+    result(*launch, *options, "-n", 4, "--out", "a.h5")
+    computed, dropped = plots.experts(synclab.load("a.h5")).containers
+    assert max(bar.get_height() for bar in computed) == 16  # the capacity of both ranks
+    assert sum(bar.get_height() for bar in [*computed, *dropped]) == pytest.approx(64)

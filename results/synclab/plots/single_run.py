@@ -49,7 +49,8 @@ def traffic(run: Run, ax: Axes | None = None, purpose: str | None = None) -> Axe
     sheet.ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     sheet.shade_bar(image, f"sent ({['B', 'KiB', 'MiB', 'GiB', 'TiB'][power]})")
     sheet.label_axes("receiving rank", "sending rank")
-    return finish(sheet, run, purpose or "")
+    summed = "all its rows" * (len(run.summary.get("rows", [])) > 1)
+    return finish(sheet, run, purpose or summed)
 
 
 def ports(
@@ -81,7 +82,11 @@ def ports(
     sheet.ax.spines[:].set_visible(True)
     sheet.shade_bar(image, f"{direction} port in use (%)")
     sheet.label_axes(f"time since the first message ({unit})", "rank")
-    return finish(sheet, run, f"step {stretches['step'].iloc[0]}")
+    detail = f"step {stretches['step'].iloc[0]}"
+    if rows := run.summary.get("rows", [])[stretches["row"].iloc[0] :]:
+        size = f" at {format_size(rows[0]['bytes'])}" if "sync" in rows[0] else ""
+        detail = f"{rows[0].get('sync') or rows[0]['exchange']}{size}"
+    return finish(sheet, run, detail)
 
 
 def timeline(
