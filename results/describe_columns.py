@@ -19,7 +19,8 @@ RUNS = [
 HEAD = """\
 # Columns
 
-Every column of a [result file](results.md), as the file itself describes it. `make columns` writes this page.
+Every column of a [result file](results.md), as the file itself describes it.
+`make columns` writes this page.
 """
 
 
@@ -36,7 +37,7 @@ def describe(name: str, table: h5py.Group) -> str:
 
 
 def page(program: str) -> str:
-    sections = {}
+    sections: dict[str, str] = {}
     with tempfile.TemporaryDirectory() as folder:
         for number, run in enumerate(RUNS):
             out = Path(folder, f"{number}.h5")

@@ -158,6 +158,10 @@ void Launch::check(const Backends& backends) {
            ranks_, workers);
   }
 
+  identify(options, *experiment);
+}
+
+void Launch::identify(Options& options, const Experiment& experiment) {
   identity_ = fmt::format("{} {} {} {}\n", point_.command(), launcher_, ranks_,
                           shell_line(launcher_arguments_));
   if (point_.values.contains("hostfile") && (launcher_ == "mpirun" || launcher_ == "srun")) {
@@ -169,7 +173,7 @@ void Launch::check(const Backends& backends) {
     if (option.value.empty()) options.flag(key);
     const std::string value = to_text(options.resolved().at(key));
     // The experiment has already read its data, and has the checksum among its facts.
-    const std::string held = key == "data" ? to_text(experiment->facts().at(key))
+    const std::string held = key == "data" ? to_text(experiment.facts().at(key))
                                            : (option.takes_a_file() ? contents_of(value) : value);
     identity_ += fmt::format("{}={}\n", key, held);
   }

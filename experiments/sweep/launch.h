@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <string>
 
-#include "experiments/backends.h"
+#include "experiments/experiment.h"
 #include "experiments/process.h"
 #include "experiments/sweep/study.h"
 
@@ -33,6 +33,7 @@ class Launch {
  private:
   void resolve_counts();
   void check(const Backends& backends);
+  void identify(Options& options, const Experiment& experiment);
   Words launcher_words() const;
 
   Point point_;

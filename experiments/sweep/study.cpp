@@ -280,7 +280,7 @@ class StudyReader {
       });
       std::erase_if(point.axes, [&](auto& axis) { return !point.values.contains(axis.first); });
       std::string all;
-      for (const auto& [key, value] : point.values) all += key + "=" + value.text + "\n";
+      for (const auto& [key, value] : point.values) all += fmt::format("{}={}\n", key, value.text);
       if (seen.insert(all).second || dropped == 0) kept.push_back(std::move(point));
     }
     study_.points = std::move(kept);

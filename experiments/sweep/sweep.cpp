@@ -167,6 +167,9 @@ int run_sweep(const std::vector<std::string>& arguments, const Backends& backend
   if (options.words().size() != 1) {
     refuse("sweep takes one study file: synclab sweep STUDY.ini --out DIR");
   }
+  if (options.flag("json") && (options.flag("dry-run") || options.given("slurm"))) {
+    refuse("--dry-run and --slurm print commands; leave out --json");
+  }
   const Study study = read_study(options.words()[0], options);
   options.default_to("out", ("runs" / study.path.stem()).string());
   const std::filesystem::path out = options.text("out");

@@ -3,12 +3,16 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from .run import Facts
 
 # Options that do not make two runs different points.
 INCIDENTAL = {"out", "overwrite", "json", "config", "seed", "timeout"}
+
+# Options that may name a file.
+INPUTS = ["data", "expert_placement", "model", "network", "routing"]
 
 # What a comparison should hold fixed, by its name in /environment.
 CIRCUMSTANCES = ["ucx_transports", "commit", "slurm_job", "processor"]
@@ -63,14 +67,21 @@ def record_of(summary: Facts, axes: dict[str, str]) -> Facts:
     if len(record.get("rows", ())) == 1:
         record |= record["rows"][0]
 
-    # A measured network is itself a figure, which differs from run to run.
-    network = "" if summary["kind"] == "measured" else environment.get("network", "")
     return record | {
         "seed": summary["config"].get("seed"),
         "hardware": environment.get("device", ""),
         "axes": axes,
-        "point": digest([settings, network, axes]),
+        "point": point_of(summary, settings, axes),
     }
+
+
+def point_of(summary: Facts, settings: Facts, axes: dict[str, str]) -> str:
+    """Equal for the repeats of a point, also if it was renamed or its inputs were moved."""
+    same = settings | {key: Path(settings[key]).name for key in INPUTS if key in settings}
+    same["name"] = ""
+    # A measured network is itself a figure, which differs from run to run.
+    network = "" if summary["kind"] == "measured" else summary["environment"].get("network")
+    return digest([same, network, axes])
 
 
 def infer_axes(all_settings: list[Facts]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -65,6 +66,17 @@ def why_absent(folder: Path, file: str, running: set[str]) -> Facts:
     return {"status": status, "error": error, "file": str(log)}
 
 
+def axis_values(axes: dict[str, str]) -> Facts:
+    """So that a selection also finds the runs that left no file. Only the program reads units."""
+    return {
+        key: int(text) if text.isdecimal() else text
+        for key, text in axes.items()
+        if text.isdecimal()
+        or key == "network"
+        or not (text[0].isdigit() or "workers" in text or "ranks" in text)
+    }
+
+
 def folder_records(folder: Path) -> Iterator[tuple[Facts, Facts | None]]:
     """Each record, with its settings if no sweep has said what its axes are."""
     summaries = read_summaries(folder)
@@ -76,7 +88,11 @@ def folder_records(folder: Path) -> Iterator[tuple[Facts, Facts | None]]:
     for file in planned | summaries:
         plan = planned.get(file, {})
         axes = {column_name(key): text for key, text in plan.get("axes", {}).items()}
-        record = {"study": study, "file": as_text(str(folder / file)), "axes": axes}
+        record = axis_values(axes) | {
+            "study": study,
+            "file": as_text(str(folder / file)),
+            "axes": axes,
+        }
         summary = summaries.get(file)
         loose = None
         if summary is None:
@@ -87,7 +103,7 @@ def folder_records(folder: Path) -> Iterator[tuple[Facts, Facts | None]]:
         else:
             try:
                 loose = None if plan else settings_of(summary)
-                record |= {key: axes[key] for key in axes} | record_of(summary, axes)
+                record |= record_of(summary, axes)
             except (KeyError, TypeError, AttributeError) as error:
                 record |= {"status": "foreign", "error": f"its summary lacks {error}"}
         if plan:
@@ -102,11 +118,12 @@ def backend_of(record: Facts) -> str:
 
 def label_loose_runs(loose: list[tuple[Facts, Facts]]) -> None:
     keys = infer_axes([settings for _, settings in loose])
-    repeats: dict[str, int] = {}
+    seen: Counter[tuple[str, str]] = Counter()
     for record, settings in loose:
         record["axes"] = {key: str(settings[key]) for key in keys if settings.get(key, "") != ""}
         if record["status"] == "complete":
-            record["repeat"] = repeats[record["point"]] = repeats.get(record["point"], -1) + 1
+            record["repeat"] = seen[record["name"], record["point"]]
+            seen[record["name"], record["point"]] += 1
 
 
 def warn_of_incomplete(records: list[Facts]) -> None:

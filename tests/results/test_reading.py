@@ -79,6 +79,7 @@ def test_what_is_not_complete_is_named_and_has_no_figures(training):
     }
     assert all(stem in str(caught[0].message) for stem in statuses)
     assert broken["step_s"].isna().all()
+    assert len(study.query("workers == 2 and network == '10gbit'")) == 4
     assert synclab.medians(study)["repeats"].sum() == 11
     with pytest.raises(
         synclab.ResultError, match="format version 2, and this package reads up to 1"

@@ -67,7 +67,7 @@ def series_labels(runs: pd.DataFrame, *along: str) -> pd.Series:
             words = [word for word in words if word]
             labels[index] = ", ".join([name] * (named or not words) + words)
 
-    for column in ("study", "workers", "network", "transport", "memory_path", None):
+    for column in ("study", "workers", "network", "transport", "memory_path", "commit", None):
         places = runs.assign(label=labels).groupby(["label", "kind", *along], dropna=False)
         clashes = [place for _, place in places if len(points_of(place)) > 1]
         if not clashes:
