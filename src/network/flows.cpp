@@ -1,7 +1,6 @@
 #include "network/flows.h"
 
 #include <algorithm>
-#include <limits>
 
 namespace synclab {
 namespace {
@@ -9,26 +8,39 @@ namespace {
 // Ends that only rounding sets apart are one event, which keeps symmetric traffic in step.
 constexpr double kInstantS = 1e-12;
 
+constexpr int kCrowd = 1024;
+constexpr double kLateness = 2e-3;
+
 }  // namespace
 
 void Flows::start(int flow, const Route& route, double bytes, double now_s) {
   if (now_s > now_s_) next_end_s();  // what changed before holds from then on
   now_s_ = now_s;
   if (flow >= std::ssize(progress_)) progress_.resize(flow + 1);
-  progress_[flow] = {bytes, now_s, 0};
+  progress_[flow] = {bytes, now_s, 0, now_s};
   shares_.add(flow, route);
+  ++running_;
+  solve_by_s_ = now_s;
+}
+
+void Flows::stop(int flow) {
+  shares_.remove(flow);
+  const double late_s = --running_ > kCrowd ? kLateness * (now_s_ - progress_[flow].started_s) : 0;
+  solve_by_s_ = std::min(solve_by_s_, now_s_ + late_s);
 }
 
 double Flows::next_end_s() {
-  for (const int flow : shares_.solve()) {
+  const bool is_due = solve_by_s_ <= now_s_;
+  if (is_due) solve_by_s_ = kNever;
+  for (const int flow : is_due ? shares_.solve() : std::span<const int>()) {
     Progress& progress = progress_[flow];
     const double rate = shares_.bytes_per_s(flow);
     if (rate == progress.bytes_per_s) continue;
     const double moved = (now_s_ - progress.since_s) * progress.bytes_per_s;
-    progress = {std::max(0.0, progress.bytes_left - moved), now_s_, rate};
+    progress = {std::max(0.0, progress.bytes_left - moved), now_s_, rate, progress.started_s};
     schedule(flow);
   }
-  return ends_.empty() ? std::numeric_limits<double>::infinity() : ends_.first().time_s;
+  return std::min(solve_by_s_, ends_.empty() ? kNever : ends_.first().time_s);
 }
 
 std::span<const int> Flows::advance() {
@@ -50,6 +62,7 @@ void Flows::reweigh(int flow, int weight, double now_s) {
   if (now_s > now_s_) next_end_s();
   now_s_ = now_s;
   shares_.reweigh(flow, weight);
+  solve_by_s_ = now_s;
 }
 
 void Flows::schedule(int flow) {

@@ -170,7 +170,7 @@ def test_256_ranks_simulate():
     assert [sum(row["routes_received"]) for row in rows] == [256 * 4096 * 8] * 2
 
 
-def test_a_late_rank_is_skew_and_leaves_every_transfer_as_it_was():
+def test_a_late_rank_is_skew_and_makes_no_transfer_longer():
     options = ["exchange", "--exchange", ",".join(OURS), "--tokens", 256, "--routing", "balanced"]
     prompt, late = (
         simulated(16, "h100", *options, *more)["rows"] for more in ([], ["--delay", "5:8ms"])
@@ -179,7 +179,9 @@ def test_a_late_rank_is_skew_and_leaves_every_transfer_as_it_was():
         assert (before["late_rank"], after["late_rank"]) == (None, 5)
         assert after["skew_s"] == pytest.approx(8e-3, rel=0.01)
         assert after["combine_s"] == pytest.approx(before["combine_s"], rel=0.1)
-        assert after["dispatch_s"] == pytest.approx(before["dispatch_s"], rel=0.1)
+        # With no counts to wait for, the others' rows travel while the rank is still away.
+        least = 0.99 if before["counts_s"] > 0 else 0
+        assert least < after["dispatch_s"] / before["dispatch_s"] < 1.01
 
 
 def test_the_study_of_a_late_rank_explains_its_puzzle():

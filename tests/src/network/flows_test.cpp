@@ -96,6 +96,30 @@ Doubles run_random_flows(std::mt19937& engine, std::string& problem) {
   return ends_s;
 }
 
+// Flow i of n has i + 1000 bytes on one link. Exactly, it ends once all have moved that much or all
+// they have.
+TEST(Flows, InACrowdEndABitLateAndNeverEarly) {
+  constexpr int kFlows = 5000;
+  const Topology topology(network_of_rate(1e6), 2);
+  Flows flows(topology.rates());
+  for (int flow = 0; flow < kFlows; ++flow) flows.start(flow, topology.route(0, 1), flow + 1000, 0);
+  double latest = 0;
+  for (int ended = 0; ended < kFlows;) {
+    const double now_s = flows.next_end_s();
+    for (const int flow : flows.advance()) {
+      const double bytes =
+          1000.0 * kFlows + flow * (flow - 1.0) / 2 + double(flow) * (kFlows - flow);
+      const double lateness = now_s / (bytes / topology.bytes_per_s(topology.route(0, 1))) - 1;
+      EXPECT_GT(lateness, -1e-9);
+      latest = std::max(latest, lateness);
+      flows.stop(flow);
+      ++ended;
+    }
+  }
+  EXPECT_GT(latest, 1e-6);
+  EXPECT_LT(latest, 2e-3);
+}
+
 TEST(Flows, EndWhenSimGridSaysOnAHundredSeededSets) {
   std::string problem;
   Doubles ours;
