@@ -20,7 +20,14 @@ STUDIES = Path("experiments/studies")
 RESULTS = Path("results")
 
 # The runs into whose tables a notebook looks. Of the others, only the summary is kept.
-WHOLE: dict[str, list[str]] = {}
+WHOLE = {
+    "late-rank": ["*"],
+    "local-sgd": ["*_r0-*"],
+    "mixed-devices": ["ring*slow-device*"],
+    "moe-exchanges": ["tokens=1024*zipf*_r0-*"],
+    "shards": ["by_bytes_shards=8_*", "whole_tensors_shards=8_*"],
+    "stragglers": ["*jitter=40ms_r0-*"],
+}
 
 
 def make_results(program: str, study: str) -> None:

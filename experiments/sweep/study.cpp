@@ -309,7 +309,7 @@ class StudyReader {
 std::string Point::label() const {
   std::vector<std::string> words;
   if (!name.empty()) words.push_back(name);
-  for (const auto& [key, text] : axes) words.push_back(key + "=" + text);
+  for (const auto& [key, text] : axes) words.push_back(fmt::format("{}={}", key, text));
   return words.empty() ? command() : join(words, " ");
 }
 

@@ -44,6 +44,8 @@ def settings_of(summary: Facts) -> Facts:
     settings = {column_name(k): v for k, v in summary["config"].items() if k not in INCIDENTAL}
     for key in ("command", "kind", "workers", "ranks", "transport", "memory_path"):
         settings[key] = summary.get(key, summary["environment"].get(key, ""))
+    if str(settings.get("tokens")).isdecimal():  # else it is a count for each rank
+        settings["tokens"] = int(settings["tokens"])
     return settings
 
 
