@@ -40,7 +40,11 @@ struct RoutingSource {
 RoutingSource parse_routing(std::string_view text, int experts, bool can_learn) {
   using enum RoutingSource::Kind;
   const std::string name = lower(trim(text));
-  if (name == "learned" && can_learn) return {};
+  if (name == "learned") {
+    if (!can_learn)
+      refuse("only training with arithmetic has a router; use uniform, or train with --device cpu");
+    return {};
+  }
   if (name == "uniform") return {zipf};
   if (name == "balanced") return {balanced};
   if (name.starts_with("zipf:")) return {zipf, parse_number(name.substr(5))};

@@ -50,7 +50,6 @@ class Trace final : public Routing {
 
   int experts() const { return experts_; }
   int top_k() const { return top_k_; }
-  int ranks() const { return static_cast<int>(patterns_[0].tokens.size()); }
 
   std::vector<int> layers() const override;
   std::optional<int64_t> tokens(int pattern, int rank) const override;

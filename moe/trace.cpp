@@ -44,22 +44,28 @@ class Trace::Reader {
     int64_t number = 0;
     for (const std::string_view line : split(lines.text(), '\n')) {
       ++number;
-      if (line.empty()) continue;
+      if (line.empty() || line.starts_with('#') || line.starts_with("//")) continue;
       add(JsonValue::parse(line, fmt::format("{} line {}", in_quotes(file.string()), number)));
     }
   }
 
   void finish() {
     for (auto& [key, lines] : lines_) {
-      Pattern& pattern = trace_.patterns_.emplace_back(Pattern{std::get<4>(key), {}, {}});
-      for (const int64_t rank : ranks_) {
+      const auto& [step, stage, micro_batch, block, layer] = key;
+      Pattern& pattern = trace_.patterns_.emplace_back(Pattern{layer, {}, {}});
+      const std::set<int>& ranks = ranks_[{block, layer}];
+      // A few gaps are ranks without tokens. Many mean that only part of a job was recorded.
+      const bool keeps_numbers = *ranks.rbegin() + 1 < 2 * std::ssize(ranks);
+      for (const int rank : ranks) {
         const auto line = lines.find(rank);
         if (line == lines.end()) {
           refuse(
-              "{} has no partner from rank {} in its step and layer; cut the ranks' traces alike",
-              lines.begin()->second.place, rank);
+              "{} has no partner: rank {} lacks step {}, stage {} of layer {}; cut all ranks' "
+              "traces alike",
+              lines.begin()->second.place, rank, step, in_quotes(stage), layer);
         }
         const std::vector<int32_t>& experts = line->second.experts;
+        if (keeps_numbers) pattern.tokens.resize(rank);
         pattern.tokens.push_back(std::ssize(experts) / trace_.top_k_);
         pattern.experts.insert(pattern.experts.end(), experts.begin(), experts.end());
       }
@@ -100,7 +106,7 @@ class Trace::Reader {
     Key key{index("step"), name("stage"), 0, name("block"), index("layer")};
     while (lines_[key].contains(rank)) ++std::get<2>(key);
     lines_[key][rank] = std::move(line);
-    ranks_.insert(rank);
+    ranks_[{name("block"), index("layer")}].insert(rank);
   }
 
   void add_token(const JsonValue& token, std::vector<int32_t>& all) {
@@ -124,8 +130,10 @@ class Trace::Reader {
 
   Trace& trace_;
   int limit_;
-  std::map<Key, std::map<int64_t, Line>> lines_;  // and by rank
-  std::set<int64_t> ranks_;
+  std::map<Key, std::map<int, Line>> lines_;  // and by rank
+
+  // By block and layer, since the stages of a pipeline have different ones.
+  std::map<std::pair<std::string, int>, std::set<int>> ranks_;
 };
 
 Trace::Trace(const fs::path& path, int experts) : experts_(experts) {
@@ -151,7 +159,8 @@ std::vector<int> Trace::layers() const {
 }
 
 std::optional<int64_t> Trace::tokens(int pattern, int rank) const {
-  return patterns_[pattern].tokens[rank % ranks()];
+  const std::vector<int64_t>& tokens = patterns_[pattern].tokens;
+  return tokens[rank % tokens.size()];
 }
 
 // A batch that is larger than the recorded one goes through it again.

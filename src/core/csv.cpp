@@ -59,6 +59,13 @@ bool find_header(std::string_view line, std::string_view key, CsvTable& table) {
   return false;
 }
 
+// A spreadsheet's errors begin with the same mark, and a row with one must not vanish.
+bool is_comment(std::string_view cell) {
+  const bool is_error = cell == "#N/A" || (cell.find(' ') == std::string_view::npos &&
+                                           (cell.ends_with('!') || cell.ends_with('?')));
+  return cell.starts_with('#') && !is_error;
+}
+
 // "1,234,567" with the mark ',' loses its marks; "12,34" does not.
 bool drop_group_marks(std::string& digits, char mark) {
   const auto groups = split(digits, mark);
@@ -132,7 +139,7 @@ CsvTable parse_csv(std::string_view text, std::string_view file_name, std::strin
                fmt::format("{} line {}", in_quotes(file_name), line)};
     line += std::ranges::count(before.substr(0, before.size() - text.size()), '\n');
     while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
-    if (row.cells.empty() || row.cells[0].starts_with('#')) continue;
+    if (row.cells.empty() || is_comment(row.cells[0])) continue;
     if (row.cells.size() > table.header.size()) {
       refuse(
           "{} has {} cells, but the header has {}; put quotes round a cell that holds the "

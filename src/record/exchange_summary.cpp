@@ -270,7 +270,7 @@ void blame_exchanges(const std::vector<ExchangeRow>& rows, double step_s, double
   double hot_s = 0;  // what the hot ranks have beyond the mean
   const ExchangeRow* hottest = nullptr;
   for (const ExchangeRow& row : rows) {
-    transfer_s += row.transfer_s();
+    if (row.pass == "forward") transfer_s += 2 * row.transfer_s();  // backward meets the gradients
     if (row.verdict.bound != "hot-expert") continue;
     hot_s += (row.transfer_s() + row.compute_s) * (1 - 1 / row.imbalance);
     if (hottest == nullptr || row.imbalance > hottest->imbalance) hottest = &row;

@@ -93,6 +93,18 @@ def test_a_trace_is_replayed_rank_by_rank_and_its_routes_are_recorded():
     assert set(experts["layer"]) == {2}
 
 
+@pytest.mark.parametrize(
+    ("recorded", "tokens"),
+    [([1, 2, 3], [0, 2, 3, 4]), ([0, 1], [1, 2, 1, 2]), ([8, 9], [9, 10, 9, 10])],
+)
+def test_ranks_that_a_trace_lacks_are_idle_or_repeat_the_others(recorded, tokens):
+    Path("t.jsonl").write_text(
+        "".join(trace_line(rank, [[0, 1]] * (rank + 1)) for rank in recorded)
+    )
+    summary = simulated(4, "1gbit", "exchange", "--routing", "t.jsonl")
+    assert list(table(summary, "exchange")["tokens"]) == tokens
+
+
 CONFIGS = {
     "deepseek-v3": dict(
         hidden_size=7168, n_routed_experts=256, num_experts_per_tok=8, n_group=8, topk_group=4
@@ -249,6 +261,7 @@ GOOD = trace_line(0, [[0, 1]])
         (["--routing", "in", "--experts", 4], LOADS, "'in' line 6: expert 4 is out of range"),
         (["--routing", "in"], LOADS.replace("900", "-9"), "'in' line 7 (tokens): "),
         (["--routing", "in"], LOADS + "3,0,1\n", "'in' line 10: expert 0 of layer 3 was already"),
+        (["--routing", "in"], LOADS + "#REF!,0,1\n", "'in' line 10 (layer): "),
         (["--routing", "in"], GOOD + GOOD[:40], "'in' line 2 is not valid JSON"),
         (
             ["--routing", "in", "--experts", 4],
@@ -261,8 +274,8 @@ GOOD = trace_line(0, [[0, 1]])
         (["--routing", "in"], trace_line(0, [[0, 1]], num_tokens=2), "has num_tokens 2, but"),
         (
             ["--routing", "in"],
-            GOOD + trace_line(1, [], layer=3),
-            "line 1 has no partner from rank 1",
+            GOOD + trace_line(1, [], step=8),
+            "line 1 has no partner: rank 1 lacks step 7",
         ),
         (["--expert-placement", "in"], '{"layers": [{"slots": [0, 64]}]}', "layers[0], slots[1]: "),
         (["--expert-placement", "in"], '{"layers": [{"slots": [0, 2]}]}', "no slot for expert 1"),
