@@ -105,26 +105,8 @@ void Executor::post(Lane& lane, int index) {
       return transport.receive_reduce(
           requests[0], tag,
           {.peers = step.peers, .sum = chunk, .reply = step.kind == reduce_and_reply});
-    case swap: return post_swap(requests, step, tag, chunk);
-  }
-}
-
-// Two ranks that read each other's memory cannot both sum in place, so each sums half for both.
-void Executor::post_swap(Requests& requests, const Step& step, Tag tag, const Buffer& chunk) {
-  Transport& transport = venue_.transport;
-  const int peer = step.peers[0];
-  if (!transport.maps(peer)) {
-    transport.send(requests[1], peer, tag, chunk);
-    transport.receive_reduce(requests[0], tag,
-                             {.peers = step.peers, .sum = chunk, .after = &requests[1]});
-    return;
-  }
-  const int my_half = transport.rank() < peer ? 0 : 1;
-  const Buffer mine = chunk.slice(Range{0, chunk.count}.part(my_half, 2));
-  const Buffer theirs = chunk.slice(Range{0, chunk.count}.part(1 - my_half, 2));
-  if (theirs.count > 0) transport.send_for_reply(requests[1], peer, tag, theirs, theirs);
-  if (mine.count > 0) {
-    transport.receive_reduce(requests[0], tag, {.peers = step.peers, .sum = mine, .reply = true});
+    case swap:
+      return transport.swap_and_sum(requests, std::span(step.peers).first<1>(), tag, chunk);
   }
 }
 

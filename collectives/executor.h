@@ -47,7 +47,6 @@ class Executor final : public AllReduce {
 
   bool run_slice(Lane& lane);
   void post(Lane& lane, int index);
-  void post_swap(Requests& requests, const Step& step, Tag tag, const Buffer& chunk);
 
   Venue venue_;
   Collective collective_;

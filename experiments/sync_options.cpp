@@ -73,7 +73,7 @@ SyncOptions read_run_options(Options& options, int ranks) {
   sync.seed = options.integer("seed", 0, std::numeric_limits<int64_t>::max());
   sync.lateness = {
       options.read("delay", [&](std::string_view v) { return parse_delays(v, ranks); }),
-      options.time("jitter"), sync.seed};
+      options.time("jitter"), sync.seed, sync.settings.workers};
   return sync;
 }
 
@@ -95,6 +95,7 @@ SyncOptions read_sync_options(Options& options, const Backends& backends, int ra
     sync.settings.node_ports = topology->network().stripe ? 1 : topology->network().ports_per_node;
   }
   if (options.takes("collective")) sync.settings.collective = read_collective(options);
+  sync.lateness.workers = sync.settings.workers;
   for (const Backend& backend : sync.chosen) check_combination(backend, sync.settings);
   sync.settings.chunk_bytes = options.size("chunk", kFloatBytes);
   return sync;

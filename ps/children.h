@@ -16,8 +16,8 @@ class Children {
         count_(std::ssize(duty.children)),
         pulls_apart_(pulls_apart),
         stagger_(stagger),
-        sums_(duty.lanes()),
-        answers_(duty.lanes() * static_cast<int>(pulls_apart && !stagger ? count_ : 1)) {}
+        sums_(duty.lanes),
+        answers_(duty.lanes * static_cast<int>(pulls_apart && !stagger ? count_ : 1)) {}
 
   void announce_to(std::vector<int>* inbox, int ticket) {
     sums_.announce_to(inbox, ticket);

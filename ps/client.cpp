@@ -10,8 +10,8 @@ Client::Client(Transport& transport, const SyncSetup& setup, const Options& opti
       pulls_apart_(pulls_apart),
       waits_for_turn_(options.stagger),
       agenda_(transport, duty, options.priority),
-      pushes_(duty.lanes()),
-      pulls_(pulls_apart ? duty.lanes() : 0) {
+      pushes_(duty.lanes),
+      pulls_(pulls_apart ? duty.lanes : 0) {
   if (!duty.children.empty())
     mates_ = std::make_unique<Children>(transport, duty, true, options.stagger);
 }

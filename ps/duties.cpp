@@ -8,6 +8,18 @@
 namespace synclab::ps {
 namespace {
 
+// A server that has a port to itself receives and answers at once, but for its first and last
+// chunk. So it wants many, as long as each is worth a message.
+int64_t limit_chunk_bytes(const SyncSetup& setup, const Placement& placement, int64_t chunk_bytes) {
+  constexpr int64_t kChunksAShard = 32;
+  constexpr int64_t kLeastBytes = 64 << 10;
+  if (placement.workers.contains(placement.servers.ranks().back())) return chunk_bytes;
+  int64_t bytes = 0;
+  for (const Range& bucket : setup.buckets) bytes += bucket.count * element_bytes(setup.wire.type);
+  return std::min(chunk_bytes,
+                  std::max(kLeastBytes, bytes / placement.servers.size() / kChunksAShard));
+}
+
 std::vector<Shard> make_shards(const SyncSetup& setup, const Options& options,
                                std::span<const int64_t> shares, int64_t chunk_bytes) {
   // An all-reduce measures the norm in blocks from a bucket's start. With the same blocks here,
@@ -75,17 +87,31 @@ class Teams {
   std::vector<int> index_of_;  // by rank; -1 for one that does not work
 };
 
-int count_lanes(const Transport& transport, const Options& options, int blocks) {
+// By shard. Flows that share a port get rates in proportion to what they have in flight, so shards
+// of unequal share need lanes in proportion too, or the small ones would finish first and leave
+// their ports idle.
+std::vector<int> count_lanes(const Transport& transport, const Options& options, int blocks,
+                             std::span<const int64_t> shares) {
   constexpr int kMostBlocks = (Tag::kSlots - Tags::kFirstNote) / 2;
+  constexpr int64_t kMostLanes = 32;
   if (blocks > kMostBlocks) {
     refuse("--node-reduce takes up to {} servers for each worker of a node; lower --shards",
            kMostBlocks - 1);
   }
-  // Under stagger, a second message hides the latency of the first. A stale server copies each
-  // chunk in flight.
-  if (options.stagger) return 2;
-  if (options.consistency.kind != Consistency::Kind::bsp) return 4;
-  return std::min(transport.pipeline_depth(), Tag::kSlots / 2 / blocks);
+  int64_t usual = transport.pipeline_depth();
+  if (options.consistency.kind != Consistency::Kind::bsp) usual = 4;  // each lane needs a copy
+  if (options.stagger) usual = 2;  // the second hides the latency of the first
+
+  const int64_t largest = std::ranges::max(shares);
+  int64_t smallest = largest;
+  for (const int64_t share : shares) smallest = share > 0 ? std::min(smallest, share) : smallest;
+  const int64_t most =
+      std::min({usual * largest / smallest, kMostLanes, int64_t{Tag::kSlots / 2 / blocks}});
+  std::vector<int> lanes(shares.size());
+  std::ranges::transform(shares, lanes.begin(), [&](int64_t share) {
+    return static_cast<int>(std::max<int64_t>(1, (most * share + largest / 2) / largest));
+  });
+  return lanes;
 }
 
 }  // namespace
@@ -97,7 +123,9 @@ Duties::Duties(const Transport& transport, const SyncSetup& setup, const Options
   servers = placement.servers;
   const std::vector<int> team_of =
       options.node_reduce ? transport.nodes() : Group::of_first(transport.size()).ranks();
-  std::vector<Shard> shards = make_shards(setup, options, shares(placement, team_of), chunk_bytes);
+  const std::vector<int64_t> parts = shares(placement, team_of);
+  std::vector<Shard> shards =
+      make_shards(setup, options, parts, limit_chunk_bytes(setup, placement, chunk_bytes));
   const Teams teams(placement, team_of);
   const int team = teams.index_of(me);
 
@@ -106,12 +134,16 @@ Duties::Duties(const Transport& transport, const SyncSetup& setup, const Options
   pulls_apart =
       keeps_copy || setup.clips() || options.stagger || teams.size() < setup.workers.size();
   shares_arrays = team >= 0 && !keeps_copy;
-  const Tags direct{setup.channel, 0, count_lanes(transport, options, teams.most_blocks())};
+  std::vector<int> lanes = count_lanes(transport, options, teams.most_blocks(), parts);
+  const Tags direct{setup.channel, 0, std::ranges::max(lanes)};
+  for (size_t i = 0; i < lanes.size(); ++i) {
+    lanes[i] = static_cast<int>(std::clamp<int64_t>(shards[i].size(), 1, lanes[i]));
+  }
 
   // Were all servers to hear the same worker first, they would queue at its port.
   const int mine = servers.index_of(me);
   if (mine >= 0) {
-    serving = {.shard = shards[mine], .up = direct, .down = direct};
+    serving = {.shard = shards[mine], .up = direct, .down = direct, .lanes = lanes[mine]};
     if (team >= 0) serving->children = teams.mates_of(me);
     const int first =
         team >= 0 ? team : static_cast<int>(int64_t{mine} * teams.size() / servers.size());
@@ -130,10 +162,11 @@ Duties::Duties(const Transport& transport, const SyncSetup& setup, const Options
     const Tags relayed{setup.channel, teams.block(team, shard), direct.lanes};
     const int delegate = teams.delegate(team, shard);
     if (delegate != me) {
-      pushing.push_back({std::move(shards[shard]), delegate, {}, relayed, relayed});
+      pushing.push_back({std::move(shards[shard]), delegate, {}, relayed, relayed, lanes[shard]});
     } else {
       pushing.push_back({std::move(shards[shard]), servers[shard],
-                         shard == mine ? std::vector<int>() : teams.mates_of(me), direct, relayed});
+                         shard == mine ? std::vector<int>() : teams.mates_of(me), direct, relayed,
+                         lanes[shard]});
     }
   }
 }

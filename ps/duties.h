@@ -18,7 +18,7 @@ struct Tags {
 
   Channel channel = Channel::gradients;
   int block = 0;
-  int lanes = 1;
+  int lanes = 1;  // of the shard that has most
 
   Tag push(int64_t position) const {
     return {channel, 2 * (block * lanes + static_cast<int>(position % lanes))};
@@ -35,9 +35,7 @@ struct Duty {
   std::vector<int> children;
   Tags up;
   Tags down;
-
-  // Chunks in flight on each edge.
-  int lanes() const { return static_cast<int>(std::clamp<int64_t>(shard.size(), 1, up.lanes)); }
+  int lanes = 1;  // chunks in flight on each edge
 };
 
 struct Duties {

@@ -14,7 +14,7 @@ Server::Memory::Memory(Transport& transport, const SyncSetup& setup, const Dutie
     sums = {transport.allocate(count, setup.wire.type), nullptr};
   } else if (keeps) {  // a sum is needed only while its chunk is in flight
     sums = transport.device().allocate(
-        duties.serving->lanes() * duties.serving->shard.largest_chunk(), setup.wire.type);
+        duties.serving->lanes * duties.serving->shard.largest_chunk(), setup.wire.type);
   }
   if (!duties.shares_arrays) return;
   parameters = setup.parameters;
@@ -51,7 +51,7 @@ void Server::begin_step(int64_t step) {
 }
 
 void Server::advance(int buckets, std::vector<int64_t>& pending) {
-  agenda_.advance(buckets, children_.summed() + duties_.serving->lanes());
+  agenda_.advance(buckets, children_.summed() + duties_.serving->lanes);
   children_.gather(agenda_.size(), [&](int64_t at) { return reduction_at(at); });
   children_.answer(count_updated(), [&](int64_t at) { return answer_at(at); });
   agenda_.tick_off(children_.answered(), pending);
@@ -99,7 +99,7 @@ void Server::update(Stream stream, int64_t position) {
 Buffer Server::sum_at(int64_t position) const {
   const int64_t place = duties_.shares_arrays || duties_.pulls_apart
                             ? places_[agenda_[position]]
-                            : position % duties_.serving->lanes() * largest_chunk_;
+                            : position % duties_.serving->lanes * largest_chunk_;
   return memory_.sums.slice({place, agenda_.range_at(position).count});
 }
 

@@ -15,9 +15,8 @@ Stale::Stale(Transport& transport, SyncSetup setup, const Options& options, int6
     : ParameterServer(transport, std::move(setup), options, chunk_bytes),
       notes_(duties().pushing.size()) {
   const std::optional<Duty>& duty = duties().serving;
-  const Buffer copies = transport.allocate(duty ? StaleServer::copies_count(*duty) : 0,
-                                           answers_of(this->setup()).type);
-  if (duty) server_.emplace(transport, this->setup(), options.consistency, *duty, copies);
+  const StaleServer::Memory memory(transport, this->setup(), duty);
+  if (duty) server_.emplace(transport, this->setup(), options.consistency, *duty, memory);
   if (options.consistency.is_async() && duties().servers[0] == transport.rank()) {
     askers_.resize(this->setup().workers.size());
   }
@@ -46,7 +45,38 @@ std::optional<Turn> Stale::next_turn() {
     return std::ranges::all_of(notes_, &Request::done) && (!server_ || server_->all_have_left()) &&
            std::ranges::all_of(askers_, [](const Asker& asker) { return asker.request.done(); });
   });
+  share_final_model();
   return std::nullopt;
+}
+
+// Each worker has the version of its own last pull. This is part of no step, so it is not counted.
+void Stale::share_final_model() {
+  constexpr Tag kTag{Channel::calibration, 1};
+  transport().device().synchronize(Stream::compute);
+  transport().device().synchronize(Stream::communication);
+  Window sends(transport().pipeline_depth());
+  std::vector<Window> receives(duties().pushing.size(), Window(1));
+  wait_until([&] {
+    bool done = true;
+    if (server_) {
+      const std::vector<int>& workers = duties().serving->children;
+      const int64_t count = duties().serving->shard.size() * std::ssize(workers);
+      sends.advance(count, [&](Request& request, int64_t item) {
+        transport().send(request, workers[item % workers.size()], kTag,
+                         server_->parameters_of(item / std::ssize(workers)));
+      });
+      done = sends.finished() == count;
+    }
+    for (size_t i = 0; i < receives.size(); ++i) {
+      const Duty& duty = duties().pushing[i];
+      receives[i].advance(duty.shard.size(), [&](Request& request, int64_t chunk) {
+        transport().receive(request, duty.parent, kTag,
+                            setup().parameters.slice(duty.shard.chunks[chunk]));
+      });
+      done = done && receives[i].finished() == duty.shard.size();
+    }
+    return done;
+  });
 }
 
 std::vector<ServedStep> Stale::take_served() {

@@ -32,6 +32,7 @@ class Stale final : public ParameterServer {
 
   void serve(int buckets) override;
   double on_finish_step(std::optional<double> all_squares) override;
+  void share_final_model();
   void deal();
   int64_t draw();
   int64_t all_turns() const { return setup().steps * setup().workers.size(); }

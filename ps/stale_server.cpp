@@ -21,12 +21,15 @@ OptimizerOptions for_each_update(OptimizerOptions options, const Consistency& co
 
 }  // namespace
 
-int64_t StaleServer::copies_count(const Duty& duty) {
-  return std::ssize(duty.children) * duty.lanes() * duty.shard.largest_chunk();
-}
+StaleServer::Memory::Memory(Transport& transport, const SyncSetup& setup,
+                            const std::optional<Duty>& duty)
+    : parameters(transport.allocate(duty ? duty->shard.elements() : 0)),
+      copies(transport.allocate(
+          duty ? std::ssize(duty->children) * duty->lanes * duty->shard.largest_chunk() : 0,
+          answers_of(setup).type)) {}
 
 StaleServer::StaleServer(Transport& transport, const SyncSetup& setup,
-                         const Consistency& consistency, const Duty& duty, const Buffer& copies)
+                         const Consistency& consistency, const Duty& duty, const Memory& memory)
     : transport_(transport),
       device_(transport.device()),
       consistency_(consistency),
@@ -35,9 +38,9 @@ StaleServer::StaleServer(Transport& transport, const SyncSetup& setup,
       largest_chunk_(shard_.largest_chunk()),
       optimizer_(device_, for_each_update(*setup.optimizer, consistency, setup.workers.size()),
                  shard_.chunks),
-      parameters_(device_.allocate_floats(shard_.elements())),
+      parameters_(memory.parameters),
       versions_(shard_.size()),
-      copies_(copies),
+      copies_(memory.copies),
       decoded_(device_.allocate_floats(setup.converts() ? largest_chunk_ : 0)) {
   int64_t owned = 0;
   for (const Range& chunk : shard_.chunks) {
@@ -47,12 +50,12 @@ StaleServer::StaleServer(Transport& transport, const SyncSetup& setup,
   }
   for (int64_t i = 0; i <= consistency.staleness; ++i) {
     sums_.push_back(
-        {device_.allocate(consistency.is_async() ? copies.count : owned, setup.wire.type),
+        {device_.allocate(consistency.is_async() ? copies_.count : owned, setup.wire.type),
          std::vector<int>(shard_.size())});
   }
   for (const int rank : duty.children) {
-    visitors_.push_back({rank, std::ssize(visitors_) * duty.lanes(), Window(duty.lanes()),
-                         Window(duty.lanes()), versions_});
+    visitors_.push_back({rank, std::ssize(visitors_) * duty.lanes, Window(duty.lanes),
+                         Window(duty.lanes), versions_});
   }
 }
 
@@ -103,7 +106,7 @@ void StaleServer::take_pushes(Visitor& visitor) {
     if (pushes == 0) update(chunk, sum_for(visitor, chunk));
   }
   visitor.pushes.advance(
-      std::min(shard_.size(), visitor.taken + duty_.lanes()), [&](Request& request, int64_t chunk) {
+      std::min(shard_.size(), visitor.taken + duty_.lanes), [&](Request& request, int64_t chunk) {
         transport_.receive_reduce(request, duty_.down.push(chunk),
                                   {.peers = {&visitor.rank, 1}, .sum = sum_for(visitor, chunk)});
       });
@@ -114,7 +117,7 @@ void StaleServer::take_pushes(Visitor& visitor) {
 
 void StaleServer::answer(Visitor& visitor) {
   int64_t allowed = visitor.copies.finished(device_);
-  const int64_t most = std::min(visitor.taken, visitor.answers.look() + duty_.lanes());
+  const int64_t most = std::min(visitor.taken, visitor.answers.look() + duty_.lanes);
   while (allowed < most && consistency_.may_answer(step_of(visitor), versions_[allowed])) ++allowed;
   visitor.copies.advance(device_, kStream, allowed, [&](int64_t chunk) {
     convert(device_, kStream, parameters_of(chunk), slot(copies_, visitor, chunk));
@@ -148,7 +151,7 @@ void StaleServer::note_arrival(const Visitor& visitor) {
 
 Buffer StaleServer::slot(const Buffer& slots, const Visitor& visitor, int64_t chunk) const {
   return slots.slice(
-      {(visitor.first_slot + chunk % duty_.lanes()) * largest_chunk_, shard_.chunks[chunk].count});
+      {(visitor.first_slot + chunk % duty_.lanes) * largest_chunk_, shard_.chunks[chunk].count});
 }
 
 // A worker may push step t only once step t - staleness - 1 is applied, so that one's sums are

@@ -19,17 +19,24 @@ inline constexpr int64_t kNoMoreTurns = -1;
 
 class StaleServer {
  public:
-  // How many elements `copies` must hold: an arena, in the format of the answers.
-  static int64_t copies_count(const Duty& duty);
+  // Its arenas. Making them is collective.
+  struct Memory {
+    Memory(Transport& transport, const SyncSetup& setup, const std::optional<Duty>& duty);
+
+    Buffer parameters;
+    Buffer copies;
+  };
 
   StaleServer(Transport& transport, const SyncSetup& setup, const Consistency& consistency,
-              const Duty& duty, const Buffer& copies);
+              const Duty& duty, const Memory& memory);
 
   void advance();
 
   // The steps below this have had all their turns.
   int64_t steps_served() const { return steps_served_; }
   bool all_have_left() const { return left_ == visitors_.size(); }
+
+  Buffer parameters_of(int64_t chunk) const;
 
   // The steps that were served since the last call.
   std::vector<ServedStep> take_served() { return std::exchange(served_, {}); }
@@ -60,7 +67,6 @@ class StaleServer {
   int64_t step_of(const Visitor& visitor) const { return visitor.turn / std::ssize(visitors_); }
   Buffer slot(const Buffer& slots, const Visitor& visitor, int64_t chunk) const;
   Buffer sum_for(const Visitor& visitor, int64_t chunk) const;
-  Buffer parameters_of(int64_t chunk) const;
 
   Transport& transport_;
   Device& device_;
@@ -70,7 +76,7 @@ class StaleServer {
   int64_t largest_chunk_;
   Optimizer optimizer_;
 
-  Allocation parameters_;
+  Buffer parameters_;
   std::vector<int64_t> places_;    // by chunk
   std::vector<int64_t> versions_;  // by chunk
   Buffer copies_;

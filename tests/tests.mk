@@ -2,7 +2,7 @@
 .PHONY: test test-slow test-packages
 
 TEST_SOURCES := $(filter tests/%_test.cpp,$(ALL_SOURCES)) tests/support/main.cpp tests/support/ranks.cpp
-TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,unit dump-model faulty-synclab)
+TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,unit dump-model faulty-synclab star-synclab)
 
 # Linked before the library and the CUDA runtime, the stand-in takes the place of our kernels' GPU
 # code and of that runtime. With -rdynamic it is found as cuBLAS and NCCL too.
@@ -31,6 +31,19 @@ $(BUILD)/tests/dump-model: $(call objects,tests/support/dump_model.cpp) $(SUITE_
 
 $(BUILD)/tests/faulty-synclab: $(call objects,tests/support/faulty_synclab.cpp) $(SUITE_OBJECTS) \
     $(BUILD)/libsynclab.a
+	$(link)
+
+# The program as a reader of docs/collectives.md has it: with that page's file and its line.
+STAR := $(BUILD)/tests/star
+$(STAR)/star.cpp: docs/collectives.md
+	@mkdir -p $(@D) && awk '/^```cpp/ { ++n; next } /^```/ && n == 1 { exit } n == 1' $< > $@
+$(STAR)/backends.cpp: docs/collectives.md experiments/backends.cpp
+	@mkdir -p $(@D) && grep -F 'ALGORITHM(star' $< > $(@D)/line
+	@sed '/ALGORITHM(hierarchical/r $(@D)/line' experiments/backends.cpp > $@
+$(call objects,$(STAR)/star $(STAR)/backends): $(call objects,experiments/backends)
+$(call objects,$(STAR)/star $(STAR)/backends): private EXTRA = -O0
+$(BUILD)/tests/star-synclab: $(call objects,$(STAR)/star $(STAR)/backends \
+    $(filter-out experiments/backends.cpp,$(PROGRAM_SOURCES))) $(BUILD)/libsynclab.a
 	$(link)
 
 $(BUILD)/tests/kernels.ptx: $(CUDA_KERNELS) $(call objects,$(CUDA_KERNELS))

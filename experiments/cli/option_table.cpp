@@ -53,7 +53,7 @@ constexpr auto kOptions = std::to_array<OptionSpec>({
     {"trace", 0, "", "", kRuns, "record each message"},
     {"from", 0, "LOG", "", "calibrate", "an nccl-tests all-reduce log (default: time the ranks)"},
     {"delay", 0, "RANK:TIME,...", "", kRuns, "these ranks arrive late at each step or iteration"},
-    {"jitter", 0, "TIME", "0", kRuns, "every rank arrives late by a random time with this mean"},
+    {"jitter", 0, "TIME", "0", kRuns, "every worker arrives late by a random time with this mean"},
 
     {"sync", 0, "NAME", "", "train bench verify", "the backend (see `synclab list`; default: ring); a comma list in bench and verify"},
     {"chunk", 0, "SIZE", "", kSyncs, "the largest message of our backends (default: 512K; 8M on GPUs; less on slow networks)"},
@@ -64,7 +64,7 @@ constexpr auto kOptions = std::to_array<OptionSpec>({
     {"spread-servers", 0, "", "", kSyncs, "ps: the ranks that only serve are spread over the nodes"},
     {"sharding", 0, "bytes|tensor", "bytes", kSyncs, "ps: spread every bucket over all shards, or keep tensors whole"},
     {"node-reduce", 0, "", "", kSyncs, "ps: sum inside each node before pushing, and share one pull"},
-    {"stagger", 0, "", "", kSyncs, "ps: each server hears one worker at a time"},
+    {"stagger", 0, "", "", kSyncs, "ps: workers take turns at each server"},
     {"priority", 0, "", "", "train", "ps: the first layers travel first, and the next forward pass starts on them"},
     {"consistency", 0, "bsp|ssp|async", "bsp", "train", "ps: how far workers may run ahead of each other"},
     {"staleness", 0, "N", "", "train", "ssp: the most updates that a gradient's parameters may lack (default: 2)"},

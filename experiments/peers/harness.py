@@ -14,9 +14,12 @@ MPIRUN = Path(__file__).resolve().parents[2] / "scripts" / "mpirun"
 
 def launch(command: Sequence[object], settings: Mapping[str, str], bind: bool = True) -> Any:
     """The JSON that a job of two ranks prints."""
-    launcher = [str(MPIRUN), "-np", "2", "--bind-to", "core" if bind else "none"]
-    words = [*launcher, *map(str, command)]
-    done = subprocess.run(
+    return json_of([MPIRUN, "-np", 2, "--bind-to", "core" if bind else "none", *command], settings)
+
+
+def json_of(command: Sequence[object], settings: Mapping[str, str]) -> Any:
+    words = list(map(str, command))
+done = subprocess.run(
         words, env={**os.environ, **settings}, capture_output=True, text=True, check=False
     )
     if done.returncode != 0:
@@ -30,8 +33,15 @@ class Synclab:
     scratch: Path
 
     def run(self, *arguments: object, settings: Mapping[str, str] | None = None) -> Any:
-        output = ["--json", "--out", self.scratch / "run.h5", "--overwrite"]
-        return launch([self.program, *arguments, *output], settings or {})
+        return launch([self.program, *arguments, *self.output], settings or {})
+
+    def shape(self, network: str, *arguments: object) -> Any:
+        launcher = [self.program, "shape", "-np", 2, "--network", network]
+        return json_of([*launcher, *arguments, *self.output], {})
+
+    @property
+    def output(self) -> list[object]:
+        return ["--json", "--out", self.scratch / "run.h5", "--overwrite"]
 
 
 def note(text: str) -> None:

@@ -6,13 +6,17 @@ from importlib.metadata import version
 from pathlib import Path
 
 import all_reduce
+import overlap
 import recording
 import token_exchange
 import training
 from harness import Synclab
 
 PARTS = {
-    "all-reduce": all_reduce.compare,
+    "all-reduce": all_reduce.LARGE.run,
+    "small": all_reduce.SMALL.run,
+    "tcp": all_reduce.OVER_TCP.run,
+    "overlap": overlap.compare,
     "training": training.compare,
     "exchange": token_exchange.compare,
     "recording": recording.compare,

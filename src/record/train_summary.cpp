@@ -13,14 +13,24 @@ namespace {
 
 // Which steps make the steady state, and how they are summed up.
 struct Steady {
-  size_t first = 0;     // the steps before it pay for page faults and connections
+  size_t first = 0;  // the steps before it pay for page faults and connections
+  size_t end = 0;
   bool uneven = false;  // steps differ by design, so a median would hide some
+  bool pooled = false;  // async: workers take the steps' parts as they come
 
   // Under local steps it holds whole rounds. With too few steps, all have to do.
-  Steady(const Summary& run, size_t steps) : uneven(run.root.integer("uneven_steps") != 0) {
+  Steady(const Summary& run, size_t steps)
+      : uneven(run.root.integer("uneven_steps") != 0),
+        pooled(run.config.text("consistency") == "async") {
     const auto period =
         static_cast<size_t>(std::max<int64_t>(1, run.config.integer("local-steps")));
     first = steps >= 2 * period ? period : 0;
+    end = steps;
+    if (run.config.text("sync") != "ps" || run.config.integer("priority") == 0) return;
+    // With priority a step ends with the next one's forward pass: the first has two, the last none.
+    uneven = steps < 3;
+    first = uneven ? 0 : 1;
+    end = steps - first;
   }
 };
 
@@ -50,8 +60,10 @@ class Series {
   bool has(int64_t step) const { return step >= 0 && step < std::ssize(values_); }
 
   std::vector<double> steady_values() const {
-    const size_t first = steady_.first < values_.size() ? steady_.first : 0;
-    return {values_.begin() + static_cast<int64_t>(first), values_.end()};
+    const size_t end = std::min(steady_.end, values_.size());
+    const size_t first = steady_.first < end ? steady_.first : 0;
+    return {values_.begin() + static_cast<int64_t>(first),
+            values_.begin() + static_cast<int64_t>(end)};
   }
 
   std::vector<double> values_;
@@ -59,7 +71,7 @@ class Series {
 };
 
 // Of all workers together, from the end of the steps before the steady state to the end of the run.
-double samples_per_s(const Hdf5File& file, size_t steps, Steady steady) {
+double samples_per_s(const Hdf5File& file, Steady steady) {
   double from_s = steady.first > 0 ? 0 : std::numeric_limits<double>::infinity();
   file.for_each<StepRecord>([&](const StepRecord& row) {
     if (steady.first == 0) from_s = std::min(from_s, row.start_s);
@@ -69,10 +81,10 @@ double samples_per_s(const Hdf5File& file, size_t steps, Steady steady) {
   double samples = 0;
   file.for_each<StepRecord>([&](const StepRecord& row) {
     const double end_s = row.start_s + row.step_s;
-    if (row.step >= int64_t(steps) || row.step < int64_t(steady.first) || end_s <= from_s) return;
+    if (row.step >= int64_t(steady.end) || row.step < int64_t(steady.first)) return;
     until_s = std::max(until_s, end_s);
-    // A worker that ran ahead did part of this turn before the clock started.
-    const double part = steady.uneven ? std::min(1.0, (end_s - from_s) / row.step_s) : 1;
+    // From a pool, workers did some of the later turns while the slowest was on its first.
+    const double part = steady.pooled ? std::clamp((end_s - from_s) / row.step_s, 0.0, 1.0) : 1;
     samples += part * static_cast<double>(row.samples);
   });
   return samples > 0 ? samples / (until_s - from_s) : kUnknown;
@@ -117,6 +129,7 @@ Verdict judge_training(const Hdf5File& file, const Summary& run, const TrainSumm
       train.transfer_s,        train.late_s, train.late_rank};
   if (const auto bottlenecks = find_bottlenecks(file); bottlenecks.contains(0))
     evidence.bottleneck = bottlenecks.at(0);
+  evidence.whole_tensors = run.config.text("sharding") == "tensor";
   return judge(evidence);
 }
 
@@ -156,7 +169,7 @@ TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
     staging.add(row.step, row.staging_s / workers);
   });
   summary.first_step_s = slowest.first();
-  summary.samples_per_s = samples_per_s(file, steps, steady);
+  summary.samples_per_s = samples_per_s(file, steady);
   summary.step_s = steady.uneven ? batch / summary.samples_per_s : slowest.typical();
   summary.step_p95_s = slowest.steady(0.95);
   summary.step_p99_s = slowest.steady(0.99);
@@ -189,8 +202,7 @@ TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
   add_staleness(file, summary);
 
   // Under async nobody waits for anybody.
-  const bool waits = run.config.text("consistency") != "async";
-  const Arrivals arrivals = find_arrivals(file, waits ? steps : 0);
+  const Arrivals arrivals = find_arrivals(file, steady.pooled ? 0 : steps);
   summary.late_s = arrivals.median_spread_s();
   summary.late_rank =
       arrivals.late_rank(summary.step_s, run.environment.real("clock_error_bound_s"));

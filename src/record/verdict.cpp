@@ -31,10 +31,15 @@ std::string advice_on(const Bottleneck& bottleneck, const Evidence& evidence) {
                    : "--sync ring crosses it with the fewest bytes";
   }
   const bool stands_out = 2 * bottleneck.equals <= bottleneck.of_its_kind;
-  if (stands_out && evidence.sync == "ps" && bottleneck.link.flows > 1.5) {
+  if (stands_out && evidence.sync == "ps" && evidence.whole_tensors) {
+    return "--sharding bytes spreads the large tensors over all shards";
+  }
+  if (stands_out && evidence.sync == "ps" && bottleneck.link.flows > 1.1) {
     return "raise --shards, or use --placement colocated";
   }
-  if (evidence.sync == "tree") return "--sync ring sends fewer bytes";
+  if (evidence.sync == "tree" || evidence.sync == "binomial" || evidence.sync == "doubling") {
+    return "--sync ring sends fewer bytes";
+  }
   if (stands_out && is_ring) return "it is slower than the others; leave that node out";
   if (evidence.training) return "raise --batch, so that more computation hides it";
   return is_ring ? "--sync ps with as many dedicated --shards as workers sends each port less"
@@ -72,7 +77,7 @@ std::map<int64_t, Bottleneck> find_bottlenecks(const Hdf5File& file) {
   file.for_each<LinkRecord>([&](const LinkRecord& link) {
     // Of two directions that carry the same, the inbound one is where traffic converges.
     const auto weight = [](const LinkRecord& l) {
-      return std::pair(l.bytes / l.bytes_per_s, l.direction.text() == "inbound");
+      return std::pair(Bottleneck{l}.needs_s(), l.direction.text() == "inbound");
     };
     const auto [entry, is_new] = by_row.try_emplace(link.row, Bottleneck{link});
     if (weight(link) > weight(entry->second.link)) entry->second.link = link;
@@ -118,7 +123,7 @@ Verdict judge(const Evidence& evidence) {
     return bound_by_link(*e.bottleneck, e);
   std::string advice = e.training ? "raise --bucket" : "send more at a time";
   const bool tree_is_shorter = e.bottleneck->of_its_kind > 2 * 4;  // each link has two directions
-  if (e.sync == "ring" && tree_is_shorter) advice += ", or take fewer hops with --sync tree";
+  if (e.sync == "ring" && tree_is_shorter) advice += ", or take fewer hops with --sync auto";
   return {"latency",
           fmt::format("bound by latency: the busiest link works for {} of the transfer",
                       percent(e.bottleneck->needs_s() / e.transfer_s)),

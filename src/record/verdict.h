@@ -52,6 +52,7 @@ struct Evidence {
   double spread_s = 0;
   std::optional<int64_t> late_rank;
   std::optional<Bottleneck> bottleneck;
+  bool whole_tensors = false;
 };
 
 struct Verdict {

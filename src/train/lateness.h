@@ -5,18 +5,21 @@
 
 #include "core/random.h"
 #include "transport/context.h"
+#include "transport/group.h"
 
 namespace synclab {
 
 struct Lateness {
   std::map<int, double> delay_s;  // by rank
-  double mean_jitter_s = 0;       // every rank, by an exponentially distributed time
+  double mean_jitter_s = 0;       // every worker, by an exponentially distributed time
   uint64_t seed = 0;
+  Group workers;
 
   double at(int rank, int64_t step) const {
     const Random random = Random(seed, RandomUse::jitter).branch(rank);
     const auto delay = delay_s.find(rank);
-    return (mean_jitter_s > 0 ? random.exponential(step, mean_jitter_s) : 0) +
+    return (mean_jitter_s > 0 && workers.contains(rank) ? random.exponential(step, mean_jitter_s)
+                                                        : 0) +
            (delay != delay_s.end() ? delay->second : 0);
   }
 

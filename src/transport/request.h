@@ -11,6 +11,10 @@
 
 namespace synclab {
 
+// A message up to this size reaches a neighbour in one hand-over of cache lines, where the mapped
+// path takes three: the offer, the data and the answer.
+inline constexpr int64_t kInlineBytes = 512;
+
 // Who is talking. Each channel has its own tags, and its traffic is counted apart.
 // `routes` tells where tokens go; `experts` is for the gradients and weights of experts.
 enum class Channel : uint8_t { control, records, routes, calibration, gradients, experts, tokens };
@@ -55,9 +59,6 @@ struct Reduction {
 
   // Calls on one peer at a time, instead of hearing several. They use send_in_turn.
   bool one_by_one = false;
-
-  // A send from `sum`, which must be done before that is written.
-  Request* after = nullptr;
 };
 
 // A request's business with one peer.
@@ -107,7 +108,8 @@ class Request {
 
   Stage stage_ = Stage::done;
   Tag tag_;
-  int unfinished_ = 0;  // legs that this stage still waits for
+  bool as_message_ = false;  // even to a neighbour
+  int unfinished_ = 0;       // legs that this stage still waits for
   std::vector<Leg> legs_;
   std::vector<Leg> call_;  // the one with which a reduction tells a peer that it is its turn
   std::vector<int>* inbox_ = nullptr;
@@ -116,7 +118,7 @@ class Request {
   // Of a send.
   Buffer held_;  // until it is called for
   std::optional<Buffer> reply_;
-  Request* follower_ = nullptr;
+  Request* follower_ = nullptr;  // a reduction that must not write its buffer yet
 
   bool takes_less_ = false;  // of a receive
   Reduction reduction_;

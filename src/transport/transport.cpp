@@ -144,12 +144,31 @@ void Transport::receive_reduce(Request& request, Tag tag, const Reduction& reduc
   begin(request, tag, reduction.peers, Request::Stage::gathering);
   request.reduction_ = reduction;
   if (reduction.update != nullptr) request.rule_ = *reduction.update;
-  request.batch_ = {};
-  if (reduction.after != nullptr && !reduction.after->done()) {
-    reduction.after->follower_ = &request;
-    ++request.unfinished_;
-  }
   gather_batch(request);
+}
+
+void Transport::swap_and_sum(std::array<Request, 2>& requests, std::span<const int, 1> peer,
+                             Tag tag, const Buffer& data) {
+  auto& [summing, sending] = requests;
+  const bool is_tiny = data.kind == MemoryKind::host && data.bytes() <= kInlineBytes;
+  if (maps(peer[0]) && !is_tiny) {
+    // Two ranks that read each other's memory cannot both sum in place, so each sums half for both.
+    const int half = rank_ < peer[0] ? 0 : 1;
+    const Buffer mine = data.slice(Range{0, data.count}.part(half, 2));
+    const Buffer theirs = data.slice(Range{0, data.count}.part(1 - half, 2));
+    if (theirs.count > 0) send_for_reply(sending, peer[0], tag, theirs, theirs);
+    if (mine.count > 0) receive_reduce(summing, tag, {.peers = peer, .sum = mine, .reply = true});
+    return;
+  }
+  begin(sending, tag, peer, Request::Stage::sending);
+  begin(summing, tag, peer, Request::Stage::gathering);
+  sending.as_message_ = summing.as_message_ = true;
+  sending.reply_.reset();
+  sending.follower_ = &summing;
+  ++summing.unfinished_;
+  start_leg(sending.legs_[0], false, Errand::data, data);
+  summing.reduction_ = {.peers = peer, .sum = data};
+  gather_batch(summing);
 }
 
 bool Transport::progress() {
@@ -191,7 +210,8 @@ void Transport::begin(Request& request, Tag tag, std::span<const int> peers, Req
   if (tag.slot < 0 || tag.slot >= Tag::kSlots) throw std::logic_error("a tag is out of range");
   request.stage_ = stage;
   request.tag_ = tag;
-  request.takes_less_ = false;
+  request.takes_less_ = request.as_message_ = false;
+  request.batch_ = {};
   request.legs_.resize(peers.size());
   for (size_t i = 0; i < peers.size(); ++i) {
     if (peers[i] < 0 || peers[i] >= size()) {

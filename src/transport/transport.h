@@ -10,6 +10,7 @@
 // Nothing moves unless somebody calls progress(). After an exception, only abandon() is allowed.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -99,6 +100,11 @@ class Transport : public Interface {
 
   void receive_reduce(Request& request, Tag tag, const Reduction& reduction);
 
+  // This rank and the one of `peer` both call this, and both end with the sum of their `data`, once
+  // both their requests are done.
+  void swap_and_sum(std::array<Request, 2>& requests, std::span<const int, 1> peer, Tag tag,
+                    const Buffer& data);
+
   // Moves things on a little, without waiting. True if anything happened.
   bool progress();
 
@@ -135,7 +141,8 @@ class Transport : public Interface {
 
  private:
   bool takes_mapped_path(const Leg& leg) const {
-    return (leg.is_payload || leg.peer == rank_) && mapped_.reaches(leg.peer);
+    return (leg.is_payload || leg.peer == rank_) && mapped_.reaches(leg.peer) &&
+           !leg.request->as_message_;
   }
 
   void begin(Request& request, Tag tag, std::span<const int> peers, Request::Stage stage);

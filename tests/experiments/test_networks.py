@@ -90,7 +90,7 @@ def test_a_ring_has_no_contention():
 @pytest.mark.parametrize(
     ("network", "arguments", "bound", "words"),
     [
-        ("100gbit", ["bench", "--sizes", 64], "latency", "--sync tree"),
+        ("100gbit", ["bench", "--sizes", 64], "latency", "--sync auto"),
         ("100gbit", ["train", "--model", "resnet50", "--steps", 3], "compute", "exposed for"),
         ("1gbit", ["train", "--model", "vgg16", "--steps", 3], "port", "--batch"),
         ("100gbit", ["bench", "--sizes", 64, "--jitter", "1ms"], "stragglers", "--jitter"),

@@ -102,7 +102,6 @@ TEST(Async, EveryTurnIsTakenOnceAndAppliedOnce) {
         "ps", std::array{colocated, dedicated, hybrid}[seed % 3], 2, {.consistency = {async}}};
     std::multiset<int64_t> turns;
     std::vector<int> turns_of(kWorkers);
-    Floats most(kCount);
     on_simulated_ranks({kWorkers + kind.extra_ranks(), int(1 + seed % 5), seed}, [&](Transport& t) {
       const SyncChoice choice = kind.bind(t, 16);
       const auto sync = choice.make(setup_for(t, choice, 1));
@@ -116,12 +115,10 @@ TEST(Async, EveryTurnIsTakenOnceAndAppliedOnce) {
         return Floats(kCount, -1);
       });
       if (!sync->is_worker()) return;
-      std::ranges::transform(most, read(t.device(), sync->setup().parameters), most.begin(),
-                             [](float a, float b) { return std::max(a, b); });
+      EXPECT_EQ(read(t.device(), sync->setup().parameters), Floats(kCount, kWorkers * kSteps));
     });
     EXPECT_EQ(std::vector<int>(turns.begin(), turns.end()),
               Group::of_first(kWorkers * kSteps).ranks());
-    EXPECT_EQ(most, Floats(kCount, kWorkers * kSteps));
     EXPECT_LT(turns_of[3], turns_of[1]);
   }
 }

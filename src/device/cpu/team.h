@@ -1,6 +1,7 @@
 // The CPU's team (see kernels/body.h): the vector lanes of one core.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstring>
@@ -44,17 +45,26 @@ struct AtEight {
   int64_t index;
   int64_t count;
 
+  // In whole registers. memcpy would go in halves, and a load that spans two stores stalls.
+  template <class T>
+  void move(const T* from, T* to) const {
+    constexpr size_t kBytes = std::min(8 * sizeof(T), sizeof(Pack));
+    using Register [[gnu::vector_size(kBytes), gnu::aligned(1), gnu::may_alias]] = int32_t;
+    if (count < 8) std::memcpy(to, from, count * sizeof(T));
+    for (size_t i = 0; count == 8 && i < 8 * sizeof(T) / kBytes; ++i) {
+      reinterpret_cast<Register*>(to)[i] = reinterpret_cast<const Register*>(from)[i];
+    }
+  }
+
   template <class T>
   kernels::Eight<T> load(const T* array) const {
     kernels::Eight<T> values{};
-    for (int i = 0; i < 8; ++i) {
-      if (i < count) values.at[i] = array[index + i];
-    }
+    move(array + index, values.at);
     return values;
   }
   template <class T>
   void store(T* array, const kernels::Eight<T>& values) const {
-    std::memcpy(array + index, values.at, count * sizeof(T));
+    move(values.at, array + index);
   }
   template <class T>
   void stream(T* array, const kernels::Eight<T>& values) const {

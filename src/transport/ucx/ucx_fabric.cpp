@@ -6,12 +6,14 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <set>
 
 #include "core/error.h"
 #include "core/text.h"
 #include "core/units.h"
 #include "transport/mpi/launch.h"
+#include "transport/request.h"
 
 namespace synclab {
 namespace {
@@ -56,6 +58,17 @@ void on_received(void* request, ucs_status_t status, const ucp_tag_recv_info_t* 
   ucp_request_free(request);
 }
 
+bool only_tcp(std::string_view transports) {
+  return std::ranges::all_of(split(transports, ','),
+                             [](std::string_view name) { return name == "tcp" || name == "self"; });
+}
+
+bool has_rdma_port() {
+  std::error_code missing;
+  return std::filesystem::directory_iterator("/sys/class/infiniband", missing) !=
+         std::filesystem::directory_iterator();
+}
+
 Handle<ucp_context, ucp_cleanup> open_context(const Context& context, const UcxOptions& options) {
   ucp_config_t* raw_config = nullptr;
   check(ucp_config_read(nullptr, nullptr, &raw_config), "reading its settings");
@@ -65,7 +78,16 @@ Handle<ucp_context, ucp_cleanup> open_context(const Context& context, const UcxO
     check(ucp_config_modify(config.get(), name.c_str(), value), "setting " + name);
   };
   // One host needs no network, and polling an unused TCP transport costs a system call each time.
-  if (std::ranges::max(context.hosts()) == 0 && !options.with_gpus) unless_set("TLS", "sm,self");
+  const bool is_one_host = std::ranges::max(context.hosts()) == 0;
+  if (is_one_host && !options.with_gpus) unless_set("TLS", "sm,self");
+  const std::string transports = environment_variable("UCX_TLS");
+  if (transports.empty()) {
+    constexpr int64_t kHeaderBytes = 64;
+    unless_set("MM_FIFO_ELEM_SIZE", std::to_string(kInlineBytes + kHeaderBytes).c_str());
+  }
+  // Over TCP a rendezvous is otherwise cut into 8 KiB pieces, each of which is copied once more.
+  const bool is_tcp = transports.empty() ? !is_one_host && !has_rdma_port() : only_tcp(transports);
+  if (is_tcp && !options.with_gpus) unless_set("RNDV_SCHEME", "put_zcopy");
   if (!options.port.empty()) unless_set("NET_DEVICES", options.port.c_str());
 
   ucp_params_t params{};

@@ -30,8 +30,9 @@ double slowest_s(const Topology& topology, uint64_t seed,
 
 double sync_s(const SyncCase& kind, const Network& network, int workers, int64_t chunk_bytes,
               uint64_t seed = 0) {
-  return slowest_s(Topology(network, workers + kind.extra_ranks()), seed, [&](Transport& t) {
-    const SyncChoice choice = kind.bind(t, chunk_bytes);
+  const Topology topology(network, workers + kind.extra_ranks());
+  return slowest_s(topology, seed, [&](Transport& t) {
+    const SyncChoice choice = kind.bind(t, chunk_bytes, &topology);
     const bool works = choice.workers.contains(t.rank());
     const Range all{0, kBytes / kFloatBytes};
     const auto sync = choice.make({.workers = choice.workers,
@@ -64,6 +65,28 @@ TEST(SimulatedTimes, ALoneMessageTakesItsTimeAlone) {
     });
     EXPECT_NEAR(time_s, topology.alone_s(0, dst, 4000), 1e-18);
   }
+}
+
+TEST(SimulatedTimes, HybridIsNearItsFormula) {
+  const Network network{.port_bytes_per_s = kRate};
+  const double ring_s = sync_s({"ring"}, network, 8, kBytes / 256);
+  for (const int k : {1, 4, 8}) {
+    const double hybrid_s = sync_s({"ps", ps::PlacementKind::hybrid, k}, network, 8, kBytes / 256);
+    EXPECT_NEAR(ring_s / hybrid_s / ((64.0 + 6 * k) / 64), 1, 0.05) << k;
+  }
+}
+
+TEST(SimulatedTimes, RingsAndTwoLevelsUseEveryPort) {
+  const Network network{.ranks_per_node = 4,
+                        .ports_per_node = 2,
+                        .port_bytes_per_s = kRate,
+                        .inside_bytes_per_s = 1000 * kRate};
+  const auto buffers = [&](const char* name) {
+    return sync_s({name}, network, 12, kBytes / 256) / kBufferS;
+  };
+  EXPECT_NEAR(buffers("ring"), 2.0 * 11 / 12, 0.02);
+  EXPECT_NEAR(buffers("rings"), 2.0 * 11 / 12 / 2, 0.02);
+  EXPECT_NEAR(buffers("hierarchical"), 2.0 * 2 / 3 / 2, 0.02);
 }
 
 TEST(SimulatedTimes, TheRingTakesItsStepsOfLatencyAndBytes) {

@@ -26,7 +26,17 @@ def test_the_suite_passes(fabric, env):
     ],
 )
 def test_every_backend_is_right_on_the_path_that_was_asked_for(options, env, path):
-    bench = ["bench", "--sync", "ring,tree,ps", "--sizes", "0,4,12,20,6M", "-n", 2, "-w", 1]
+    bench = [
+        "bench",
+        "--sync",
+        "ring,tree,doubling,halving,auto,ps",
+        "--sizes",
+        "0,4,12,20,6M",
+        "-n",
+        2,
+        "-w",
+        1,
+    ]
     summary = result(*bench, *options, ranks=4, env=env)
     assert summary["memory_path"] == path
-    assert [row["wrong"] for row in summary["rows"]] == [0] * 15
+    assert [row["wrong"] for row in summary["rows"]] == [0] * 30

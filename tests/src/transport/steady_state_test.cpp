@@ -1,0 +1,54 @@
+// Between real ranks of one host, an operation that has run before allocates nothing.
+#include <cstdlib>
+#include <new>
+
+#include "tests/support/ranks.h"
+#include "tests/support/syncs.h"
+
+namespace {
+
+int64_t allocations = 0;
+
+}  // namespace
+
+void* operator new(size_t bytes) {
+  ++allocations;
+  if (void* memory = std::malloc(bytes)) return memory;
+  throw std::bad_alloc();
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
+
+namespace synclab::testing {
+namespace {
+
+// Queues grow until they have seen their longest, which can take any number of operations. What
+// allocates each time does so in the quietest stretch too.
+TEST_P(TransportSuite, TheSteadyStateAllocatesNothing) {
+  GetParam().run([](Transport& t) {
+    const Attributes facts = t.describe();
+    const bool is_real = facts.contains("transport") && facts.at("transport") != Attribute("sim");
+    if (gather_values(t.context(), is_real && t.maps(t.size() - 1) ? 1 : 0, "a test")[0] == 0)
+      return;
+    const Buffer arena = t.allocate(5000);
+    for (const char* name : {"ring", "doubling", "auto", "ps"}) {
+      const SyncChoice choice = SyncCase{name}.bind(t, 1024);
+      const auto sync = choice.make(
+          {.workers = choice.workers, .buckets = {{1, 4999}, {0, 1}}, .gradients = arena});
+      int64_t fewest = std::numeric_limits<int64_t>::max();
+      for (int stretch = 0; stretch < 10; ++stretch) {
+        const int64_t before = allocations;
+        for (int step = 0; step < 5; ++step) {
+          sync->begin_step(step);
+          for (const int bucket : {0, 1}) sync->release_gradients(bucket, true);
+          sync->finish_step();
+        }
+        fewest = std::min(fewest, allocations - before);
+      }
+      EXPECT_EQ(fewest, 0) << name;
+    }
+  });
+}
+
+}  // namespace
+}  // namespace synclab::testing
