@@ -19,7 +19,7 @@ def launch(command: Sequence[object], settings: Mapping[str, str], bind: bool = 
 
 def json_of(command: Sequence[object], settings: Mapping[str, str]) -> Any:
     words = list(map(str, command))
-done = subprocess.run(
+    done = subprocess.run(
         words, env={**os.environ, **settings}, capture_output=True, text=True, check=False
     )
     if done.returncode != 0:
