@@ -3,7 +3,7 @@
 from collections import defaultdict
 from statistics import median
 
-from all_reduce import PATHS
+from all_reduce import SHARED_MEMORY
 from harness import Synclab, note, print_table
 
 OURS = ["direct", "pairwise", "allgather", "low-latency"]
@@ -25,9 +25,9 @@ CALLS = {
     "nonblocking": ("nonblocking", {}),
 }
 SETTINGS = {
-    f"{name}, {path}": (call, settings | PATHS[path])
+    f"{name}, {path}": (call, settings | SHARED_MEMORY[path])
     for name, (call, settings) in CALLS.items()
-    for path in PATHS
+    for path in SHARED_MEMORY
 }
 
 
