@@ -178,7 +178,7 @@ class ExchangeRun {
 
 class ExchangeBench final : public Experiment {
  public:
-  ExchangeBench(Options& options, SyncOptions run, int ranks)
+  ExchangeBench(Options& options, const SyncOptions& run, int ranks)
       : options_{run, ExchangeWorkload(options, ranks, run.seed)},
         is_simulated_(to_text(options.resolved().at("transport")) == "sim") {
     if (run.settings.wire == ElementType::fixed64) {

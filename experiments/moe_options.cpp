@@ -58,7 +58,8 @@ RoutingSource parse_routing(std::string_view text, int experts, bool can_learn) 
   return {loads, 0, path, moe::read_loads(path, experts)};
 }
 
-std::shared_ptr<const moe::Routing> make_routing(RoutingSource source, const MoeConfig& config) {
+std::shared_ptr<const moe::Routing> make_routing(const RoutingSource& source,
+                                                 const MoeConfig& config) {
   using enum RoutingSource::Kind;
   if (source.kind == balanced) return moe::make_balanced_routing(config);
   if (source.kind == zipf) return moe::make_zipf_routing(config, source.exponent);
@@ -74,7 +75,7 @@ std::shared_ptr<const moe::Routing> make_routing(RoutingSource source, const Moe
         "--routing: layer {} of {} has loads for {} experts, but a token takes {}; lower --top-k",
         layer, in_quotes(source.path), used, config.top_k);
   }
-  return moe::make_drawn_routing(config, std::move(source.loads));
+  return moe::make_drawn_routing(config, source.loads);
 }
 
 void read_top_k(Options& options, MoeConfig& config) {
@@ -157,7 +158,7 @@ MoeOptions read_moe_options(Options& options, MoeConfig config, bool shape_is_a_
   config.experts = read_count(options, "experts", config.experts, 1, moe::kMostExperts);
   const bool counts_experts = shape_is_a_guess && !options.given("experts");
   options.default_to("routing", has_logits ? "learned" : "uniform");
-  RoutingSource source = options.read("routing", [&](std::string_view text) {
+  const RoutingSource source = options.read("routing", [&](std::string_view text) {
     return parse_routing(text, counts_experts ? 0 : config.experts, has_logits);
   });
   if (counts_experts && !source.path.empty()) {
@@ -174,7 +175,7 @@ MoeOptions read_moe_options(Options& options, MoeConfig config, bool shape_is_a_
   config.drop =
       options.choice("drop") == "weight" ? moe::Drop::lowest_weights : moe::Drop::last_tokens;
   read.config = config;
-  read.routing = make_routing(std::move(source), config);
+  read.routing = make_routing(source, config);
   read.traces_routes = options.flag("trace-routes");
   return read;
 }

@@ -40,7 +40,7 @@ Loans::Loans(const Placement& placement, int me) {
     if (home == me && user != me) lent.push_back({user, slot});
     if (home != me && user == me) borrowed.push_back({home, slot});
   }
-  std::sort(borrowed.begin(), borrowed.end());
+  std::ranges::stable_sort(borrowed, {}, &Loan::member);
 }
 
 ReplicaRoom::ReplicaRoom(Transport& transport, const Setup& setup, const Group& group)

@@ -18,8 +18,6 @@ struct Loans {
   struct Loan {
     int member;  // the other
     int slot;    // of the replica
-
-    auto operator<=>(const Loan&) const = default;
   };
 
   // In the order in which they lie in memory.

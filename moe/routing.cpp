@@ -91,7 +91,7 @@ struct Grouping {
 // First the groups, by their loads, and then experts in each.
 class DrawnRouting final : public Routing {
  public:
-  DrawnRouting(const MoeConfig& config, std::vector<LayerLoads> layers) : grouping_(config) {
+  DrawnRouting(const MoeConfig& config, const std::vector<LayerLoads>& layers) : grouping_(config) {
     const Grouping& g = grouping_;
     const Random random(0, RandomUse::routing);
     for (const auto& [layer, loads] : layers) {
@@ -184,8 +184,8 @@ class BalancedRouting final : public Routing {
 }  // namespace
 
 std::unique_ptr<Routing> make_drawn_routing(const MoeConfig& config,
-                                            std::vector<LayerLoads> loads) {
-  return std::make_unique<DrawnRouting>(config, std::move(loads));
+                                            const std::vector<LayerLoads>& loads) {
+  return std::make_unique<DrawnRouting>(config, loads);
 }
 
 std::unique_ptr<Routing> make_zipf_routing(const MoeConfig& config, double exponent) {

@@ -31,7 +31,8 @@ class Routing : public Interface {
 };
 
 // Each expert gets its share of the routes on average, as far as once a token allows.
-std::unique_ptr<Routing> make_drawn_routing(const MoeConfig& config, std::vector<LayerLoads> loads);
+std::unique_ptr<Routing> make_drawn_routing(const MoeConfig& config,
+                                            const std::vector<LayerLoads>& loads);
 
 // Expert e's share is in proportion to (e + 1)^-exponent, so 0 is uniform.
 std::unique_ptr<Routing> make_zipf_routing(const MoeConfig& config, double exponent);

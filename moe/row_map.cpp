@@ -76,13 +76,13 @@ void RowMap::for_batches(std::span<const Buffer> arrays, Launch launch) const {
 }
 
 void RowMap::spread(const Buffer& from, std::span<const Buffer> to) const {
-  const bool in_place = from.data() == to[0].data();
+  const bool may_stream = from.kind == MemoryKind::host && from.data() != to[0].data();
   with_types(from.type, to[0].type, [&]<class From, class To>(From, To) {
     for_batches(to, [&](std::span<const Buffer> batch, const kernels::RowLinks& map) {
       const bool is_large = map.followed * width_ * int64_t{sizeof(To)} > kCacheBytes;
       if (map.followed == 0) return;
       device_.launch(stream_, kernels::SpreadRows<From, To>{from.as<From>(), pointers<To>(batch),
-                                                            map, is_large && !in_place});
+                                                            map, is_large && may_stream});
     });
   });
 }

@@ -212,20 +212,26 @@ TEST(RowMap, ReachesARowThatBeginsAtTwoToThe31) {
 }
 
 // Above 8 MiB, on and off the grid that stores past the caches need.
-TEST(RowMap, SpreadsLargeResultsRight) {
+TEST(RowMap, SpreadsLargeResultsRightAndSumsManyRows) {
+  constexpr int64_t kRows = 100;
   const auto device = make_cpu_device(2);
-  for (const int64_t width : {4096, 4099}) {
-    const Floats values = random_floats(100 * width, 1);
-    const Allocation from = device->allocate_floats(100 * width);
-    const Allocation to = device->allocate_floats(600 * width);
-    write(*device, from, values);
-    moe::RowMap map(*device, Stream::compute, width);
-    map.begin(100, 1);
-    for (int32_t row = 0; row < 600; ++row) map.link(row % 100, 0, row);
-    map.finish();
-    map.spread(from, std::array<Buffer, 1>{to});
-    for (int64_t copy = 0; copy < 6; ++copy) {
-      EXPECT_TRUE(read(*device, to.slice({copy * from.count, from.count})) == values);
+  for (const ElementType type : {ElementType::f32, ElementType::bf16}) {
+    for (const int64_t width : {4096, 4099}) {
+      Floats values = random_floats(kRows * width, 1, 50);
+      for (float& value : values) value = std::round(value);
+      const Allocation one = device->allocate_floats(kRows * width);
+      const Allocation memory = device->allocate(12 * kRows * width, type);
+      const std::array<Buffer, 1> many{memory};
+      write(*device, one, values);
+      moe::RowMap map(*device, Stream::compute, width);
+      map.begin(kRows, 1);
+      for (int32_t row = 0; row < 12 * kRows; ++row)
+        map.link(row % kRows, 0, row, row / kRows % 3 == 0 ? 2 : 1);
+      map.finish();
+      map.spread(one, many);
+      map.gather(many, one);
+      for (float& value : values) value *= 16;
+      EXPECT_TRUE(read(*device, one) == values) << width;
     }
   }
 }

@@ -6,6 +6,13 @@
 
 #include "device/kernels/wire.h"
 
+// An array stays in registers only if every index into it is a constant.
+#ifdef __NVCC__
+#define SYNCLAB_UNROLLED _Pragma("unroll")
+#else
+#define SYNCLAB_UNROLLED _Pragma("GCC unroll 8")
+#endif
+
 namespace synclab::kernels {
 
 // From a row of one array to a row of one of several others.
@@ -28,56 +35,77 @@ struct RowLinks {
 // In 64 bits: row 524,288 of width 4,096 begins at 2^31.
 SYNCLAB_ANYWHERE int64_t row_offset(int32_t row, int64_t width) { return int64_t{row} * width; }
 
+SYNCLAB_BODY Eight<float> as_floats(const Eight<float>& values) { return values; }
+SYNCLAB_BODY Eight<float> as_floats(const Eight<Bf16>& values) { return Bf16::unpack(values); }
+
 template <class Format>
-SYNCLAB_BODY float as_float(Format value) {
+SYNCLAB_BODY Eight<Format> from_floats(const Eight<float>& values) {
   if constexpr (std::is_same_v<Format, float>) {
-    return value;
+    return values;
   } else {
-    return value.decode();
+    return Format::pack(values);
   }
 }
 
-template <class Format>
-SYNCLAB_BODY Format from_float(float value) {
-  if constexpr (std::is_same_v<Format, float>) {
-    return value;
-  } else {
-    return Format::encode(value);
-  }
+// Where a link leads; null if that is not among this launch's arrays.
+template <class T>
+SYNCLAB_BODY T* linked_row(const Arrays<T>& arrays, const RowLinks& map, const RowLink& link) {
+  const int64_t array = link.array - map.first_array;
+  return array < 0 || array >= arrays.size ? nullptr
+                                           : arrays.at[array] + row_offset(link.row, map.width);
 }
 
 // Each linked row = weight from[row]. A row is read from memory once, however many links it has.
 template <class From, class To>
 struct SpreadRows {
+  // All links get one piece before any gets the next, so that a core fetches the row while it
+  // writes. That is half as fast again as whole rows; a piece below a cache line is far slower.
+  static constexpr int64_t kPiece = 256;
+
   const From* from = nullptr;
   Arrays<To> to;
   RowLinks map;
-  bool past_caches = false;  // for results that would not stay in them anyway
+  bool past_caches = false;  // on a CPU, for results that would not stay in them anyway
 
   SYNCLAB_ANYWHERE int64_t items() const { return map.rows; }
 
   template <class Team>
   SYNCLAB_BODY void operator()(Team team, int64_t row) const {
-    const From* in = from + row * map.width;
-    for (int32_t i = map.first[row]; i < map.first[row + 1]; ++i) {
-      const RowLink link = map.links[i];
-      const int64_t array = link.array - map.first_array;
-      if (array < 0 || array >= to.size) continue;
-      To* out = to.at[array] + row_offset(link.row, map.width);
-      const auto values = [=](auto at) {
-        return at.load(in).each([=](From x) { return from_float<To>(as_float(x) * link.weight); });
-      };
-      if (past_caches && reinterpret_cast<uintptr_t>(out) % sizeof(Eight<To>) == 0) {
-        team.for_eights(map.width, [=](auto at) { at.stream(out, values(at)); });
-      } else {
-        team.for_eights(map.width, [=](auto at) { at.store(out, values(at)); });
+    for (int64_t piece = 0; piece < blocks(map.width, kPiece); ++piece) {
+      const From* in = from + row * map.width + piece * kPiece;
+      const int64_t count = block_size(map.width, piece, kPiece);
+      const To* rounded = nullptr;  // rounding costs a core more than copying, so it is done once
+      for (int32_t i = map.first[row]; i < map.first[row + 1]; ++i) {
+        To* out = linked_row(to, map, map.links[i]);
+        if (out == nullptr) continue;
+        out += piece * kPiece;
+        const float weight = map.links[i].weight;
+        if (weight == 1 && rounded != nullptr) {
+          put(team, out, count, true, [=](auto at) { return at.load(rounded); });
+          continue;
+        }
+        if (weight == 1 && past_caches && !std::is_same_v<To, float>) rounded = out;
+        put(team, out, count, past_caches && rounded != out, [=](auto at) {
+          Eight<float> values = as_floats(at.load(in));
+          by_lanes<float, float>(values, values, [=](auto& x, auto& y) { y = x * weight; });
+          return from_floats<To>(values);
+        });
       }
+    }
+  }
+
+  template <class Team, class Values>
+  static SYNCLAB_BODY void put(Team team, To* out, int64_t count, bool streams, Values values) {
+    if (streams && reinterpret_cast<uintptr_t>(out) % sizeof(Eight<To>) == 0) {
+      team.for_eights(count, [=](auto at) { at.stream(out, values(at)); });
+    } else {
+      team.for_eights(count, [=](auto at) { at.store(out, values(at)); });
     }
   }
 };
 
-// to[row] = the sum of its linked rows, in the order of the links; zero where it has none. The
-// sum is made in fp32 and rounded once. The links' weights are not used.
+// to[row] = the sum of its linked rows, in the order of the links; zero where it has none. Eight at
+// a time are read side by side and added in fp32. The links' weights are not used.
 template <class From, class To>
 struct GatherRows {
   Arrays<const From> from;
@@ -89,21 +117,28 @@ struct GatherRows {
 
   template <class Team>
   SYNCLAB_BODY void operator()(Team team, int64_t row) const {
-    const int64_t width = map.width;
-    const RowLink* first = map.links + map.first[row];
-    const RowLink* last = map.links + map.first[row + 1];
-    To* out = to + row * width;
-    team.for_eights(width, [&](auto at) {
-      Eight<float> sum{};
-      if (accumulate) sum = at.load(out).each([](To x) { return as_float(x); });
-      for (const RowLink* link = first; link != last; ++link) {
-        const auto array = static_cast<uint64_t>(link->array - map.first_array);
-        if (array >= static_cast<uint64_t>(from.size)) continue;
-        const Eight<From> terms = at.load(from.at[array] + row_offset(link->row, width));
-        for (int i = 0; i < 8; ++i) sum.at[i] += as_float(terms.at[i]);
+    const int32_t first = map.first[row];
+    const int32_t last = map.first[row + 1];
+    To* out = to + row * map.width;
+    for (int32_t next = first; next == first || next < last; next += 8) {
+      Eight<const From*> terms;
+      SYNCLAB_UNROLLED
+      for (int i = 0; i < 8; ++i) {
+        terms.at[i] = next + i < last ? linked_row(from, map, map.links[next + i]) : nullptr;
       }
-      at.store(out, sum.each([](float x) { return from_float<To>(x); }));
-    });
+      const bool adds = accumulate || next > first;
+      team.for_eights(map.width, [=](auto at) {
+        Eight<float> sum{};
+        if (adds) sum = as_floats(at.load(out));
+        SYNCLAB_UNROLLED
+        for (int i = 0; i < 8; ++i) {  // NOLINT(modernize-loop-convert): nvcc would not unroll that
+          const From* term = terms.at[i];
+          if (term == nullptr) continue;
+          by_lanes<float, float>(as_floats(at.load(term)), sum, [](auto& x, auto& y) { y += x; });
+        }
+        at.store(out, from_floats<To>(sum));
+      });
+    }
   }
 };
 
