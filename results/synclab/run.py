@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -33,7 +34,8 @@ class Run:
 
     @property
     def name(self) -> str:
-        return str(self.config.get("name") or self.path.stem)
+        """Its --name, or else that of its file, without a sweep's key."""
+        return str(self.config.get("name") or re.sub(r"-[0-9a-f]{16}$", "", self.path.stem))
 
     @property
     def kind(self) -> str:
