@@ -10,8 +10,8 @@ Chooser::Chooser(const Venue& venue, std::span<const Candidate> candidates,
   for (const Range& bucket : buckets) {
     const Candidate* best = &candidates.front();
     double best_s = std::numeric_limits<double>::infinity();
-    for (const Candidate& candidate :
-         candidates.first(topology != nullptr ? candidates.size() : 0)) {
+    for (const Candidate& candidate : candidates) {
+      if (topology == nullptr) break;
       const double time_s = venue.plans.estimate(candidate.recipe, *topology)
                                 .time_s(bucket.count, element_bytes(format), venue.chunk_bytes,
                                         venue.transport.pipeline_depth());

@@ -91,7 +91,7 @@ class Teams {
 // of unequal share need lanes in proportion too, or the small ones would finish first and leave
 // their ports idle.
 std::vector<int> count_lanes(const Transport& transport, const Options& options, int blocks,
-                             std::span<const int64_t> shares) {
+                             bool is_crowded, std::span<const int64_t> shares) {
   constexpr int kMostBlocks = (Tag::kSlots - Tags::kFirstNote) / 2;
   constexpr int64_t kMostLanes = 32;
   if (blocks > kMostBlocks) {
@@ -100,7 +100,7 @@ std::vector<int> count_lanes(const Transport& transport, const Options& options,
   }
   int64_t usual = transport.pipeline_depth();
   if (options.consistency.kind != Consistency::Kind::bsp) usual = 4;  // each lane needs a copy
-  if (options.stagger) usual = 2;  // the second hides the latency of the first
+  if (options.stagger || is_crowded) usual = 2;  // the second hides the latency of the first
 
   const int64_t largest = std::ranges::max(shares);
   int64_t smallest = largest;
@@ -131,10 +131,15 @@ Duties::Duties(const Transport& transport, const SyncSetup& setup, const Options
 
   const bool keeps_copy = options.consistency.kind != Consistency::Kind::bsp ||
                           (setup.optimizer && setup.wire.type != ElementType::f32);
-  pulls_apart =
-      keeps_copy || setup.clips() || options.stagger || teams.size() < setup.workers.size();
+  // With more pushers than a reduction hears at once, a dedicated server's lanes move through them
+  // side by side. Were each to wait for its replies, the port would receive and send by turns.
+  const bool is_crowded = !placement.workers.contains(servers[0]) &&
+                          teams.size() >= kernels::Arrays<float>::kMost &&
+                          std::ranges::max(transport.nodes()) > 0;
+  pulls_apart = is_crowded || keeps_copy || setup.clips() || options.stagger ||
+                teams.size() < setup.workers.size();
   shares_arrays = team >= 0 && !keeps_copy;
-  std::vector<int> lanes = count_lanes(transport, options, teams.most_blocks(), parts);
+  std::vector<int> lanes = count_lanes(transport, options, teams.most_blocks(), is_crowded, parts);
   const Tags direct{setup.channel, 0, std::ranges::max(lanes)};
   for (size_t i = 0; i < lanes.size(); ++i) {
     lanes[i] = static_cast<int>(std::clamp<int64_t>(shards[i].size(), 1, lanes[i]));

@@ -76,6 +76,12 @@ TEST(SimulatedTimes, HybridIsNearItsFormula) {
   }
 }
 
+TEST(SimulatedTimes, DedicatedServersOfManyWorkersReceiveAndSendAtOnce) {
+  const double time_s = sync_s({"ps", ps::PlacementKind::dedicated, 4}, {.port_bytes_per_s = kRate},
+                               24, kBytes / 512);
+  EXPECT_NEAR(time_s / (6 * kBufferS), 1, 0.03);
+}
+
 TEST(SimulatedTimes, RingsAndTwoLevelsUseEveryPort) {
   const Network network{.ranks_per_node = 4,
                         .ports_per_node = 2,
