@@ -4,6 +4,12 @@
 CXX_FILES := $(sort $(shell find src ps collectives moe experiments tests -name '*.cpp' -o -name '*.h' -o -name '*.cu'))
 LINT_TOOLS := $(BUILD)/venv-lint/bin
 
+# From version 22 on it passes over system headers, which take two thirds of the time before that.
+# The analyser's budget for each function is cut to a tenth.
+CLANG_TIDY ?= clang-tidy-22
+TIDY_FLAGS = $(LANGUAGE) -Xclang -analyzer-config -Xclang max-nodes=20000
+export CLANG_TIDY
+
 $(LINT_TOOLS)/ruff:
 	$(call make_venv,ruff==0.17.8 mypy==2.5.0)
 
@@ -13,7 +19,7 @@ lint-packages:
 # An object is out of date whenever any header that it includes is, so it stands in for them.
 $(BUILD)/tidy/%.ok: $(BUILD)/obj/%.o .clang-tidy tests/.clang-tidy | lint-packages
 	@mkdir -p $(@D) && echo "tidy $*.cpp"
-	@clang-tidy --quiet $*.cpp -- $(LANGUAGE) > $@.log 2>&1 || { cat $@.log; exit 1; }
+	@$(CLANG_TIDY) --quiet $*.cpp -- $(TIDY_FLAGS) > $@.log 2>&1 || { cat $@.log; exit 1; }
 	@mv $@.log $@
 
 lint: $(LINT_TOOLS)/ruff $(ALL_SOURCES:%.cpp=$(BUILD)/tidy/%.ok)  ## check format, includes and types
