@@ -59,7 +59,7 @@ void write_file(Options& options, const std::string& text) {
            in_quotes(path.string()));
   }
   if (path.has_parent_path()) std::filesystem::create_directories(path.parent_path(), error);
-  if (!(std::ofstream(path) << text << std::endl)) {
+  if (!(std::ofstream(path) << text << '\n' << std::flush)) {
     refuse("cannot write {}: {}; choose another --out", in_quotes(path.string()),
            system_message(errno));
   }

@@ -66,7 +66,7 @@ ExchangeWorkload::ExchangeWorkload(Options& options, int ranks, uint64_t seed)
 }
 
 int64_t ExchangeWorkload::count(int pattern, int rank) const {
-  return tokens_.empty() ? *options_.routing->tokens(pattern, rank) : tokens_[rank];
+  return tokens_.empty() ? options_.routing->tokens(pattern, rank).value() : tokens_[rank];
 }
 
 Range ExchangeWorkload::tokens(int pattern, int rank) const {

@@ -175,6 +175,7 @@ Fit fit_log(const NcclLog& log) {
 std::vector<FitPoint> compare_with_ring(const Network& network, const NcclLog& log) {
   const Topology topology(network, log.ranks);
   std::vector<FitPoint> points;
+  points.reserve(log.timings.size());
   for (const auto& [bytes, time_s] : log.timings) {
     points.push_back({bytes, time_s, simulate_ring_s(topology, bytes)});
   }

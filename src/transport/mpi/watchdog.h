@@ -21,7 +21,7 @@ class Watchdog {
 
   // Costs a few stores, so it does not slow what it guards. `name` must be a literal.
   template <class Call>
-  auto guard(const char* name, Call call) {
+  auto guard(const char* name, const Call& call) {
     calls_.store(calls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
     inside_.store(name, std::memory_order_release);
     const auto result = call();
