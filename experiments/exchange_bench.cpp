@@ -68,7 +68,7 @@ class ExchangeRun {
                              options.run.settings.mpi_call};
       moe::Conveyor& conveyor = conveyors_.emplace_back(
           rank.transport, everyone_, kind.is_library() ? kind.make_library(site) : nullptr);
-      entrants_.push_back({conveyor,
+      entrants_.push_back({&conveyor,
                            std::make_unique<moe::Exchange>(conveyor, options.paths[i], arrays_),
                            {.row = static_cast<int64_t>(i),
                             .buffer_bytes = options.paths[i].bytes(me_),
@@ -83,8 +83,11 @@ class ExchangeRun {
     for (int64_t round = 0; round < rounds; ++round) {
       const int64_t iteration = round - options_.warmup;  // the warm-up's are negative
       route(static_cast<int>(std::max<int64_t>(iteration, 0) % workload_.patterns()));
+      // In a random order, since each finds the caches as the one before has left them.
+      const Random order = Random(options_.run.seed, RandomUse::event_order).branch(round);
+      std::ranges::sort(entrants_, {}, [&](const Entrant& e) { return order.bits(e.record.row); });
       for (size_t turn = 0; turn < entrants_.size(); ++turn) {
-        Entrant& entrant = entrants_[(round + turn) % entrants_.size()];
+        Entrant& entrant = entrants_[turn];
         time_once(entrant, round);
         rank_.recorder.between_steps([&] { record(entrant, iteration, turn == 0); });
       }
@@ -96,7 +99,7 @@ class ExchangeRun {
 
  private:
   struct Entrant {
-    moe::Conveyor& conveyor;
+    moe::Conveyor* conveyor;
     std::unique_ptr<moe::Exchange> exchange;
     ExchangeRecord record;
   };
@@ -112,9 +115,9 @@ class ExchangeRun {
   void time_once(Entrant& entrant, int64_t round) {
     auto& [conveyor, exchange, record] = entrant;
     const Range mine{0, choices_.tokens() * options_.shape().width};
-    const auto wait = [&, &conveyor = conveyor](int64_t ticket, const char* operation) {
+    const auto wait = [&, conveyor = conveyor](int64_t ticket, const char* operation) {
       const auto what = [&] { return fmt::format("round {} ({})", round, operation); };
-      conveyor.wait(ticket, std::ref(what));
+      conveyor->wait(ticket, std::ref(what));
     };
     check_.fill(x_.slice(mine), ++turns_);
     context_.check_alive();

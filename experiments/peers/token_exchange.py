@@ -8,7 +8,7 @@ from harness import Synclab, note, print_table
 
 OURS = ["direct", "pairwise", "allgather", "low-latency"]
 SHAPE = ("--hidden", 2048, "--experts", 64, "--top-k", 8)
-CASES = [(4096, "fp32"), (4096, "bf16"), (128, "fp32")]
+CASES = [(4096, "fp32"), (4096, "bf16")]
 LAUNCHES = 3
 
 
@@ -39,7 +39,7 @@ def exchange(
     call, settings = SETTINGS[setting]
     result = synclab.run(
         *("exchange", "--exchange", ",".join(names), *SHAPE, "--tokens", tokens, "--wire", wire),
-        *("--mpi-call", call, "-n", iterations * max(1, 1024 // tokens), "-w", 1),
+        *("--mpi-call", call, "-n", iterations, "-w", 1),
         settings=settings,
     )
     return {row["exchange"]: row["transfer_s"] for row in result["rows"]}
