@@ -1,25 +1,20 @@
 #include "experiments/verify.h"
 
-#include <nlohmann/json.hpp>
+#include <optional>
 #include <set>
 
 #include "collectives/counts.h"
 #include "collectives/verifier.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "experiments/report/json.h"
 #include "experiments/report/text_table.h"
 #include "experiments/sync_options.h"
 
 namespace synclab {
 namespace {
 
-struct Row {
-  std::string sync;
-  int ranks = 0;
-  std::string fault;
-  Counts counts;
-  Counts bounds;
-};
+using Row = VerifiedRow;
 
 Range parse_rank_counts(std::string_view text) {
   const auto ends = split(text, ':');
@@ -64,23 +59,6 @@ std::optional<Row> verify(const Backend& backend, Collective collective, int ran
   return row;
 }
 
-void print_json(std::span<const Row> rows, Collective collective) {
-  using Json = nlohmann::ordered_json;
-  Json json{{"collective", name_of(collective)}, {"rows", Json::array()}};
-  for (const Row& row : rows) {
-    json["rows"].push_back({{"sync", row.sync},
-                            {"ranks", row.ranks},
-                            {"fault", row.fault.empty() ? Json() : Json(row.fault)},
-                            {"steps", row.counts.steps},
-                            {"steps_bound", row.bounds.steps},
-                            {"messages", row.counts.messages},
-                            {"messages_bound", row.bounds.messages},
-                            {"buffers_sent", row.counts.bytes},
-                            {"buffers_sent_bound", row.bounds.bytes}});
-  }
-  fmt::print("{}\n", json.dump());
-}
-
 void print_table(std::span<const Row> rows, Collective collective) {
   std::vector<TextRow> table{
       {"sync", "ranks", "steps", "least", "messages", "least", "bytes", "least", ""}};
@@ -119,7 +97,7 @@ void run_verify(Options options, const Backends& backends) {
     refuse("--sync {} has no {} in it on these ranks; use ring, halving or direct",
            options.text("sync"), name_of(collective));
   }
-  json ? print_json(rows, collective) : print_table(rows, collective);
+  json ? fmt::print("{}\n", to_json(rows, collective)) : print_table(rows, collective);
   std::fflush(stdout);
   for (const Row& row : rows) {
     if (!row.fault.empty()) fail("{} on {} ranks: {}", row.sync, row.ranks, row.fault);

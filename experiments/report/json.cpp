@@ -186,6 +186,22 @@ std::string to_json(const Fit& fit, const std::string& source, const std::string
   return dump(json);
 }
 
+std::string to_json(std::span<const VerifiedRow> rows, Collective collective) {
+  Json json{{"collective", name_of(collective)}, {"rows", Json::array()}};
+  for (const VerifiedRow& row : rows) {
+    json["rows"].push_back({{"sync", row.sync},
+                            {"ranks", row.ranks},
+                            {"fault", row.fault.empty() ? Json() : Json(row.fault)},
+                            {"steps", row.counts.steps},
+                            {"steps_bound", row.bounds.steps},
+                            {"messages", row.counts.messages},
+                            {"messages_bound", row.bounds.messages},
+                            {"buffers_sent", row.counts.bytes},
+                            {"buffers_sent_bound", row.bounds.bytes}});
+  }
+  return dump(json);
+}
+
 std::string to_json(const Diagnosis& diagnosis) {
   Json json;
   for (const auto& [name, value] : diagnosis.facts) json[name] = value;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "collectives/counts.h"
 #include "experiments/calibrate/fit.h"
 #include "moe/balance.h"
 #include "record/summary.h"
@@ -24,6 +25,15 @@ struct Diagnosis {
   std::vector<std::string> advice;
 };
 
+struct VerifiedRow {
+  std::string sync;
+  int ranks = 0;
+  std::string fault;
+  Counts counts;
+  Counts bounds;
+};
+
+std::string to_json(std::span<const VerifiedRow> rows, Collective collective);
 std::string to_json(const Summary& run);
 
 // The same with the run's options and environment: the root attribute `summary` of its file.
