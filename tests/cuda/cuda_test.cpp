@@ -175,6 +175,15 @@ TEST(Gpu, ExpertsTrainAsOnTheCpuWithEveryExchange) {
   }
 }
 
+TEST(Gpu, NcclTakesAwkwardRoutings) {
+  for (const AwkwardRouting& each : awkward_routings()) {
+    GpuRanks{staged}({static_cast<int>(each.routes.size()), 1, 1}, [&](Transport& t) {
+      EXPECT_EQ(std::ssize(each.routing.run(t, exchange_named("nccl"))), each.routes[t.rank()])
+          << each.name;
+    });
+  }
+}
+
 TEST(Gpu, NcclExchangesTokensUnderEverySync) {
   for (uint64_t seed = 1; seed <= kSeeds; ++seed) {
     const int ranks = static_cast<int>(1 + seed % 4);

@@ -9,8 +9,6 @@
 namespace synclab::testing {
 namespace {
 
-using moe::kNone;
-
 // So this runs on simulated ranks, on GPUs' three paths, and under mpirun on UCX and MPI.
 TEST_P(TransportSuite, EveryTokenExchangeAgreesWithOneRankOnRandomRoutings) {
   GetParam().run([seed = std::make_shared<std::map<int, uint64_t>>()](Transport& t) {
@@ -49,35 +47,15 @@ TEST_P(EveryExchange, AgreesWithOneRankUnderManySeeds) {
   }
 }
 
-TEST_P(EveryExchange, TakesAllTokensToOneExpert) {
-  const std::vector<int32_t> zeros(5, 0);
-  EXPECT_EQ(run({{.experts = 8, .top_k = 1}, {zeros, zeros, zeros, zeros}}).first,
-            (std::vector{20, 0, 0, 0}));
+TEST_P(EveryExchange, TakesAwkwardRoutings) {
+  for (const AwkwardRouting& each : awkward_routings()) {
+    EXPECT_EQ(run(each.routing).first, each.routes) << each.name;
+  }
 }
 
-TEST_P(EveryExchange, ServesARankThatHasNoTokens) {
-  std::vector<int32_t> four_tokens(24);
-  for (int i = 0; i < 24; ++i) four_tokens[i] = i % 6;
-  EXPECT_EQ(run({{.experts = 24, .top_k = 6}, {{}, four_tokens, four_tokens, four_tokens}}).first,
-            (std::vector{72, 0, 0, 0}));
-}
-
-TEST_P(EveryExchange, GivesZeroToATokenWithNoExpert) {
-  EXPECT_EQ(run({{.experts = 2, .top_k = 2}, {{}, {0, kNone, kNone, kNone}}}).first,
-            (std::vector{1, 0}));
-}
-
-TEST_P(EveryExchange, TakesTheCapacityFromTheRankWithMostTokens) {
-  const auto [routes, padding] = run({{.experts = 2, .top_k = 1, .capacity_factor = 1},
-                                      {{0, 0, 0, 0, 0, 0, 1, 1}, {0, 0, 0, 0, 0, 1}}});
-  EXPECT_EQ(routes, (std::vector{4 + 4, 2 + 1}));
-  EXPECT_EQ(padding, (std::vector{0, GetParam().name == "padded" ? 5 : 0}));
-}
-
-TEST_P(EveryExchange, SpreadsThirtyExpertsOverEightRanks) {
-  ExchangeCase routing{{.experts = 30, .top_k = 1}, std::vector<std::vector<int32_t>>(8)};
-  for (int expert = 0; expert < 30; ++expert) routing.choices[expert % 8].push_back(expert);
-  EXPECT_EQ(run(routing).first, (std::vector{4, 4, 4, 4, 4, 4, 3, 3}));
+TEST_P(EveryExchange, PadsToTheCapacityOrNotAtAll) {
+  EXPECT_EQ(run(awkward_routings().back().routing).second,
+            (std::vector{0, GetParam().name == "padded" ? 5 : 0}));
 }
 
 TEST_P(EveryExchange, TrainsAsOneRankDoes) {

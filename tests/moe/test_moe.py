@@ -86,8 +86,28 @@ def test_a_trace_is_replayed_rank_by_rank_and_its_routes_are_recorded():
         strict=True,
     )
     assert sorted(rows) == [
-        (0, 0, 0, 0), (1, 2, 0, 0), (1, 2, 3, 1), (1, 3, 0, 0), (1, 3, 1, 0), (1, 4, 0, -1), (1, 4, 2, 1),
+        (0, 0, 0, 0), (1, 2, 0, 0), (1, 2, 3, 1), (1, 3, 0, 0),
+        (1, 3, 1, 0), (1, 4, 0, -1), (1, 4, 2, 1),
     ]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("experts", "choices", "options", "routes"),
+    [
+        (8, [[[0]] * 5] * 4, [], [20, 0, 0, 0]),
+        (24, [[]] + [[list(range(6))] * 4] * 3, [], [72, 0, 0, 0]),
+        (2, [[], [[0, -1], [-1, -1]]], [], [1, 0]),
+        (2, [[[0]] * 6 + [[1]] * 2, [[0]] * 5 + [[1]]], ["--capacity-factor", 1], [8, 3]),
+        (30, [[[e] for e in range(rank, 30, 8)] for rank in range(8)], [], [4] * 6 + [3] * 2),
+    ],
+)
+def test_mpi_takes_awkward_routings(experts, choices, options, routes):
+    top_k = len(choices[-1][0])
+    lines = [trace_line(rank, tokens, topk=top_k) for rank, tokens in enumerate(choices)]
+    Path("t.jsonl").write_text("".join(lines))
+    shape = ["--experts", experts, "--top-k", top_k, "--routing", "t.jsonl", *options]
+    (row,) = result("exchange", "--exchange", "mpi", *SMALL, *shape, ranks=len(choices))["rows"]
+    assert (row["wrong"], row["routes_received"]) == (0, routes)
     assert list(experts["routed"][:4]) == [4, 1, 1, 1]
     assert list(experts["dropped"][:4]) == [1, 0, 0, 0]
     assert set(experts["layer"]) == {2}

@@ -153,4 +153,33 @@ struct ExchangeCase {
   }
 };
 
+// Routings of kinds that have broken other systems, each with the routes that the ranks must get.
+struct AwkwardRouting {
+  const char* name;
+  ExchangeCase routing;
+  std::vector<int> routes;
+};
+
+inline std::vector<AwkwardRouting> awkward_routings() {
+  const std::vector<int32_t> zeros(5, 0);
+  std::vector<int32_t> four_tokens(24);
+  for (int i = 0; i < 24; ++i) four_tokens[i] = i % 6;
+  ExchangeCase thirty{{.experts = 30, .top_k = 1}, std::vector<std::vector<int32_t>>(8)};
+  for (int expert = 0; expert < 30; ++expert) thirty.choices[expert % 8].push_back(expert);
+  return {{"all tokens to one expert",
+           {{.experts = 8, .top_k = 1}, {zeros, zeros, zeros, zeros}},
+           {20, 0, 0, 0}},
+          {"a rank with no tokens",
+           {{.experts = 24, .top_k = 6}, {{}, four_tokens, four_tokens, four_tokens}},
+           {72, 0, 0, 0}},
+          {"a token with no expert",
+           {{.experts = 2, .top_k = 2}, {{}, {0, moe::kNone, moe::kNone, moe::kNone}}},
+           {1, 0}},
+          {"thirty experts on eight ranks", thirty, {4, 4, 4, 4, 4, 4, 3, 3}},
+          {"the capacity of the rank with most tokens",
+           {{.experts = 2, .top_k = 1, .capacity_factor = 1},
+            {{0, 0, 0, 0, 0, 0, 1, 1}, {0, 0, 0, 0, 0, 1}}},
+           {4 + 4, 2 + 1}}};
+}
+
 }  // namespace synclab::testing
