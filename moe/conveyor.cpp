@@ -36,7 +36,7 @@ void Conveyor::wait(int64_t ticket, const std::function<std::string()>& what) {
         advance();
         return has_done(ticket);
       },
-      what);
+      [&] { return what(); });
 }
 
 void Conveyor::advance() {

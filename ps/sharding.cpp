@@ -32,7 +32,7 @@ int64_t Shard::largest_chunk() const {
 }
 
 std::vector<Shard> Sharding::by_bytes() const {
-  const int64_t all_shares = std::reduce(shares.begin(), shares.end());
+  const int64_t all_shares = std::max<int64_t>(1, std::reduce(shares.begin(), shares.end()));
   std::vector<Shard> shards(shares.size());
   std::vector<int64_t> grains(shares.size());
   size_t next = 0;  // the odd grains of a bucket go on where the last one's ended

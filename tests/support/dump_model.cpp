@@ -41,20 +41,20 @@ void dump_model(Device& device, const Model& model, const std::filesystem::path&
 int main(int argc, char** argv) {
   using namespace synclab;
   if (argc < 5) return 2;
-  const Shape shape{std::atoi(argv[3]), std::atoi(argv[4])};
+  const Shape shape{std::stoi(argv[3]), std::stoi(argv[4])};
   Options options("train", {argv + 5, argv + argc});
   ModelChoice chosen = read_model(options, Group::of_first(1), true);
   simulate({}, [&](Context& context, std::unique_ptr<Fabric> fabric) {
     const auto device = make_cpu_device(1);
     if (!chosen.experts)
-      return dump_model(*device, *chosen.model, argv[1], std::atoi(argv[2]), shape);
+      return dump_model(*device, *chosen.model, argv[1], std::stoi(argv[2]), shape);
     Transport transport(context, *device, std::move(fabric), {});
     Recorder recorder(transport, nullptr);
     moe::Setup& setup = chosen.experts->setup;
     setup.tokens = shape.tokens();
     setup.find_paths(chosen.experts->exchange.algorithm, ElementType::f32, {0});
     moe::Runtime runtime(transport, recorder, setup);
-    dump_model(*device, *moe::make_transformer(setup, &runtime), argv[1], std::atoi(argv[2]),
+    dump_model(*device, *moe::make_transformer(setup, &runtime), argv[1], std::stoi(argv[2]),
                shape);
   });
   return 0;
