@@ -92,7 +92,7 @@ void ResultSession::salvage(const Error& error) {
       close_as(error.fault() == Fault::interrupted ? "interrupted" : "failed");
       if (json_) print_summary(summary_, true);
     }
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+  } catch (const Error&) {
     // The file stays as it was at the last flush, and the first error is the one to report.
   }
   collector_.reset();

@@ -54,7 +54,8 @@ LayerList parse_layers(std::string_view text, std::string_view file_name) {
       refuse("{} is not a layer; give it a name, or delete it if it is a total", row.place);
     }
     const double parameters = table.number(row, *table.column("parameters"), true);
-    if ((sum += parameters) > kMostParameters) {
+    sum += parameters;
+    if (sum > kMostParameters) {
       refuse("{}: the model has more than the limit of {:g} parameters", row.place,
              kMostParameters);
     }

@@ -277,7 +277,7 @@ void blame_exchanges(const std::vector<ExchangeRow>& rows, double step_s, double
   }
   const bool blames_network =
       verdict.bound != "compute" && verdict.bound != "stragglers" && verdict.bound != "unknown";
-  if (hot_s > 0.05 * step_s) {
+  if (hottest != nullptr && hot_s > 0.05 * step_s) {
     verdict = hottest->verdict;
     verdict.advice += ", or balance the router with --aux-loss or --bias-rate";
   } else if (blames_network && transfer_s > 0.5 * exposed_s) {
