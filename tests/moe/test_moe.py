@@ -89,6 +89,9 @@ def test_a_trace_is_replayed_rank_by_rank_and_its_routes_are_recorded():
         (0, 0, 0, 0), (1, 2, 0, 0), (1, 2, 3, 1), (1, 3, 0, 0),
         (1, 3, 1, 0), (1, 4, 0, -1), (1, 4, 2, 1),
     ]  # fmt: skip
+    assert list(experts["routed"][:4]) == [4, 1, 1, 1]
+    assert list(experts["dropped"][:4]) == [1, 0, 0, 0]
+    assert set(experts["layer"]) == {2}
 
 
 @pytest.mark.parametrize(
@@ -108,9 +111,6 @@ def test_mpi_takes_awkward_routings(experts, choices, options, routes):
     shape = ["--experts", experts, "--top-k", top_k, "--routing", "t.jsonl", *options]
     (row,) = result("exchange", "--exchange", "mpi", *SMALL, *shape, ranks=len(choices))["rows"]
     assert (row["wrong"], row["routes_received"]) == (0, routes)
-    assert list(experts["routed"][:4]) == [4, 1, 1, 1]
-    assert list(experts["dropped"][:4]) == [1, 0, 0, 0]
-    assert set(experts["layer"]) == {2}
 
 
 @pytest.mark.parametrize(
