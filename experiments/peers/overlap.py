@@ -4,28 +4,40 @@ from statistics import median
 
 from harness import Synclab, note, print_table
 
-TRAIN = ["train", "--device", "cpu", "--batch", 16, "--steps", 12]
 LAUNCHES = 3
+
+# 16 layers of 256 KiB: 4 MiB take 168 ms at 200 Mbit/s, and backward takes 336 ms.
+LAYERS = "name,parameters,forward_ms,backward_ms\n" + "".join(
+    f"layer{i},65536,10.5,21\n" for i in range(16)
+)
 
 # Backward does two matrix products for each one of the forward pass.
 BACKWARD_SHARE = 2 / 3
 
 
-def compare(synclab: Synclab) -> None:
-    free = synclab.run(*TRAIN)
-    backward_s = BACKWARD_SHARE * free["compute_s"]
-    rate = f"{8 * free['bytes_sent_per_step'] / (backward_s / 2) / 1e6:.0f}mbit"
-    note(f"Backward takes about {1e3 * backward_s:.0f} ms, so the links get {rate}")
-
-    rows = [["sync", "step (ms)", "communication alone (ms)", "exposed (ms)", "hidden"]]
+def measure(synclab: Synclab, name: str, rate: str, train: list[object]) -> list[list[str]]:
+    rows = []
     for sync in ("ring", "ps"):
-        bench = ["bench", "--device", "cpu", "--sizes", 4 * free["parameters"], "-n", 7]
+        command = ["train", *train, "--sync", sync, "--bucket", "tensor"]
+        runs = [synclab.shape(rate, *command) for _ in range(LAUNCHES)]
+        bench = ["bench", "--device", "cpu", "--sizes", 4 * runs[0]["parameters"], "-n", 5, "-w", 1]
         alone_s = synclab.shape(rate, *bench, "--sync", sync)["rows"][0]["time_s"]
-        runs = [
-            synclab.shape(rate, *TRAIN, "--sync", sync, "--bucket", "tensor")
-            for _ in range(LAUNCHES)
-        ]
         step_s, exposed_s = (median(run[key] for run in runs) for key in ("step_s", "exposed_s"))
         times = [f"{1e3 * time_s:.1f}" for time_s in (step_s, alone_s, exposed_s)]
-        rows.append([sync, *times, f"{1 - exposed_s / alone_s:.0%}"])
-    print_table(f"Overlap: tiny on 2 ranks, shaped to {rate}", rows)
+        rows.append([name, rate, sync, *times, f"{1 - exposed_s / alone_s:.0%}"])
+    return rows
+
+
+def compare(synclab: Synclab) -> None:
+    rows = [["model", "links", "sync", "step", "communication alone", "exposed", "hidden"]]
+    table = synclab.scratch / "layers.csv"
+    table.write_text(LAYERS)
+    rows += measure(synclab, "16 layers", "200mbit", ["--model", table, "--batch", 2, "--steps", 4])
+
+    tiny: list[object] = ["--device", "cpu", "--batch", 16, "--steps", 12]
+    free = synclab.run("train", *tiny)
+    backward_s = BACKWARD_SHARE * free["compute_s"]
+    rate = f"{8 * free['bytes_sent_per_step'] / (backward_s / 2) / 1e6:.0f}mbit"
+    note(f"The backward pass of tiny takes about {1e3 * backward_s:.0f} ms")
+    rows += measure(synclab, "tiny", rate, tiny)
+    print_table("Overlap on 2 ranks, shaped, in milliseconds", rows)
