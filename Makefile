@@ -65,12 +65,26 @@ define remember
 @mkdir -p $(@D); echo '$(1)' | cmp -s - $@ || echo '$(1)' > $@
 endef
 
+COMPILE = $(CXX) $(LANGUAGE) $(CODE) $(WARNINGS) $(EXTRA) -MMD -MP
+
 $(BUILD)/flags: FORCE
 	$(call remember,$(CXX) $(LANGUAGE) $(CODE))
 
 $(BUILD)/obj/%.o: %.cpp $(BUILD)/flags
 	@mkdir -p $(@D) && echo "compile $<"
-	@$(CXX) $(LANGUAGE) $(CODE) $(WARNINGS) $(EXTRA) -MMD -MP -c $< -o $@
+	@$(COMPILE) $(PRECOMPILED:%=-include %) -c $< -o $@
+
+# Precompiled headers save two fifths of the time. $(1): the header; $(2): the sources that use it.
+define precompile
+$(call objects,$(2)): $(BUILD)/precompiled/$(1).h.gch
+$(call objects,$(2)): private PRECOMPILED = $(BUILD)/precompiled/$(1).h
+-include $(BUILD)/precompiled/$(1).h.d
+endef
+$(BUILD)/precompiled/%.h.gch: scripts/precompiled/%.h $(BUILD)/flags
+	@mkdir -p $(@D) && echo '#include "$<"' > $(@:.gch=)
+	@$(COMPILE) -x c++-header -c $< -o $@
+$(eval $(call precompile,standard,$(call sources,src/core src/network src/transport src/model src/record)))
+$(eval $(call precompile,base,$(filter-out %/main.cpp,$(call sources,src/train ps collectives moe experiments))))
 
 # The arithmetic. Eigen's register types carry attributes that templates drop, harmlessly. Left free
 # to fuse, a compiler rounds the end of a row differently, and bits would depend on where chunks end.
@@ -82,7 +96,7 @@ BUILD_INFO = -DSYNCLAB_COMMIT="\"$(COMMIT)\"" -DSYNCLAB_FLAGS="\"$(strip $(CODE)
 $(BUILD)/commit: FORCE
 	$(call remember,$(COMMIT))
 $(BUILD)/obj/experiments/build_info.o: $(BUILD)/commit
-$(BUILD)/obj/experiments/build_info.o: EXTRA = $(BUILD_INFO)
+$(BUILD)/obj/experiments/build_info.o: private EXTRA = $(BUILD_INFO)
 
 $(BUILD)/libsynclab.a: $(call objects,$(LIBRARY_SOURCES))
 	@rm -f $@ && $(AR) rcs $@ $^

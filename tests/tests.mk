@@ -18,9 +18,10 @@ test-packages:
 	@scripts/install-packages test
 
 # Tests compile several times as fast without optimisation; what they test is optimised.
-$(call objects,$(call sources,tests)): EXTRA = -O0
-$(STANDIN): EXTRA = -O3 -fno-strict-aliasing
-$(call objects,$(call sources,tests)): | test-packages
+$(call objects,$(call sources,tests)) $(BUILD)/precompiled/tests.h.gch: private EXTRA = -O0
+$(eval $(call precompile,tests,$(filter %_test.cpp,$(TEST_SOURCES))))
+$(STANDIN): private EXTRA = -O3 -fno-strict-aliasing
+$(call objects,$(call sources,tests)) $(BUILD)/precompiled/tests.h.gch: | test-packages
 
 $(BUILD)/tests/unit: $(call objects,$(TEST_SOURCES)) $(SUITE_OBJECTS) $(STANDIN) $(BUILD)/libsynclab.a
 	$(call link,-rdynamic -lgmock -lgtest -pthread)
