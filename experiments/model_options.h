@@ -19,6 +19,8 @@ struct ModelChoice {
 
   // If it has experts, `model` can only be measured, and each rank makes its own from these.
   std::unique_ptr<MoeTraining> experts;
+
+  Weights weights;  // if the model comes with its own
 };
 
 // Workers that are not `in_step` cannot share experts.

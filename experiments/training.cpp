@@ -56,7 +56,7 @@ class Training final : public Experiment {
               .micro_batches = options.integer("micro-batches", 1, 1 << 16),
               .bucket_bytes = read_bucket_bytes(options, model_.layout()),
               .local_steps = options.integer("local-steps", 1, 1'000'000'000),
-              .seed = sync_.seed,
+              .weights = chosen_.weights ? chosen_.weights : seeded_weights(sync_.seed),
               .optimizer = read_optimizer(options, chosen_),
               .lateness = sync_.lateness};
     if (const int64_t tokens = train_.largest_micro_batch(workers()).tokens();

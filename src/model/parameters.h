@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -25,6 +27,13 @@ struct Tensor {
   int64_t origin = 0;         // where it begins in the whole model, which decides its first values
 };
 
+// Writes a tensor's values, from its element `first` on. Any rank may ask for any part, so a server
+// can make its shard without being sent anything.
+using Weights = std::function<void(const Tensor& tensor, int64_t first, std::span<float> values)>;
+
+// Those with which training starts from nothing. They depend on the seed alone.
+Weights seeded_weights(uint64_t seed);
+
 // Tensors lie end to end in the order of the forward pass, so backward completes their gradients
 // from the end of the array to its start.
 class ParameterLayout {
@@ -39,9 +48,8 @@ class ParameterLayout {
   const std::vector<Tensor>& tensors() const { return tensors_; }
   int64_t count() const { return tensors_.empty() ? 0 : tensors_.back().range.end(); }
 
-  // Writes the first values of any range of the array. They depend on the seed alone, so a server
-  // can make its shard without being sent anything.
-  void initialise(Device& device, uint64_t seed, Range range, const Buffer& values) const;
+  // Writes any range of the array.
+  void initialise(Device& device, const Weights& weights, Range range, const Buffer& values) const;
 
  private:
   std::vector<Tensor> tensors_;

@@ -22,7 +22,7 @@ std::unique_ptr<GradientSync> set_up_sync(Transport& transport, const SyncSet::P
                   .optimizer = options.optimizer,
                   .initialise =
                       [&](Range range, const Buffer& values) {
-                        layout.initialise(transport.device(), options.seed, range, values);
+                        layout.initialise(transport.device(), options.weights, range, values);
                       },
                   .steps = options.steps,
                   .channel = part.holder == kEveryWorker ? Channel::gradients : Channel::experts};

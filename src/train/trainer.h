@@ -20,7 +20,7 @@ struct TrainOptions {
   int64_t micro_batches = 1;
   int64_t bucket_bytes = 0;
   int64_t local_steps = 1;
-  uint64_t seed = 0;
+  Weights weights = seeded_weights(0);
   OptimizerOptions optimizer;
   Lateness lateness;
 

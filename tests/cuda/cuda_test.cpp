@@ -36,7 +36,7 @@ SimulatedTraining tiny() {
           .train = {.steps = 2,
                     .batch = {3, 4},
                     .bucket_bytes = 900'000,
-                    .seed = 1,
+                    .weights = seeded_weights(1),
                     .optimizer = {.kind = OptimizerKind::sgd, .learning_rate = 0.1}},
           .chunk_bytes = 128 << 10};
 }

@@ -12,7 +12,7 @@ class LoneModel final : public ParameterStore {
         gradients(device.allocate_floats(model.layout().count())),
         layout_(model.layout()),
         micro_batch_(model.make_micro_batch(device, shape)) {
-    layout_.initialise(device, seed, {0, layout_.count()}, parameters);
+    layout_.initialise(device, seeded_weights(seed), {0, layout_.count()}, parameters);
   }
 
   // The mean loss.

@@ -37,7 +37,7 @@ struct SimulatedTraining {
   TrainOptions train{.steps = 10,
                      .batch = {10, 7},
                      .bucket_bytes = 6000,
-                     .seed = 3,
+                     .weights = seeded_weights(3),
                      .optimizer = {.kind = OptimizerKind::sgd, .learning_rate = 0.3}};
   int64_t chunk_bytes = 1000;
   std::function<void(const SimulationOptions&, const RankBody&)> on_ranks = on_simulated_ranks;
@@ -47,7 +47,7 @@ struct SimulatedTraining {
     SimulationOptions all = ranks;
     all.ranks += sync.extra_ranks();
     const Transformer transformer(model);
-    const auto data = generate_data(model.vocabulary, train.seed, train.batch.length);
+    const auto data = generate_data(model.vocabulary, 3, train.batch.length);
     Collector collector(path, true, "train", "simulated", all.ranks);
     on_ranks(all, [&](Transport& t) {
       Recorder recorder(t, t.rank() == 0 ? &collector : nullptr);

@@ -83,7 +83,7 @@ TEST(Parameters, AnyRangeStartsAsThatPartOfTheWhole) {
   const Transformer model(kOdd);
   const auto initial = [&](Range range, uint64_t seed) {
     const Allocation values = device->allocate_floats(range.count);
-    model.layout().initialise(*device, seed, range, values);
+    model.layout().initialise(*device, seeded_weights(seed), range, values);
     return read(*device, values);
   };
   const Floats whole = initial({0, model.layout().count()}, 1);
