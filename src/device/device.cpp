@@ -1,10 +1,11 @@
 #include "device/device.h"
 
+#include <bit>
 #include <numeric>
 #include <vector>
 
-#include "core/checksum.h"
 #include "core/error.h"
+#include "core/random.h"
 #include "core/statistics.h"
 
 namespace synclab {
@@ -41,11 +42,14 @@ double total(Device& device, const Buffer& values, Stream stream) {
   return sum;
 }
 
-uint64_t checksum(Device& device, const Buffer& values) {
-  Checksum sum;
-  for_each_part(device, values, Stream::compute,
-                [&](std::span<float> part) { sum.add(std::as_bytes(part)); });
-  return sum.value();
+uint64_t checksum(Device& device, const Buffer& values, int64_t first) {
+  uint64_t sum = 0;
+  auto place = static_cast<uint64_t>(first);
+  for_each_part(device, values, Stream::compute, [&](std::span<float> part) {
+    for (const float value : part)
+      sum += scramble(scramble(++place) ^ std::bit_cast<uint32_t>(value));
+  });
+  return sum;
 }
 
 }  // namespace synclab

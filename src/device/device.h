@@ -17,10 +17,19 @@
 namespace synclab {
 
 // Copies have a stream for each direction, so that both of a GPU's copy engines can be busy.
-// Tokens and experts' gradients have their own, since ranks start them in differing orders beside
-// other gradients, and a library's kernel holds its stream until the peers have started theirs.
-enum class Stream : uint8_t { compute, communication, to_host, to_device, tokens, experts };
-inline constexpr int kStreams = 6;
+// Tokens and each further kind of gradient have their own, since ranks start them in differing
+// orders, and a library's kernel holds its stream until the peers have started theirs.
+enum class Stream : uint8_t {
+  compute,
+  communication,
+  to_host,
+  to_device,
+  tokens,
+  slices,
+  tied,
+  experts
+};
+inline constexpr int kStreams = 8;
 
 // A point in a stream. It is reached when all the work before it is done.
 struct Event {
@@ -103,7 +112,8 @@ class Device : public Interface {
 // The sum of a buffer's floats, in double precision and in a fixed order; NaN without arithmetic.
 double total(Device& device, const Buffer& values, Stream stream = Stream::compute);
 
-// The fingerprint of a buffer's bits.
-uint64_t checksum(Device& device, const Buffer& values);
+// The fingerprint of floats that stand from place `first` on in some larger array. That of the
+// array is the sum of its parts', however it is cut.
+uint64_t checksum(Device& device, const Buffer& values, int64_t first = 0);
 
 }  // namespace synclab

@@ -14,17 +14,19 @@
 
 namespace synclab {
 
-using Kernel = std::variant<
-    kernels::Sum, kernels::SumAndUpdate, kernels::SumSquares, kernels::SumRows, kernels::RmsNorm,
-    kernels::RmsNormBackward, kernels::MoveHeads, kernels::CausalSoftmax,
-    kernels::CausalSoftmaxBackward, kernels::GatedGelu, kernels::GatedGeluBackward, kernels::Embed,
-    kernels::EmbedBackward, kernels::CrossEntropy, kernels::SpreadRows<float, float>,
-    kernels::SpreadRows<float, kernels::Bf16>, kernels::SpreadRows<kernels::Bf16, kernels::Bf16>,
-    kernels::GatherRows<float, float>, kernels::GatherRows<kernels::Bf16, float>,
-    kernels::GatherRows<kernels::Bf16, kernels::Bf16>, kernels::WeighRowsBackward,
-    kernels::FillPattern, kernels::CountWrong, kernels::ScaledDifference,
-    kernels::Encode<kernels::Bf16>, kernels::Decode<kernels::Bf16>, kernels::SumAs<kernels::Bf16>,
-    kernels::Encode<kernels::Fixed64>, kernels::Decode<kernels::Fixed64>,
-    kernels::SumAs<kernels::Fixed64>>;
+using Kernel =
+    std::variant<kernels::Sum, kernels::SumAndUpdate, kernels::SumSquares, kernels::SumRows,
+                 kernels::RmsNorm, kernels::RmsNormBackward, kernels::MoveHeads,
+                 kernels::CausalSoftmax, kernels::CausalSoftmaxBackward, kernels::GatedGelu,
+                 kernels::GatedGeluBackward, kernels::Embed, kernels::EmbedBackward,
+                 kernels::CrossEntropy, kernels::ShareLogits, kernels::SlicedCrossEntropy,
+                 kernels::SpreadRows<float, float>, kernels::SpreadRows<float, kernels::Bf16>,
+                 kernels::SpreadRows<kernels::Bf16, kernels::Bf16>,
+                 kernels::GatherRows<float, float>, kernels::GatherRows<kernels::Bf16, float>,
+                 kernels::GatherRows<kernels::Bf16, kernels::Bf16>, kernels::WeighRowsBackward,
+                 kernels::FillPattern, kernels::CountWrong, kernels::ScaledDifference,
+                 kernels::Encode<kernels::Bf16>, kernels::Decode<kernels::Bf16>,
+                 kernels::SumAs<kernels::Bf16>, kernels::Encode<kernels::Fixed64>,
+                 kernels::Decode<kernels::Fixed64>, kernels::SumAs<kernels::Fixed64>>;
 
 }  // namespace synclab

@@ -22,7 +22,8 @@ std::array<OperationRecord, 2> operations_of(const ExchangeRecord& record) {
                                  .transfer_s = record.counts_s + record.dispatch_s,
                                  .operation = Label("dispatch"),
                                  .algorithm = record.exchange,
-                                 .pass = record.pass};
+                                 .pass = record.pass,
+                                 .parallelism = Label("expert")};
   OperationRecord combine = dispatch;
   combine.id += 1;
   combine.start_s = record.combine_start_s;

@@ -73,8 +73,7 @@ std::vector<MessageRecord> MessageAnalysis::join(std::vector<MessageEnd>& ends,
         send.bytes,       send.posted_s,
         receive.posted_s, std::min(std::max(send.posted_s, receive.posted_s), receive.ended_s),
         receive.ended_s};
-    messages.back().purpose =
-        Label(Tag::channel_of(send.tag) == Channel::tokens ? "tokens" : "gradients");
+    messages.back().purpose = Label(purpose_of(Tag::channel_of(send.tag)));
   }
   unmatched_.insert(unmatched_.end(), next_send, receives);
 

@@ -43,6 +43,7 @@ struct StepRecord {
   double step_s = 0;
   double compute_s = 0;
   double exposed_s = 0;
+  double bubble_s = 0;
   double update_s = 0;
   double launch_s = kUnknown;
   double staging_s = 0;
@@ -83,6 +84,7 @@ struct OperationRecord {
   Label operation;
   Label algorithm;
   Label pass;
+  Label parallelism;
 };
 
 // Closes a rank's MessageEnds of one step or iteration.
@@ -223,6 +225,24 @@ struct RouteRecord {
   double weight = 0;
 };
 
+// In bytes. `buffers` are those of communication.
+struct MemoryUse {
+  int64_t parameters = 0;
+  int64_t gradients = 0;
+  int64_t optimizer = 0;
+  int64_t activations = 0;
+  int64_t buffers = 0;
+
+  int64_t total() const { return parameters + gradients + optimizer + activations + buffers; }
+};
+
+struct MemoryRecord : MemoryUse {
+  int64_t rank = 0;
+  int64_t stage = -1;
+  int64_t slice = -1;
+  int64_t replica = -1;
+};
+
 struct RankRecord {
   int64_t rank = 0;
   int64_t host = 0;
@@ -237,7 +257,8 @@ struct RankRecord {
 };
 
 // What travels to rank 0.
-using Record = std::variant<StepRecord, UpdateRecord, OperationRecord, MessageEnd, RoundEnd,
-                            BenchRecord, RankRecord, ExchangeRecord, ExpertRecord, RouteRecord>;
+using Record =
+    std::variant<StepRecord, UpdateRecord, OperationRecord, MessageEnd, RoundEnd, BenchRecord,
+                 RankRecord, ExchangeRecord, ExpertRecord, RouteRecord, MemoryRecord>;
 
 }  // namespace synclab

@@ -36,16 +36,41 @@ const Table& table_of<StepRecord>() {
        column("grad_norm", &R::grad_norm, "1",
               "norm of batch_loss's gradient, before clipping; NaN under async and local steps"),
        column("start_s", &R::start_s, "s", "start of the step since the run began, aligned clocks"),
-       column("step_s", &R::step_s, "s", "duration of the step: compute_s + exposed_s"),
+       column("step_s", &R::step_s, "s", "duration of the step: compute_s + exposed_s + bubble_s"),
        column("compute_s", &R::compute_s, "s", "forward, backward, update_s and any --delay"),
        column("exposed_s", &R::exposed_s, "s",
               "communication that computation did not hide: waits, and progress made on the "
               "compute thread, with any update that is fused into a reduction"),
+       column("bubble_s", &R::bubble_s, "s",
+              "waits for other stages of a pipeline, and for their activations to arrive"),
        column("update_s", &R::update_s, "s", "optimiser passes that were not fused"),
        column("launch_s", &R::launch_s, "s",
               "the host's time to launch forward and backward on a GPU; else NaN"),
        column("staging_s", &R::staging_s, "s",
               "copies through pinned memory, both directions added; they overlap the rest")}};
+  return table;
+}
+
+template <>
+const Table& table_of<MemoryRecord>() {
+  using R = MemoryRecord;
+  static const Table table{
+      "/memory",
+      "in training, a row for each rank: its place, and the sizes of its arrays, computed from the "
+      "options",
+      sizeof(R),
+      {column("rank", &R::rank, "index", "the rank"),
+       column("replica", &R::replica, "index", "its part of the batch; -1 if it only serves"),
+       column("stage", &R::stage, "index", "its stage of the pipeline"),
+       column("slice", &R::slice, "index", "its slice under tensor parallelism"),
+       column("parameters", &R::parameters, "B",
+              "parameters, a server's or a shard's master copy too"),
+       column("gradients", &R::gradients, "B", "gradients"),
+       column("optimizer", &R::optimizer, "B", "the optimiser's state"),
+       column("activations", &R::activations, "B",
+              "of all the micro-batches that it has under way"),
+       column("buffers", &R::buffers, "B",
+              "wire formats, a server's sums, tokens and activations in transit")}};
   return table;
 }
 
@@ -76,13 +101,16 @@ const Table& table_of<OperationRecord>() {
        column("step", &R::step, "index", "the step, or a benchmark's iteration"),
        column("rank", &R::rank, "index", "the rank"),
        column("participants", &R::participants, "count", "ranks that brought data"),
-       column("operation", &R::operation, "text", "a collective, push-pull, dispatch or combine"),
+       column("operation", &R::operation, "text",
+              "a collective, push-pull, dispatch, combine or send"),
+       column("parallelism", &R::parallelism, "text",
+              "the kind that it serves: data, tensor, pipeline or expert"),
        column("algorithm", &R::algorithm, "text",
               "the backend as --sync names it, or what auto chose"),
        column("pass", &R::pass, "text", "forward or backward; empty in a benchmark"),
        column("bucket", &R::bucket, "index",
-              "the bucket, of which backward completes 0 first; -1 for tokens"),
-       column("layer", &R::layer, "index", "the layer of a dispatch or combine; else -1"),
+              "the bucket, of which backward completes 0 first; -1 for tokens and activations"),
+       column("layer", &R::layer, "index", "the layer of tokens or activations; else -1"),
        column("bytes", &R::bytes, "B", "size of the buffer"),
        column("queued_s", &R::queued_s, "s", "wait before start_s for the previous operation"),
        column("start_s", &R::start_s, "s",
@@ -105,7 +133,7 @@ const Table& table_of<TrafficRecord>() {
       {column("src", &R::src, "index", "the sending rank"),
        column("dst", &R::dst, "index", "the receiving rank"),
        column("purpose", &R::purpose, "text",
-              "gradients (parameters pulled from a server too) or tokens"),
+              "gradients (parameters pulled from a server too), tokens or activations"),
        column("bytes", &R::bytes, "B", "payload over the whole run, a benchmark's warm-up too"),
        column("messages", &R::messages, "count", "messages that carried it"),
        column("contention_s", &R::contention_s, "s",

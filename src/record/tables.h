@@ -53,6 +53,8 @@ const Table& table_of<BenchRecord>();
 template <>
 const Table& table_of<RankRecord>();
 template <>
+const Table& table_of<MemoryRecord>();
+template <>
 const Table& table_of<ExchangeRecord>();
 template <>
 const Table& table_of<ExpertRecord>();

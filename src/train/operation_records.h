@@ -31,7 +31,8 @@ inline void record_operations(Recorder& recorder, const GradientSync& sync, int6
                         .transfer_s = times.end_s - times.start_s,
                         .operation = Label(sync.operation()),
                         .algorithm = Label(times.choice != nullptr ? times.choice : algorithm),
-                        .pass = Label(pass)});
+                        .pass = Label(pass),
+                        .parallelism = Label("data")});
   }
 }
 

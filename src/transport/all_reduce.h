@@ -11,11 +11,15 @@ namespace synclab {
 
 class AllReduce : public Interface {
  public:
-  // One operation at a time, on data that the device has finished writing. All members start the
-  // same operations in the same order.
+  // With none under way, on data that the device has finished writing. All members start the same
+  // operations in the same order.
   virtual void start(const Buffer& data) = 0;
 
-  // Moves the operation on. True once it is done, and when there is none.
+  // As start(), but behind any that are under way, so that it need not wait for their last
+  // messages. False if it cannot be, which all members find alike.
+  virtual bool follow(const Buffer& /*data*/) { return false; }
+
+  // Moves on. True once for each operation that is done, in their order, and when there is none.
   virtual bool advance() = 0;
 
   virtual const char* operation() const { return "all-reduce"; }

@@ -46,7 +46,7 @@ MappedPath::MappedPath(Context& context, Fabric& fabric, Device& device,
                        reinterpret_cast<NoteRing*>(rings.of_neighbours[i]) + me_to_peer)});
   }
   index_of_[context.rank()] = static_cast<int>(neighbours_.size());
-  neighbours_.push_back({context.rank(), Mailbox(own_ring_.get(), own_ring_.get())});
+  neighbours_.push_back({context.rank(), Mailbox(nullptr, nullptr)});
 }
 
 Buffer MappedPath::allocate(int64_t count, ElementType type) {
@@ -95,16 +95,9 @@ void MappedPath::release(const Leg& leg) {
 
 bool MappedPath::progress() {
   bool active = false;
-  for (Neighbour& neighbour : neighbours_) {
+  for (Neighbour& neighbour : std::span(neighbours_).first(neighbours_.size() - 1)) {
     bool moved = neighbour.mailbox.flush();
-    for (Note note; neighbour.mailbox.take(note); moved = true) {
-      if (note.kind == Note::Kind::offer) {
-        accept(neighbour, note);
-      } else {
-        Leg& leg = *static_cast<Leg*>(note.ticket);
-        leg.complete(leg.data.bytes());
-      }
-    }
+    for (Note note; neighbour.mailbox.take(note); moved = true) deliver(neighbour, note);
     // Taking notes makes room, for which the neighbour's backlog may be waiting.
     if (moved) fabric_.wake(neighbour.rank);
     active = active || moved;
@@ -113,8 +106,18 @@ bool MappedPath::progress() {
 }
 
 void MappedPath::post(Neighbour& neighbour, const Note& note) {
-  neighbour.mailbox.put(note);
+  if (&neighbour == &neighbours_.back()) {
+    deliver(neighbour, note);
+  } else {
+    neighbour.mailbox.put(note);
+  }
   fabric_.wake(neighbour.rank);
+}
+
+void MappedPath::deliver(Neighbour& neighbour, const Note& note) {
+  if (note.kind == Note::Kind::offer) return accept(neighbour, note);
+  Leg& leg = *static_cast<Leg*>(note.ticket);
+  leg.complete(leg.data.bytes());
 }
 
 void MappedPath::accept(Neighbour& neighbour, const Note& offer) {

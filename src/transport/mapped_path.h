@@ -3,7 +3,6 @@
 // always its own neighbour.
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <vector>
 
@@ -53,20 +52,20 @@ class MappedPath {
  private:
   struct Neighbour {
     int rank;
-    Mailbox mailbox;
+    Mailbox mailbox;  // unused for this rank itself
     std::vector<Buffer> arenas{};
     std::vector<Note> unexpected{};
     std::vector<Leg*> expected{};
   };
 
   void post(Neighbour& neighbour, const Note& note);
+  static void deliver(Neighbour& neighbour, const Note& note);
   static void accept(Neighbour& neighbour, const Note& offer);
   static void match(const Neighbour& neighbour, const Note& offer, Leg& leg);
 
   Context& context_;
   Fabric& fabric_;
   Arenas arenas_;
-  std::unique_ptr<NoteRing> own_ring_ = std::make_unique<NoteRing>();
   std::vector<Neighbour> neighbours_;  // this rank is the last
   std::vector<int> index_of_;          // by rank; -1 for the others
   int next_arena_ = 0;

@@ -16,13 +16,28 @@ namespace synclab {
 inline constexpr int64_t kInlineBytes = 512;
 
 // Who is talking. Each channel has its own tags, and its traffic is counted apart.
-// `routes` tells where tokens go; `experts` is for the gradients and weights of experts.
-enum class Channel : uint8_t { control, records, routes, calibration, gradients, experts, tokens };
-inline constexpr int kChannels = 7;
+enum class Channel : uint8_t {
+  control,
+  records,
+  routes,  // where tokens go
+  calibration,
+  gradients,
+  slices,   // gradients of tensors that tensor parallelism cuts
+  tied,     // gradients of a table that both ends of a pipeline hold
+  experts,  // their gradients and weights
+  tokens,
+  activations
+};
+inline constexpr int kChannels = 10;
 
 // Payload lies in arenas and may take the mapped path. All but calibration's is counted.
 constexpr bool carries_payload(Channel channel) { return channel >= Channel::calibration; }
 constexpr bool is_counted(Channel channel) { return channel >= Channel::gradients; }
+
+constexpr const char* purpose_of(Channel counted) {
+  if (counted == Channel::activations) return "activations";
+  return counted == Channel::tokens ? "tokens" : "gradients";
+}
 
 // Slots name places in a window, never steps, so a run cannot use them up.
 struct Tag {

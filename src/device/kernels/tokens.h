@@ -5,7 +5,7 @@
 
 namespace synclab::kernels {
 
-// y[row] = table[tokens[row]].
+// y[row] = table[tokens[row]], or zero for a negative token, which another rank's table has.
 struct Embed {
   const float* table = nullptr;
   const int32_t* tokens = nullptr;
@@ -17,8 +17,9 @@ struct Embed {
 
   template <class Team>
   SYNCLAB_BODY void operator()(Team team, int64_t row) const {
-    const float* in = table + tokens[row] * width;
-    team.for_each(width, [&](auto at) { at.store(y + row * width, at.load(in)); });
+    const float* in = table + (tokens[row] < 0 ? 0 : tokens[row]) * width;
+    const float factor = tokens[row] < 0 ? 0 : 1;
+    team.for_each(width, [&](auto at) { at.store(y + row * width, at.load(in) * factor); });
   }
 };
 
@@ -37,7 +38,7 @@ struct EmbedBackward {
   template <class Team>
   SYNCLAB_BODY void operator()(Team team, int64_t first) const {
     const int32_t token = tokens[by_token[first]];
-    if (first > 0 && tokens[by_token[first - 1]] == token) return;
+    if (token < 0 || (first > 0 && tokens[by_token[first - 1]] == token)) return;
     float* out = d_table + token * width;
     for (int64_t i = first; i < rows && tokens[by_token[i]] == token; ++i) {
       const float* in = dy + by_token[i] * width;
@@ -73,6 +74,60 @@ struct CrossEntropy {
     team.once([&] {
       z[targets[row]] -= weight;
       losses[row] = logf(sum) + (largest - chosen);
+    });
+  }
+};
+
+// Where ranks share out the vocabulary, the loss takes two kernels with a sum over the ranks
+// between them. A target that another rank has is negative.
+struct SlicedLogits {
+  float* logits = nullptr;
+  const int32_t* targets = nullptr;
+  float* shares = nullptr;  // [rows, slices + 1]: each slice's log-sum-exp, then the target's logit
+  int64_t rows = 0;
+  int64_t width = 0;
+  int64_t slices = 0;
+};
+
+// Writes this slice's part of `shares`, which are zero.
+struct ShareLogits {
+  SlicedLogits of;
+  int64_t slice = 0;
+
+  SYNCLAB_ANYWHERE int64_t items() const { return of.rows; }
+
+  template <class Team>
+  SYNCLAB_BODY void operator()(Team team, int64_t row) const {
+    const float* z = of.logits + row * of.width;
+    float* shares = of.shares + row * (of.slices + 1);
+    const float largest = team.max(of.width, [&](auto at) { return at.load(z); });
+    const float sum = team.sum(of.width, [&](auto at) { return exp(at.load(z) - largest); });
+    team.once([&] {
+      shares[slice] = logf(sum) + largest;
+      if (of.targets[row] >= 0) shares[of.slices] = z[of.targets[row]];
+    });
+  }
+};
+
+// As CrossEntropy, given all slices' shares.
+struct SlicedCrossEntropy {
+  SlicedLogits of;
+  float* losses = nullptr;
+  float weight = 1;
+
+  SYNCLAB_ANYWHERE int64_t items() const { return of.rows; }
+
+  template <class Team>
+  SYNCLAB_BODY void operator()(Team team, int64_t row) const {
+    float* z = of.logits + row * of.width;
+    const float* shares = of.shares + row * (of.slices + 1);
+    const float largest = team.max(of.slices, [&](auto at) { return at.load(shares); });
+    const float sum = team.sum(of.slices, [&](auto at) { return exp(at.load(shares) - largest); });
+    const float scale = weight / sum;
+    team.for_each(of.width, [&](auto at) { at.store(z, exp(at.load(z) - largest) * scale); });
+    team.once([&] {
+      if (of.targets[row] >= 0) z[of.targets[row]] -= weight;
+      losses[row] = logf(sum) + (largest - shares[of.slices]);
     });
   }
 };

@@ -50,6 +50,10 @@ struct FloatsMoved {
   int64_t operator()(const kernels::Embed& k) const { return 2 * k.rows * k.width; }
   int64_t operator()(const kernels::EmbedBackward& k) const { return 3 * k.rows * k.width; }
   int64_t operator()(const kernels::CrossEntropy& k) const { return 2 * k.rows * k.width; }
+  int64_t operator()(const kernels::ShareLogits& k) const { return k.of.rows * k.of.width; }
+  int64_t operator()(const kernels::SlicedCrossEntropy& k) const {
+    return 2 * k.of.rows * k.of.width;
+  }
   template <class From, class To>
   int64_t operator()(const kernels::SpreadRows<From, To>& k) const {
     return as_floats<From>(std::min(k.map.rows, k.map.followed) * k.map.width) +
