@@ -116,18 +116,18 @@ class ExchangeRun {
     auto& [conveyor, exchange, record] = entrant;
     const Range mine{0, choices_.tokens() * options_.shape().width};
     const auto wait = [&, conveyor = conveyor](int64_t ticket, const char* operation) {
-      const auto what = [&] { return fmt::format("round {} ({})", round, operation); };
-      conveyor->wait(ticket, std::ref(what));
+      conveyor->wait(ticket, [operation] { return operation; });
     };
+    context_.enter("the token exchange", round);
     check_.fill(x_.slice(mine), ++turns_);
     context_.check_alive();
     control_.barrier(everyone_, "the barrier before an iteration");
     options_.run.lateness.wait(context_, round);
 
-    wait(exchange->dispatch(routes_.all(), placement(), x_.slice(mine)), "dispatch");
+    wait(exchange->dispatch(routes_.all(), placement(), x_.slice(mine)), "the dispatch");
     check_.run_experts(*exchange, placement());
     record.compute_s = context_.now_s() - exchange->dispatch_times().end_s;
-    wait(exchange->combine(y_.slice(mine)), "combine");
+    wait(exchange->combine(y_.slice(mine)), "the combine");
 
     // Nobody checks, and takes memory bandwidth or a shared core, while another is being timed.
     control_.barrier(everyone_, "the barrier after an iteration");

@@ -23,11 +23,13 @@ std::string kind() { return is_shaped() ? "shaped" : "measured"; }
 void require_same_setup(Context& context, const Options& options, const Attributes& facts) {
   // These may differ: by host, or as the same file under other names.
   constexpr std::array kOwn{"threads", "out", "config", "data"};
+  std::vector<Claim> claims;
   for (const auto& [name, value] : options.resolved()) {
     if (std::ranges::find(kOwn, name) != kOwn.end()) continue;
-    require_agreement(context, "--" + name, to_text(value));
+    claims.push_back({"--" + name, to_text(value)});
   }
-  for (const auto& [name, value] : facts) require_agreement(context, "the " + name, to_text(value));
+  for (const auto& [name, value] : facts) claims.push_back({"the " + name, to_text(value)});
+  require_agreement(context, claims);
 }
 
 class Job {
@@ -37,7 +39,7 @@ class Job {
   void read_options(const std::string& command, const std::vector<std::string>& arguments) {
     world_.survey();
     Options& options = options_.emplace(command, arguments);
-    require_agreement(world_, "the command", command);
+    require_agreement(world_, {{"the command", command}});
     timeout_s_ = hardware_.emplace(world_, options).timeout_s();
   }
 
@@ -61,8 +63,11 @@ class Job {
     if (session_) session_->report();
   }
 
-  void salvage(const Error& error) {
+  void abandon() {
     if (hardware_) hardware_->abandon();
+  }
+
+  void salvage(const Error& error) {
     if (session_) session_->salvage(error);
   }
 
@@ -159,14 +164,14 @@ void run_under_mpi(const std::string& command, const std::vector<std::string>& a
   MpiWorld world(stop_signal());
   catch_stop_signals();
   Job job(world);
+  if (world.rank() == 0) world.on_failure([&](const Error& error) { job.salvage(error); });
   try {
     job.read_options(command, arguments);
     job.run(backends);
     world.finalize();
   } catch (const std::exception& exception) {
-    const Error error = as_error(exception);
-    job.salvage(error);
-    world.exit_with(error);
+    job.abandon();
+    world.exit_with(as_error(exception));
   }
   job.report();
 }

@@ -180,14 +180,14 @@ class ExpertLayer final : public Block {
                            Compute compute) const {
     Transport& transport = runtime_->transport();
     for (Part& part : state.parts) {
-      runtime_->wait(part.ticket, index_, pass, "dispatch");
+      runtime_->wait(part.ticket, index_, "dispatch");
       part.computing[0] = Stamp(transport);
       const float* values = compute(part);
       part.computing[1] = Stamp(transport);
       part.ticket = part.exchange->combine(rows_of(pass, sums, part), values);
       runtime_->progress();
     }
-    runtime_->wait(state.parts.back().ticket, index_, pass, "combine");
+    runtime_->wait(state.parts.back().ticket, index_, "combine");
 
     for (const Part& part : state.parts) {
       ExchangeRecord record{.step = pass.place.step,

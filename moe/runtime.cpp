@@ -86,11 +86,8 @@ void Runtime::progress() {
   if (!conveyor_->has_done(conveyor_->ticket())) expose([&] { conveyor_->progress(); });
 }
 
-void Runtime::wait(int64_t ticket, int index, const Pass& pass, const char* operation) {
-  const auto what = [&] {
-    return fmt::format("step {}, layer {} ({})", pass.place.step, setup_.layer_of(index),
-                       operation);
-  };
+void Runtime::wait(int64_t ticket, int index, const char* operation) {
+  const auto what = [&] { return fmt::format("layer {} ({})", setup_.layer_of(index), operation); };
   expose([&] { conveyor_->wait(ticket, std::ref(what)); });
 }
 

@@ -45,7 +45,7 @@ class Runtime final : public ModelParallelism {
 
   // The time that these hold up the compute stream is exposed time.
   void progress();
-  void wait(int64_t ticket, int index, const Pass& pass, const char* operation);
+  void wait(int64_t ticket, int index, const char* operation);
   template <class Work>
   void expose(Work work) {
     exposed_.time(work);

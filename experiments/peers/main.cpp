@@ -40,7 +40,7 @@ class BareLoop final : public AllReduce {
     const std::atomic_ref theirs(*transport_.counterpart(peer_, flag_).integers());
     Context& context = transport_.context();
     for (Patience patience; theirs.load(std::memory_order_acquire) < handshakes_;) {
-      if (!context.idle(patience)) context.time_out("the bare loop", "the other rank");
+      if (!context.idle(patience)) context.time_out("the bare loop");
     }
   }
 

@@ -28,10 +28,10 @@ GradientSync::GradientSync(Transport& transport, SyncSetup setup)
   for (const Range& bucket : setup_.buckets) elements += bucket.count;
   Checksum cuts;
   cuts.add(std::as_bytes(std::span(setup_.buckets)));
-  Context& context = transport.context();
-  require_agreement(context, "the size of the gradient", format_count(elements) + " elements");
-  require_agreement(context, "the buckets",
-                    fmt::format("{} with checksum {:016x}", buckets(), cuts.value()));
+  require_agreement(
+      transport.context(),
+      {{"the size of the gradient", format_count(elements) + " elements"},
+       {"the buckets", fmt::format("{} with checksum {:016x}", buckets(), cuts.value())}});
 }
 
 std::optional<Turn> GradientSync::next_turn() {
@@ -78,6 +78,7 @@ int GradientSync::ready() {
 
 void GradientSync::begin_step(int64_t step) {
   step_ = step;
+  transport_.context().enter("the gradient sync", step);
   released_ = ready_ = ended_ = 0;
   std::fill(has_ended_.begin(), has_ended_.end(), false);
   on_begin_step();
@@ -121,9 +122,9 @@ void GradientSync::check_range() {
 }
 
 std::string GradientSync::whereabouts() const {
-  if (!is_worker()) return fmt::format("step {} (serving)", step_);
+  if (!is_worker()) return "serving";
   const auto open = std::find(has_ended_.begin(), has_ended_.end() - 1, false) - has_ended_.begin();
-  return fmt::format("step {}, bucket {} ({})", step_, open, operation());
+  return fmt::format("bucket {} ({})", open, operation());
 }
 
 }  // namespace synclab

@@ -13,7 +13,8 @@ class Worker {
  public:
   Worker(Transport& transport, const Model& model, const Dataset& data, SyncSet& syncs,
          const TrainOptions& options, ModelParallelism* parallelism)
-      : device_(transport.device()),
+      : context_(transport.context()),
+        device_(transport.device()),
         data_(data),
         options_(options),
         parallelism_(parallelism),
@@ -30,6 +31,7 @@ class Worker {
       if (i > 0) losses_ += micro_batch_->loss_sum();
       if (i > 0 || !is_ahead_) forward(turn.step, i);
       store_.begin_micro_batch(i == 0, i + 1 == options_.micro_batches);
+      context_.enter("backward", turn.step);
       const uint64_t range = device_.begin_range("backward", turn.step);
       micro_batch_->backward(store_);
       device_.end_range(range);
@@ -58,12 +60,14 @@ class Worker {
   // Every token of the whole batch weighs the same, however unevenly workers share them, and the
   // gradients' plain sum is that of the mean loss.
   void forward(int64_t step, int64_t micro_batch) {
+    context_.enter("forward", step);
     data_.fill(batch_, step, samples_.part(micro_batch, options_.micro_batches));
     const uint64_t range = device_.begin_range("forward", step);
     micro_batch_->forward(batch_, 1 / static_cast<float>(options_.batch.tokens()), store_);
     device_.end_range(range);
   }
 
+  Context& context_;
   Device& device_;
   const Dataset& data_;
   const TrainOptions& options_;
@@ -98,10 +102,12 @@ StepRecord run_step(Transport& transport, const Recorder& recorder, SyncSet& syn
   Context& context = transport.context();
   Device& device = transport.device();
   const double start_s = context.now_s();
+  context.enter("its delay", turn.step);
   be_late(context, syncs.common(), options.lateness, turn.step);
   syncs.begin_step(turn.step);
   if (worker) worker->compute(turn);
   const Stamp computed(transport);
+  context.enter("the gradient sync", turn.step);
   const double squares = syncs.finish_step();
   const Stamp finished(transport);
   device.synchronize(Stream::compute);
@@ -138,10 +144,12 @@ void train(Transport& transport, Recorder& recorder, const Model& model, const D
     const StepRecord record = run_step(transport, recorder, syncs, worker, options, *turn);
     if (worker && parallelism != nullptr)
       recorder.between_steps([&] { parallelism->record(turn->step); });
+    context.enter("recording", turn->step);
     log.add(record);
     context.check_alive();
     after_step(turn->step + 1);
   }
+  context.enter("the end of the run");
   log.close();
   recorder.add_rank(syncs.checksum());
 }

@@ -392,13 +392,13 @@ void Transport::count(const Leg& leg, bool incoming, bool is_reply) {
                 incoming ? rank_ : leg.peer, tag.number(is_reply), incoming});
 }
 
-std::string Transport::missing_peers() const {
+std::vector<int> Transport::missing_peers() const {
   std::vector<int> peers;
   for (int peer = 0; peer < size(); ++peer) {
     if (open_legs_[peer] > 0 && peer != rank_) peers.push_back(peer);
   }
-  if (!peers.empty()) return name_ranks(peers);
-  return summing_.empty() ? "the other ranks" : "its device";
+  if (peers.empty() && !summing_.empty()) peers.push_back(rank_);
+  return peers;
 }
 
 }  // namespace synclab

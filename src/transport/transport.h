@@ -159,7 +159,7 @@ class Transport : public Interface {
   void reply_to_batch(Request& request);
   void count(const Leg& leg, bool incoming, bool is_reply);
 
-  std::string missing_peers() const;
+  std::vector<int> missing_peers() const;
 
   Context& context_;
   Device& device_;

@@ -25,8 +25,8 @@ class PollingContext final : public Context {
     return now_s() - patience.since_s < timeout_s();
   }
 
-  std::vector<std::string> all_gather(const std::string& mine, std::string_view what,
-                                      const std::function<void()>& meanwhile) override {
+  Gathered all_gather(const std::string& mine, std::string_view what,
+                      const std::function<void()>& meanwhile) override {
     return inner_.all_gather(mine, what, meanwhile);
   }
 

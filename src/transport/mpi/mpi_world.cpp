@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <csignal>
+
 #include <cstdio>
 #include <cstdlib>
 #include <numeric>
@@ -15,19 +15,14 @@
 
 #include "core/host.h"
 #include "core/text.h"
-#include "core/units.h"
+
 #include "transport/mpi/launch.h"
+#include "transport/mpi/watchdog.h"
 
 namespace synclab {
 namespace {
 
-// Tags on MPI_COMM_WORLD, which carries nothing but these notices and start-up exchanges.
-constexpr int kFailedTag = 1;           // to rank 0: a Fault's digit, then the message
-constexpr int kReportedTag = 2;         // to all: the error has been printed
-constexpr size_t kLongestNotice = 900;  // short enough to leave at once on every MPI
-
-constexpr double kNoticePollS = 0.02;
-constexpr double kGraceS = 3;  // for rank 0 to report before another rank does
+constexpr double kLookUpS = 0.02;  // how often a rank that waits or sleeps minds other things
 
 void pause_briefly() {
 #if defined(__x86_64__)
@@ -64,9 +59,9 @@ std::string mca_settings() {
 
 }  // namespace
 
-MpiWorld::MpiWorld(const std::atomic<int>& stop_signal)
-    : stop_signal_(stop_signal),
-      watchdog_([this](const char* call, double waited_s) { give_up_on(call, waited_s); }) {
+MpiWorld::MpiWorld(const std::atomic<int>& stop_signal, double timeout_s)
+    : watchdog_(std::make_unique<Watchdog>(*this, stop_signal, launcher_rank())) {
+  set_timeout(timeout_s);
   // Alone, Open MPI would otherwise start a daemon that outlives an error.
   ::setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
   int provided = 0;
@@ -75,10 +70,22 @@ MpiWorld::MpiWorld(const std::atomic<int>& stop_signal)
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
   MPI_Comm_size(MPI_COMM_WORLD, &size_);
+  watchdog_->set_rank(rank_);
 }
+
+MpiWorld::~MpiWorld() = default;
 
 void MpiWorld::survey() {
   refuse_foreign_launcher(size_);
+  if (size_ > 1) {
+    std::unique_ptr<SideChannel> channel = SideChannel::open(*this);
+    if (!channel && rank_ == 0) {
+      fmt::print(stderr,
+                 "note: UDP does not pass between the ranks, so a failure will be reported late "
+                 "and by one rank's view\n");
+    }
+    watchdog_->set_channel(std::move(channel));
+  }
 
   const std::vector<int> my_cores = allowed_cores();
   std::vector<std::string> core_names(my_cores.size());
@@ -124,13 +131,15 @@ void MpiWorld::sleep(double seconds) {
   const double end_s = now_s() + seconds;
   for (double left_s = seconds; left_s > 0; left_s = end_s - now_s()) {
     check_alive();
-    if (left_s > kSpunS) sleep_for(std::min(left_s - kSpunS, kNoticePollS));
+    if (left_s > kSpunS) sleep_for(std::min(left_s - kSpunS, kLookUpS));
   }
 }
 
 bool MpiWorld::idle(Patience& patience) {
   constexpr int64_t kSpinsPerLook = 1024;
   constexpr double kLongWaitS = 2e-3;
+  constexpr double kLongestNapS = 2e-3;
+  constexpr double kLongestHiccupS = 0.1;
   if (!oversubscribed_ && ++patience.polls % kSpinsPerLook != 0) {
     pause_briefly();
     return true;
@@ -140,26 +149,41 @@ bool MpiWorld::idle(Patience& patience) {
   const double waited_s = now - patience.since_s;
   if (oversubscribed_) {
     // A rank that only yields stays runnable, and the scheduler may then leave two busy ranks on
-    // one core and two waiting ones on the other.
-    waited_s > kLongWaitS ? sleep_for(50e-6) : static_cast<void>(::sched_yield());
+    // one core and two waiting ones on the other. Long naps add at most a hundredth to a wait.
+    waited_s > kLongWaitS ? sleep_for(std::clamp(waited_s / 100, 50e-6, kLongestNapS))
+                          : static_cast<void>(::sched_yield());
   }
-  check_alive();
-  return waited_s < timeout_s();
+  if (size_ > 1 && now >= next_nudge_s_) {  // MPI may still hold the end of a collective
+    next_nudge_s_ = now + kLookUpS;
+    int found = 0;
+    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+  }
+  // A rank that has only just come to wait was at work when the job stalled.
+  if (waited_s < std::min(kLongestHiccupS, timeout_s() / 2)) check_alive();
+  return waited_s < timeout_s() && !watchdog_->is_alarmed();
 }
 
 void MpiWorld::check_alive() {
-  if (const int signal = stop_signal_.load(std::memory_order_relaxed); signal != 0) {
-    throw Error(Fault::interrupted,
-                signal == SIGINT ? "interrupted"
-                                 : "terminated by a signal: the job was stopped, or a rank died");
-  }
-  if (size_ == 1 || now_s() < next_notice_poll_s_) return;
-  next_notice_poll_s_ = now_s() + kNoticePollS;
-  if (const std::optional<Error> error = poll_notices()) throw Error(*error);
+  if (!watchdog_->is_alarmed()) return;
+  watchdog_->settle({Standing::State::halted, place(activity())});
+  throw Error(Fault::interrupted, "interrupted");
 }
 
-std::vector<std::string> MpiWorld::all_gather(const std::string& mine, std::string_view what,
-                                              const std::function<void()>& meanwhile) {
+void MpiWorld::on_time_out(const std::string& place, std::span<const int> peers) {
+  using enum Standing::State;
+  watchdog_->settle(
+      {watchdog_->is_alarmed() ? waiting : timed_out, place, {peers.begin(), peers.end()}});
+}
+
+int MpiWorld::guarded(const char* name, const std::function<int()>& call) {
+  watchdog_->begin_call(name);
+  const int status = call();
+  watchdog_->end_call();
+  return status;
+}
+
+Gathered MpiWorld::all_gather(const std::string& mine, std::string_view what,
+                              const std::function<void()>& meanwhile) {
   // MPI cannot cancel a collective, so should the wait throw, its buffers must stay.
   struct Exchange {
     std::string mine;
@@ -180,7 +204,7 @@ std::vector<std::string> MpiWorld::all_gather(const std::string& mine, std::stri
       check(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Iallgather");
       if (done != 0) return;
       if (meanwhile) meanwhile();
-      if (!idle(patience)) time_out(what, "the other ranks");
+      if (!idle(patience)) time_out(what);
     }
   };
   complete(MPI_Iallgather(&size, 1, MPI_INT, sizes.data(), 1, MPI_INT, MPI_COMM_WORLD, &request));
@@ -192,7 +216,7 @@ std::vector<std::string> MpiWorld::all_gather(const std::string& mine, std::stri
   const std::unique_ptr<Exchange> finished(exchange);
   std::vector<std::string> result(size_);
   for (int rank = 0; rank < size_; ++rank) result[rank] = all.substr(offsets[rank], sizes[rank]);
-  return result;
+  return Gathered(std::move(result));
 }
 
 void MpiWorld::check(int status, const char* call) const {
@@ -207,66 +231,18 @@ void MpiWorld::finalize() {
   blocking("MPI_Finalize", [] { return MPI_Finalize(); });
 }
 
+void MpiWorld::on_failure(std::function<void(const Error&)> salvage) {
+  watchdog_->set_salvage(std::move(salvage));
+}
+
 void MpiWorld::exit_with(const Error& error) {
-  // A rank that was stopped wakes up to news that are old. A probe may need a few tries.
-  for (int tries = 0; size_ > 1 && tries < size_ + 100; ++tries) poll_notices();
-  if (rank_ != 0 && !reported_elsewhere_) {
-    notify(0, kFailedTag, std::to_string(static_cast<int>(error.fault())) + error.what());
-    // Should rank 0 be gone, the lowest rank that is left speaks first and silences the others.
-    const double speak_at_s = now_s() + kGraceS + 0.1 * std::min(rank_, 20);
-    while (!reported_elsewhere_ && now_s() < speak_at_s) {
-      poll_notices();
-      sleep_for(1e-3);
-    }
-  }
+  watchdog_->settle(
+      {.state = Standing::State::failed, .text = error.what(), .fault = error.fault()});
   // A foreign launcher's processes cannot talk, but they do know their ranks.
-  if (!reported_elsewhere_ && (size_ > 1 || launcher_rank() == 0)) {
-    print_message(error.what());
-    for (int peer = 0; peer < size_; ++peer) {
-      if (peer != rank_)
-        notify(peer, kReportedTag, std::to_string(static_cast<int>(error.fault())));
-    }
-  }
+  const bool is_spoken_for = size_ == 1 && launcher_rank() != 0;
+  const int status = is_spoken_for ? error.exit_status() : watchdog_->surrender();
   if (size_ == 1) MPI_Finalize();
-  std::fflush(nullptr);
-  std::_Exit(error.exit_status());
-}
-
-std::optional<Error> MpiWorld::poll_notices() {
-  int found = 0;
-  MPI_Status status{};
-  MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, &status);
-  if (found == 0) return std::nullopt;
-  std::array<char, kLongestNotice + 1> text{};
-  blocking("MPI_Recv", [&] {
-    return MPI_Recv(text.data(), kLongestNotice, MPI_CHAR, status.MPI_SOURCE, status.MPI_TAG,
-                    MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-  });
-  reported_elsewhere_ = reported_elsewhere_ || status.MPI_TAG == kReportedTag;
-  return Error(static_cast<Fault>(text[0] - '0'), &text[1]);
-}
-
-void MpiWorld::notify(int peer, int tag, const std::string& text) {
-  // The process is about to end, so the text is never freed and a notice that is stuck is dropped.
-  const auto* kept = new std::string(text.substr(0, kLongestNotice));
-  MPI_Request request = MPI_REQUEST_NULL;
-  MPI_Isend(kept->data(), static_cast<int>(kept->size()), MPI_CHAR, peer, tag, MPI_COMM_WORLD,
-            &request);
-  const double give_up_s = now_s() + 1.0 / size_;
-  for (int done = 0; done == 0 && now_s() < give_up_s;) {
-    MPI_Test(&request, &done, MPI_STATUS_IGNORE);
-  }
-}
-
-// The main thread is stuck inside MPI, so nothing can be sent; later ranks just wait longer, and
-// the launcher ends them once the first has gone.
-void MpiWorld::give_up_on(const char* call, double waited_s) const {
-  if (waited_s < timeout_s() + kGraceS * std::min(launcher_rank(), 3)) return;
-  print_message(fmt::format(
-      "no progress for {} in {}: rank {} waits for the other ranks; if they are only slow, raise "
-      "--timeout",
-      format_time(timeout_s()), call, launcher_rank()));
-  std::_Exit(1);
+  std::_Exit(status);
 }
 
 }  // namespace synclab

@@ -4,21 +4,23 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <optional>
+
 #include <string>
 #include <vector>
 
 #include "core/attributes.h"
 #include "core/error.h"
 #include "transport/context.h"
-#include "transport/mpi/watchdog.h"
 
 namespace synclab {
+
+class Watchdog;
 
 class MpiWorld final : public Context {
  public:
   // Starts MPI. `stop_signal` holds the number of a signal that ends the run, or 0.
-  explicit MpiWorld(const std::atomic<int>& stop_signal);
+  explicit MpiWorld(const std::atomic<int>& stop_signal, double timeout_s = kDefaultTimeoutS);
+  ~MpiWorld() override;
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
@@ -27,12 +29,10 @@ class MpiWorld final : public Context {
   void sleep(double seconds) override;
   bool idle(Patience& patience) override;
   void check_alive() override;
-  std::vector<std::string> all_gather(const std::string& mine, std::string_view what,
-                                      const std::function<void()>& meanwhile = {}) override;
+  Gathered all_gather(const std::string& mine, std::string_view what,
+                      const std::function<void()>& meanwhile = {}) override;
 
-  int guarded(const char* name, const std::function<int()>& call) override {
-    return watchdog_.guard(name, call);
-  }
+  int guarded(const char* name, const std::function<int()>& call) override;
 
   // Collective, and the first thing to do: checks the launch and finds the hosts and cores.
   void survey();
@@ -45,31 +45,31 @@ class MpiWorld final : public Context {
   // Runs an MPI call that blocks, under the timeout, and checks its status.
   template <class Call>
   void blocking(const char* name, Call call) {
-    check(watchdog_.guard(name, call), name);
+    check(guarded(name, std::ref(call)), name);
   }
   void check(int status, const char* call) const;
 
   // The orderly end.
   void finalize();
 
-  // The other end. Of all the ranks that fail, one prints its error: rank 0 if it still can.
+  // The other end. One rank prints the first cause, which need not be this error.
   [[noreturn]] void exit_with(const Error& error);
 
- private:
-  std::optional<Error> poll_notices();
-  void notify(int peer, int tag, const std::string& text);
-  void give_up_on(const char* call, double waited_s) const;
+  // What to do with that cause before the process ends. Another thread calls it, while this one is
+  // in exit_with() or held inside a blocking call.
+  void on_failure(std::function<void(const Error&)> salvage);
 
-  const std::atomic<int>& stop_signal_;
+ private:
+  void on_time_out(const std::string& place, std::span<const int> peers) override;
+
   int rank_ = 0;
   int size_ = 1;
   std::vector<int> hosts_;
   int cores_ = 1;
   bool oversubscribed_ = true;  // until the survey knows better
   Attributes facts_;
-  double next_notice_poll_s_ = 0;
-  bool reported_elsewhere_ = false;
-  Watchdog watchdog_;
+  double next_nudge_s_ = 0;
+  std::unique_ptr<Watchdog> watchdog_;
 };
 
 }  // namespace synclab

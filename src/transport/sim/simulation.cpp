@@ -44,7 +44,7 @@ struct World {
   std::vector<int> hosts;
 
   std::vector<std::string> gathering;
-  std::vector<std::string> gathered;
+  Gathered gathered;
   int arrivals = 0;
   int64_t gathers_done = 0;
 
@@ -89,19 +89,19 @@ class SimContext final : public Context {
     return true;
   }
 
-  std::vector<std::string> all_gather(const std::string& mine, std::string_view what,
-                                      const std::function<void()>& meanwhile) override {
+  Gathered all_gather(const std::string& mine, std::string_view what,
+                      const std::function<void()>& meanwhile) override {
     const int64_t number = world_.gathers_done;
     world_.gathering[rank_] = mine;
     if (++world_.arrivals == size()) {
-      world_.gathered = world_.gathering;
+      world_.gathered = Gathered(world_.gathering);
       world_.arrivals = 0;
       ++world_.gathers_done;
       for (int rank = 0; rank < size(); ++rank) world_.scheduler.wake(rank);
     }
     for (Patience patience; world_.gathers_done == number;) {
       if (meanwhile) meanwhile();
-      if (!idle(patience)) time_out(what, "the other ranks");
+      if (!idle(patience)) time_out(what);
     }
     return world_.gathered;
   }

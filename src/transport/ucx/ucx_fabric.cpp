@@ -278,7 +278,7 @@ class UcxFabric final : public Fabric {
     if (!UCS_PTR_IS_PTR(request)) return;
     for (Patience patience; ucp_request_check_status(request) == UCS_INPROGRESS;) {
       progress();
-      if (!context_.idle(patience)) context_.time_out("closing UCX", "the other ranks");
+      if (!context_.idle(patience)) context_.time_out("closing UCX");
     }
     ucp_request_free(request);
   }
@@ -287,7 +287,7 @@ class UcxFabric final : public Fabric {
   int rank_;
   Handle<ucp_context, ucp_cleanup> ucp_;
   Handle<ucp_worker, ucp_worker_destroy> worker_;
-  std::vector<std::string> addresses_;
+  Gathered addresses_;
   std::vector<ucp_ep_h> endpoints_;
   std::vector<ucp_mem_h> memories_;
   std::vector<ucp_rkey_h> keys_;
