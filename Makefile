@@ -49,6 +49,7 @@ $(BUILD)/libraries.mk: scripts/install-packages
 # ---- Compiling
 
 OPTIMISE ?= -O2
+OPTIMISE_KERNELS ?= -O3
 # GCC 12 misreports std::string's operator+ under -Wrestrict.
 WARNINGS := -Wall -Wextra -Wshadow -Wno-missing-field-initializers -Wno-restrict $(WERROR)
 LANGUAGE  = -std=c++20 -Isrc -I. $(LIBRARY_FLAGS) $(CUDA_FLAGS) -DOMPI_SKIP_MPICXX $(CPPFLAGS)
@@ -88,7 +89,7 @@ $(eval $(call precompile,base,$(filter-out %/main.cpp,$(call sources,src/train p
 
 # The arithmetic. Eigen's register types carry attributes that templates drop, harmlessly. Left free
 # to fuse, a compiler rounds the end of a row differently, and bits would depend on where chunks end.
-$(BUILD)/obj/src/device/cpu/%.o: EXTRA = -O3 -ffp-contract=off -DNDEBUG -Wno-ignored-attributes
+$(BUILD)/obj/src/device/cpu/%.o: EXTRA = $(OPTIMISE_KERNELS) -ffp-contract=off -DNDEBUG -Wno-ignored-attributes
 
 # In an archive, git has written the commit into .commit.
 COMMIT = $(or $(shell [ -e .git ] && git describe --always --dirty --abbrev=12 2>/dev/null),$(shell grep -oE '^[0-9a-f]{12}' .commit),unknown)
@@ -125,4 +126,4 @@ compile_commands.json: $(ALL_SOURCES) $(BUILD)/flags
 
 -include $(patsubst %.o,%.d,$(call objects,$(ALL_SOURCES) $(CUDA_KERNELS)))
 include experiments/networks/networks.mk tests/tests.mk tests/gpu/gpu.mk scripts/lint.mk experiments/peers/peers.mk \
-  results/results.mk scripts/install.mk
+  results/results.mk scripts/install.mk tests/checks.mk tests/fuzz/fuzz.mk

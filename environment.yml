@@ -16,6 +16,8 @@ dependencies:
   - fmt
   - nlohmann_json
   - libboost-devel
+  - gtest
+  - gmock
   - python>=3.10
   - pip
   - h5py

@@ -31,11 +31,13 @@ void read_router(const JsonValue& json, MoeConfig& moe) {
   moe.groups = integer_or(json, "n_group", 1, moe.experts, 1);
   moe.top_groups = integer_or(json, "topk_group", 1, moe.groups, moe.groups);
   // DeepSeek-V2 names groups even where it does not use them.
-  if (const auto method = json.find("topk_method"); method && method->text() == "greedy") {
+  if (const auto method = json.find("topk_method");
+      method && lower(trim(method->text())) == "greedy") {
     moe.groups = moe.top_groups = 1;
   }
   const auto scoring = json.find("scoring_func");
-  if (scoring ? scoring->text() == "sigmoid" : moe.limits_groups()) moe.scoring = Scoring::sigmoid;
+  if (scoring ? lower(trim(scoring->text())) == "sigmoid" : moe.limits_groups())
+    moe.scoring = Scoring::sigmoid;
   if (const auto normalise = json.find("norm_topk_prob")) moe.normalise = normalise->boolean();
   if (const auto scale = json.find("routed_scaling_factor")) moe.scale = scale->number();
 }

@@ -1,6 +1,7 @@
 #include "moe/loads.h"
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <map>
 #include <set>
@@ -9,6 +10,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "core/text_file.h"
+#include "core/units.h"
 #include "moe/config.h"
 #include "record/hdf5_file.h"
 #include "record/summary.h"
@@ -19,6 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr double kLargest = 1e15;
+constexpr size_t kMostLoads = 1 << 24;  // layers times experts
 
 class Tally {
  public:
@@ -33,6 +36,10 @@ class Tally {
     if (load < 0 || load > kLargest) refuse("{}: a load of {} is out of range", place, load);
     experts_ = std::max(experts_, static_cast<int>(expert) + 1);
     loads_[static_cast<int>(layer)][static_cast<int>(expert)] += load;
+    if (loads_.size() * experts_ > kMostLoads) {
+      refuse("{}: {} layers of {} experts are above the limit of {} loads; keep fewer layers",
+             place, loads_.size(), experts_, format_count(kMostLoads));
+    }
   }
 
   std::vector<LayerLoads> layers() const {

@@ -41,11 +41,17 @@ class Trace::Reader {
 
   void read(const fs::path& file) {
     const TextFile lines(file, "router trace", kLargestBytes);
+    const std::string name = in_quotes(file.string());
+    if (trim(lines.text()).starts_with('[')) {
+      for (const JsonValue& line : JsonValue::parse(lines.text(), name).items()) add(line);
+      return;
+    }
     int64_t number = 0;
     for (const std::string_view line : split(lines.text(), '\n')) {
       ++number;
       if (line.empty() || line.starts_with('#') || line.starts_with("//")) continue;
-      add(JsonValue::parse(line, fmt::format("{} line {}", in_quotes(file.string()), number)));
+      if (line.starts_with("```")) continue;
+      add(JsonValue::parse(line, fmt::format("{} line {}", name, number)));
     }
   }
 
@@ -55,7 +61,7 @@ class Trace::Reader {
       Pattern& pattern = trace_.patterns_.emplace_back(Pattern{layer, {}, {}});
       const std::set<int>& ranks = ranks_[{block, layer}];
       // A few gaps are ranks without tokens. Many mean that only part of a job was recorded.
-      const bool keeps_numbers = *ranks.rbegin() + 1 < 2 * std::ssize(ranks);
+      const bool keeps_numbers = *ranks.rbegin() < 2 * std::ssize(ranks) - 1;
       for (const int rank : ranks) {
         const auto line = lines.find(rank);
         if (line == lines.end()) {
@@ -87,7 +93,9 @@ class Trace::Reader {
       const auto value = json.find(key);
       return value ? static_cast<int>(value->integer(0, INT32_MAX)) : 0;
     };
-    const auto name = [&](const char* key) { return json.find(key) ? json.at(key).text() : ""; };
+    const auto name = [&](const char* key) {
+      return json.find(key) ? lower(trim(json.at(key).text())) : "";
+    };
     const int top_k = static_cast<int>(json.at("topk").integer(1, std::min(limit_, kMostChoices)));
     if (trace_.top_k_ != 0 && top_k != trace_.top_k_) {
       refuse("{} has topk {}, but earlier lines have {}", json.place(), top_k, trace_.top_k_);
@@ -104,7 +112,7 @@ class Trace::Reader {
 
     const int rank = index("rank");
     Key key{index("step"), name("stage"), 0, name("block"), index("layer")};
-    while (lines_[key].contains(rank)) ++std::get<2>(key);
+    std::get<2>(key) = micro_batches_[{key, rank}]++;
     lines_[key][rank] = std::move(line);
     ranks_[{name("block"), index("layer")}].insert(rank);
   }
@@ -130,7 +138,8 @@ class Trace::Reader {
 
   Trace& trace_;
   int limit_;
-  std::map<Key, std::map<int, Line>> lines_;  // and by rank
+  std::map<Key, std::map<int, Line>> lines_;          // and by rank
+  std::map<std::pair<Key, int>, int> micro_batches_;  // how often a rank has had a key
 
   // By block and layer, since the stages of a pipeline have different ones.
   std::map<std::pair<std::string, int>, std::set<int>> ranks_;
@@ -149,7 +158,7 @@ bool Trace::is_at(const fs::path& path) {
   const std::string extension = lower(path.extension().string());
   if (fs::is_directory(path, error) || extension == ".jsonl") return true;
   if (extension == ".csv" || extension == ".h5") return false;
-  return trim(TextFile(path, "routing file", kLargestBytes).text()).starts_with('{');
+  return trim(TextFile(path, "routing file", kLargestBytes).text()).find_first_of("{[") == 0;
 }
 
 std::vector<int> Trace::layers() const {

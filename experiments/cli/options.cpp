@@ -34,7 +34,11 @@ Options::Options(std::string command, const std::vector<std::string>& arguments)
 void Options::read_config(const std::string& path) {
   std::map<std::string, Setting> general;
   std::map<std::string, Setting> specific;
-  for (const IniEntry& entry : read_ini(path, "config file")) {
+  const std::vector<IniEntry> entries = read_ini(path, "config file");
+  if (entries.empty()) {
+    refuse("the config file {} sets nothing; write lines such as 'sync = ring'", in_quotes(path));
+  }
+  for (const IniEntry& entry : entries) {
     const OptionSpec* option = find_key(entry.key);
     if (option == nullptr) {
       refuse("{}: unknown key {}{}", entry.place, in_quotes(entry.key),

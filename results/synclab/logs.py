@@ -14,13 +14,15 @@ from .run import AnyPath, Facts, as_text
 from .study import frame_of
 
 MOST_BYTES = 256 << 20
+LONGEST_LINE = 2000  # a longer one is some other program's
 
 COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
-NUMBER = r"\d+(?:\.\d*)?(?:e[+-]?\d+)?"
-NCCL_RANK = re.compile(r"\brank\s+(\d+)\s.*\bpid\s+\d+\s+on\s")
-NCCL_ROW = re.compile(r"(?:^|\s)(\d+)\s+\d+\s+(?:b?float|double|half|u?int|f8|char)\w*\s+(.*)")
+COUNT = r"\d{1,18}"
+NUMBER = rf"{COUNT}(?:\.\d{{0,18}})?(?:e[+-]?\d\d?)?"
+NCCL_RANK = re.compile(rf"\brank\s+({COUNT})\s.*\bpid\s+\d+\s+on\s")
+NCCL_ROW = re.compile(rf"(?:^|\s)({COUNT}) \d+ (?:b?float|double|half|u?int|f8|char)\w* (.*)")
 OSU_TITLE = re.compile(r"#\s*osu\s+(.*?)\s+test\b")
-OSU_ROW = re.compile(rf"(?:^|[:>\]]\s*)(\d+)\s+({NUMBER})((?:\s+\S+)*)$")
+OSU_ROW = re.compile(rf"(?:^|[:>\]]\s*)({COUNT})\s+({NUMBER})((?:\s+\S+)*)$")
 
 
 def read_lines(path: Path) -> list[str]:
@@ -36,7 +38,7 @@ def read_lines(path: Path) -> list[str]:
     elif 0 in raw[:2]:
         encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
     text = COLOUR.sub("", raw.decode(encoding, errors="replace")).lower()
-    return [" ".join(line.split()) for line in text.splitlines()]
+    return [" ".join(line.split()) for line in text.splitlines() if len(line) <= LONGEST_LINE]
 
 
 def nccl_figures(size: int, words: list[str]) -> Facts | None:
@@ -49,7 +51,7 @@ def nccl_figures(size: int, words: list[str]) -> Facts | None:
         time_us, algbw, busbw = map(float, columns[:3])
         # Columns that another line broke into do not agree with each other.
         if time_us > 0 and abs(algbw - size / time_us / 1e3) <= 0.011 + 0.02 * algbw:
-            wrong = int(columns[3]) if columns[3].isdigit() else 0
+            wrong = int(columns[3]) if columns[3].isdecimal() else 0
             return {
                 "bytes": size,
                 "time_s": time_us / 1e6,
@@ -110,6 +112,8 @@ def read_osu(lines: list[str], ranks: int | None) -> list[Facts]:
             size, value = int(row[1]), float(row[2])
             first_unit = re.search(r"\((.*?)\)|mb/s", header)
             is_rate = first_unit is not None and "mb/s" in first_unit[0]
+            if is_rate and size == 0:
+                continue
             algbw = value / 1e3 if is_rate else size / value / 1e3
             records.append(
                 {

@@ -11,23 +11,38 @@
 namespace synclab {
 namespace {
 
+constexpr size_t kMostColumns = 1000;
+constexpr size_t kMostCells = 50'000'000;
+constexpr size_t kLongestNumber = 400;
+
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
+}
+
 // Takes one record off `text`. In quotes, separators and line ends are text, and "" is a quote.
-std::vector<std::string> take_record(std::string_view& text, char separator) {
+// There is none if a quote stays open.
+std::optional<std::vector<std::string>> take_record(std::string_view& text, char separator) {
   std::vector<std::string> cells(1);
   bool quoted = false;
+  bool had_quote = false;  // only a cell's first one can open
   size_t at = 0;
   for (; at < text.size() && (quoted || text[at] != '\n'); ++at) {
     const char c = text[at];
     if (c == '"' && quoted && text.substr(at).starts_with("\"\"")) {
       cells.back() += text[at++];
-    } else if (c == '"' && (quoted || trim(cells.back()).empty())) {
+    } else if (c == '"' && (quoted || (!had_quote && trim(cells.back()).empty()))) {
       quoted = !quoted;
     } else if (c == separator && !quoted) {
-      cells.emplace_back();
+      if (cells.size() <= kMostColumns) cells.emplace_back();
+      had_quote = false;
     } else {
       cells.back() += c;
     }
+    had_quote = had_quote || c == '"';
   }
+  if (quoted) return std::nullopt;
   text.remove_prefix(std::min(at + 1, text.size()));
   for (std::string& cell : cells) cell = std::string(trim(cell));
   return cells;
@@ -51,7 +66,7 @@ bool find_header(std::string_view line, std::string_view key, CsvTable& table) {
   if (trim(line).starts_with("# ")) return false;
   for (const char separator : {',', ';', '\t', '|'}) {
     std::string_view rest = line;
-    table.header = take_record(rest, separator);
+    table.header = take_record(rest, separator).value_or(std::vector<std::string>());
     table.separator = separator;
     for (std::string& cell : table.header) cell = as_name(cell);
     if (table.header.size() > 1 && table.column(key)) return true;
@@ -63,7 +78,7 @@ bool find_header(std::string_view line, std::string_view key, CsvTable& table) {
 bool is_comment(std::string_view cell) {
   const bool is_error = cell == "#N/A" || (cell.find(' ') == std::string_view::npos &&
                                            (cell.ends_with('!') || cell.ends_with('?')));
-  return cell.starts_with('#') && !is_error;
+  return (cell.starts_with('#') && !is_error) || cell.starts_with("```");
 }
 
 // "1,234,567" with the mark ',' loses its marks; "12,34" does not.
@@ -90,7 +105,16 @@ std::optional<size_t> CsvTable::column(std::string_view name) const {
 
 double CsvTable::number(const CsvRow& row, size_t column, bool whole) const {
   const std::string& cell = row.cells[column];
+  if (cell.size() > kLongestNumber) {
+    refuse("{} ({}): expected a number, not {}", row.place, header[column], in_quotes(cell));
+  }
   std::string digits = cell;
+  // "2 ms" may stand under "forward_ms".
+  const std::string unit = header[column].substr(header[column].rfind('_') + 1);
+  if (const std::string text = lower(cell); text.ends_with(unit)) {
+    digits = trim(text.substr(0, text.size() - unit.size()));
+    if (digits.find_last_of("0123456789") + 1 != digits.size()) digits = cell;
+  }
   for (const std::string_view space : {"\u00a0", "\u202f"}) {  // French and other locales' groups
     for (size_t at = 0; (at = digits.find(space)) != std::string::npos;) {
       digits.replace(at, space.size(), " ");
@@ -124,9 +148,15 @@ CsvTable parse_csv(std::string_view text, std::string_view file_name, std::strin
   int64_t line = 1;
   for (bool found = false; !found; ++line) {
     if (text.empty()) refuse("{} has no header with the column '{}'", in_quotes(file_name), key);
-    const std::string_view first = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(first.size() + 1, text.size()));
-    found = find_header(first, key, table);
+    found = find_header(take_line(text), key, table);
+  }
+  if (table.header.size() > kMostColumns) {
+    refuse("{} has more than the limit of {} columns; delete those that are not needed",
+           in_quotes(file_name), format_count(kMostColumns));
+  }
+  if (std::ranges::count(text, '\n') * table.header.size() > kMostCells) {
+    refuse("{} has more than the limit of {} cells; keep fewer rows", in_quotes(file_name),
+           format_count(kMostCells));
   }
   for (const std::string& name : table.header) {
     if (name.empty() || std::ranges::count(table.header, name) == 1) continue;
@@ -135,8 +165,17 @@ CsvTable parse_csv(std::string_view text, std::string_view file_name, std::strin
 
   while (!text.empty()) {
     const std::string_view before = text;
-    CsvRow row{take_record(text, table.separator),
-               fmt::format("{} line {}", in_quotes(file_name), line)};
+    // A comment is not a record, so its quotes mean nothing.
+    const std::string_view first = trim(take_line(text));
+    if (first.empty() || is_comment(trim(first.substr(0, first.find(table.separator))))) {
+      ++line;
+      continue;
+    }
+    text = before;
+    const std::string place = fmt::format("{} line {}", in_quotes(file_name), line);
+    auto cells = take_record(text, table.separator);
+    if (!cells) refuse("{}: a quote is never closed; close it, or double it", place);
+    CsvRow row{*std::move(cells), place};
     line += std::ranges::count(before.substr(0, before.size() - text.size()), '\n');
     while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
     if (row.cells.empty() || is_comment(row.cells[0])) continue;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <utility>
 
 #include "core/error.h"
@@ -12,23 +13,50 @@ namespace synclab {
 namespace {
 
 constexpr auto kNone = std::string_view::npos;
+constexpr size_t kLongestTitle = 1000;
 
 bool is_blank_or_comment(std::string_view text) {
   text = trim(text);
-  return text.empty() || text.front() == '#' || text.front() == ';';
+  return text.empty() || text.front() == '#' || text.front() == ';' || text.starts_with("```");
 }
 
-std::string read_value(std::string_view raw, const std::string& place) {
+// If `text` begins with a quote, takes all up to the closing one off it, and returns what is
+// inside.
+std::optional<std::string_view> take_quoted(std::string_view& text) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kQuotes{
       {{"\"", "\""}, {"'", "'"}, {"“", "”"}, {"‘", "’"}}};
-  const std::string_view text = trim(raw);
   for (const auto& [open, close] : kQuotes) {
     if (!text.starts_with(open)) continue;
     const size_t end = text.find(close, open.size());
-    if (end == kNone || !is_blank_or_comment(text.substr(end + close.size()))) {
-      refuse("{}: the quotes in {} must enclose the whole value", place, in_quotes(text));
-    }
-    return std::string(text.substr(open.size(), end - open.size()));
+    if (end == kNone) refuse("a quote in {} is never closed", in_quotes(text));
+    const std::string_view inside = text.substr(open.size(), end - open.size());
+    text = trim(text.substr(end + close.size()));
+    return inside;
+  }
+  return std::nullopt;
+}
+
+// One quoted value, or a list of them that means the same without its quotes.
+std::optional<std::string> read_quoted(std::string_view text) {
+  std::string_view rest = text;
+  std::vector<std::string> items;
+  while (const auto item = take_quoted(rest)) {
+    items.emplace_back(*item);
+    if (items.size() == 1 && is_blank_or_comment(rest)) return items[0];
+    if (item->find_first_of(",|") != kNone) break;
+    if (is_blank_or_comment(rest)) return join(items, ", ");
+    if (!rest.starts_with(',')) break;
+    rest = trim(rest.substr(1));
+  }
+  if (items.empty()) return std::nullopt;
+  refuse("the quotes in {} must enclose the whole value", in_quotes(text));
+}
+
+std::string read_value(std::string_view raw, const std::string& place) {
+  try {
+    if (auto value = read_quoted(trim(raw))) return *std::move(value);
+  } catch (const Error& error) {
+    refuse("{}: {}", place, error.what());
   }
   // A mark begins a comment only after a blank, so that "run#2.h5" stays whole.
   size_t end = kNone;
@@ -52,6 +80,9 @@ std::vector<IniSection> parse_sections(std::string_view text, std::string_view f
     const std::string place = fmt::format("{} line {}", in_quotes(file_name), number);
     if (const size_t end = line.find(']');
         line.front() == '[' && end != kNone && is_blank_or_comment(line.substr(end + 1))) {
+      if (end - 1 > kLongestTitle) {
+        refuse("{}: a section's title can have up to {} bytes; shorten it", place, kLongestTitle);
+      }
       sections.push_back({std::string(trim(line.substr(1, end - 1))), place});
       continue;
     }

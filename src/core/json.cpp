@@ -1,6 +1,7 @@
 #include "core/json.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -18,20 +19,41 @@ const Node& node_of(const std::shared_ptr<const void>& node) {
   return *static_cast<const Node*>(node.get());
 }
 
-// Programs that keep every number as a float write 8.0 for 8.
-bool is_whole(const Node& node, int64_t least, int64_t most) {
-  if (!node.is_number()) return false;
-  const auto value = node.get<double>();
-  return value == std::floor(value) && value >= static_cast<double>(least) &&
-         value <= static_cast<double>(most);
+// NaN unless it is a number, which may stand in quotes.
+double number_in(const Node& node) {
+  if (node.is_number()) return node.get<double>();
+  if (!node.is_string()) return NAN;
+  const std::string_view text = trim(node.get_ref<const std::string&>());
+  double value = 0;
+  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && rest == text.data() + text.size() ? value : NAN;
 }
 
-std::string position_in(std::string_view text, size_t byte) {
+// Programs that keep every number as a float write 8.0 for 8.
+bool is_whole(const Node& node, int64_t least, int64_t most) {
+  const double value = number_in(node);
+  return value == std::floor(value) && value >= static_cast<double>(least) &&
+         value <= static_cast<double>(most) && std::abs(value) <= 0x1p53;
+}
+
+// Without the fence of a Markdown block. Lines keep their numbers.
+std::string_view unfenced(std::string_view text) {
+  const size_t open = text.find("```");
+  const size_t start = trim(text).starts_with("```") ? text.find('\n', open) : text.size();
+  const size_t end = start < text.size() ? text.rfind("```") : 0;
+  return end > start ? text.substr(start, end - start) : text;
+}
+
+std::string fault_in(std::string_view text, size_t byte) {
   if (byte > text.size()) return "it ends too early";
   const std::string_view before = text.substr(0, byte - 1);
+  const bool closes = text[byte - 1] == '}' || text[byte - 1] == ']';
+  const char* advice = closes && trim(before).ends_with(',') ? "delete the comma before" : "see";
   const size_t column = before.size() - (before.rfind('\n') + 1) + 1;
-  if (trim(text).find('\n') == std::string_view::npos) return fmt::format("see column {}", column);
-  return fmt::format("see line {}, column {}", std::ranges::count(before, '\n') + 1, column);
+  if (trim(text).find('\n') == std::string_view::npos) {
+    return fmt::format("{} column {}", advice, column);
+  }
+  return fmt::format("{} line {}, column {}", advice, std::ranges::count(before, '\n') + 1, column);
 }
 
 }  // namespace
@@ -41,11 +63,12 @@ JsonValue JsonValue::parse(std::string_view text, std::string place) {
     if (depth > kDeepest) refuse("{} is nested more than {} deep", place, kDeepest);
     return true;
   };
+  text = unfenced(text);
   try {
     auto node = std::make_shared<const Node>(Node::parse(text, limit_depth, true, true));
     return {std::move(node), std::move(place)};
   } catch (const Node::parse_error& error) {
-    refuse("{} is not valid JSON; {}", place, position_in(text, error.byte));
+    refuse("{} is not valid JSON; {}", place, fault_in(text, error.byte));
   } catch (const Node::exception&) {
     refuse("{} holds a number that is too large", place);
   }
@@ -83,7 +106,7 @@ std::vector<int32_t> JsonValue::integers(int32_t least, int32_t most) const {
   values.reserve(node.size());
   for (const Node& item : node) {
     if (!is_whole(item, least, most)) items()[values.size()].integer(least, most);
-    values.push_back(item.get<int32_t>());
+    values.push_back(static_cast<int32_t>(number_in(item)));
   }
   return values;
 }
@@ -92,13 +115,13 @@ int64_t JsonValue::integer(int64_t least, int64_t most) const {
   if (!is_whole(node_of(node_), least, most)) {
     expected(fmt::format("a whole number from {} to {}", least, most));
   }
-  return node_of(node_).get<int64_t>();
+  return static_cast<int64_t>(number_in(node_of(node_)));
 }
 
 double JsonValue::number() const {
-  const Node& node = node_of(node_);
-  if (!node.is_number() || node.get<double>() < 0) expected("a number that is not negative");
-  return node.get<double>();
+  const double value = number_in(node_of(node_));
+  if (!std::isfinite(value) || value < 0) expected("a number that is not negative");
+  return value;
 }
 
 bool JsonValue::boolean() const {

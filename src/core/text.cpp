@@ -96,6 +96,7 @@ std::string nearest(std::string_view word, std::span<const std::string> candidat
   std::string best;
   size_t best_distance = word.size() < 4 ? 2 : 3;
   for (const std::string& candidate : candidates) {
+    if (word.size() > candidate.size() + best_distance) continue;
     const bool abbreviates = word.size() > 2 && candidate.starts_with(word);
     const size_t distance = abbreviates ? 1 : edit_distance(word, candidate);
     if (distance < best_distance) {

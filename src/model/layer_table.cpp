@@ -50,10 +50,13 @@ LayerList parse_layers(std::string_view text, std::string_view file_name) {
   double sum = 0;
   for (const CsvRow& row : table.rows) {
     const std::string& label = row.cells[*name];
-    if (label.empty() || lower(label) == "total" || lower(label) == "sum") {
-      refuse("{} is not a layer; give it a name, or delete it if it is a total", row.place);
-    }
+    if (label.empty()) refuse("{} is not a layer; give it a name, or delete it", row.place);
     const double parameters = table.number(row, *table.column("parameters"), true);
+    if (lower(label) == "total" || lower(label) == "sum") {
+      if (parameters == sum && &row == &table.rows.back()) break;
+      refuse("{} is not the total of all {} parameters; delete it, or give the layer another name",
+             row.place, sum);
+    }
     sum += parameters;
     if (sum > kMostParameters) {
       refuse("{}: the model has more than the limit of {:g} parameters", row.place,

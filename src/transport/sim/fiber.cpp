@@ -3,11 +3,15 @@
 #include <boost/context/protected_fixedsize_stack.hpp>
 #include <utility>
 
-// AddressSanitizer's interface. Without its runtime these are null.
+// The sanitizers' interfaces. Without their runtimes these are null.
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" {
 [[gnu::weak]] void __sanitizer_start_switch_fiber(void** saved, const void* bottom, size_t bytes);
 [[gnu::weak]] void __sanitizer_finish_switch_fiber(void* saved, const void** bottom, size_t* bytes);
+[[gnu::weak]] void* __tsan_get_current_fiber();
+[[gnu::weak]] void* __tsan_create_fiber(unsigned flags);
+[[gnu::weak]] void __tsan_destroy_fiber(void* fiber);
+[[gnu::weak]] void __tsan_switch_to_fiber(void* fiber, unsigned flags);
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
@@ -30,12 +34,33 @@ void arrived(void* saved, const void** bottom, size_t* bytes) {
   if (__sanitizer_finish_switch_fiber) __sanitizer_finish_switch_fiber(saved, bottom, bytes);
 }
 
+// While it lives, ThreadSanitizer takes this thread for the given fiber, if there is one. Inlined,
+// so that no call of its own begins in one and ends in the other.
+class AsThread {
+ public:
+  [[gnu::always_inline]] explicit AsThread(void* fiber) {
+    if (fiber == nullptr) return;
+    before_ = __tsan_get_current_fiber();
+    __tsan_switch_to_fiber(fiber, 0);
+  }
+  [[gnu::always_inline]] ~AsThread() {
+    if (before_ != nullptr) __tsan_switch_to_fiber(before_, 0);
+  }
+  AsThread(const AsThread&) = delete;
+  AsThread& operator=(const AsThread&) = delete;
+
+ private:
+  void* before_ = nullptr;
+};
+
 }  // namespace
 
 Fiber::Fiber(std::function<void()> body) {
   context::protected_fixedsize_stack allocator(kStackBytes);
   const context::stack_context stack = allocator.allocate();
   own_stack_ = {static_cast<char*>(stack.sp) - stack.size, stack.size};
+  if (__tsan_create_fiber) own_thread_ = __tsan_create_fiber(0);
+  const AsThread as_thread(own_thread_);  // Boost enters the new stack once, to set it up
   self_ = context::fiber(std::allocator_arg, context::preallocated(stack.sp, stack.size, stack),
                          allocator, [this, body = std::move(body)](context::fiber&& caller) {
                            arrived(nullptr, &callers_stack_.bottom, &callers_stack_.bytes);
@@ -53,10 +78,12 @@ Fiber::Fiber(std::function<void()> body) {
 Fiber::~Fiber() {
   is_cancelled_ = true;
   while (self_) resume();
+  if (own_thread_ != nullptr) __tsan_destroy_fiber(own_thread_);
 }
 
 void Fiber::resume() {
   void* saved = nullptr;
+  const AsThread as_thread(own_thread_);
   leaving(&saved, own_stack_.bottom, own_stack_.bytes);
   self_ = std::move(self_).resume();
   arrived(saved, nullptr, nullptr);

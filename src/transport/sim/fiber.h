@@ -1,5 +1,5 @@
-// A function with a stack of its own, which can pause. Its switches are announced to
-// AddressSanitizer, which would otherwise take the other stacks for wild memory.
+// A function with a stack of its own, which can pause. Its switches are announced to the
+// sanitizers, which would otherwise take the other stacks for wild memory, or mix up their calls.
 #pragma once
 
 #include <boost/context/fiber.hpp>
@@ -30,6 +30,7 @@ class Fiber : public Interface {
   boost::context::fiber caller_;
   Stack own_stack_;
   Stack callers_stack_;
+  void* own_thread_ = nullptr;  // as ThreadSanitizer knows this fiber
   bool is_cancelled_ = false;
 };
 

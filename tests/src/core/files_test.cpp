@@ -57,7 +57,7 @@ TEST(Ini, MarksInsideAValueStay) {
 
 TEST(Ini, ABrokenLineIsNamed) {
   EXPECT_THAT(error_of([] { parse_ini("a = 1\nsteps 5", "f"); }), HasSubstr("2: 'f' line 2"));
-  EXPECT_THAT(error_of([] { parse_ini("a = \"open", "f"); }), HasSubstr("quotes"));
+  EXPECT_THAT(error_of([] { parse_ini("a = \"open", "f"); }), HasSubstr("never closed"));
 }
 
 }  // namespace

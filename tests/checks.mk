@@ -1,0 +1,81 @@
+# The tests once more, built in other ways, each in a folder of its own. Included by the Makefile.
+.PHONY: sanitize sanitize-quick sanitize-threads test-aarch64 test-conda
+
+# ---- The base: the readers, the kernels, and our backends on the simulator. It needs no MPI, UCX,
+# HDF5 or CUDA, and is a third of the whole to compile.
+
+BASE_SOURCES := $(call sources,src/core src/network src/device/cpu src/device/modelled src/transport/sim \
+    collectives ps) $(wildcard src/device/*.cpp src/transport/*.cpp) src/transport/mpi/launch \
+  src/model/optimizer src/train/gradient_sync src/train/all_reduce_sync experiments/backends \
+  experiments/process
+BASE_TESTS := $(call sources,tests/src/core tests/src/device tests/src/network tests/src/transport \
+    tests/collectives) tests/ps/ps_test tests/support/ranks tests/support/no_libraries
+
+$(BUILD)/tests/base: $(call objects,$(BASE_TESTS) $(BASE_SOURCES))
+	@mkdir -p $(@D) && echo "link $@"
+	@$(CXX) $(CODE) $(LDFLAGS) $^ -lgmock_main -lgmock -lgtest -lfmt -lboost_context -o $@
+
+# ---- Sanitizers
+
+# $(1): the folder under $(BUILD); $(2): flags. With these levels, and checks as calls, it builds soonest.
+make_sanitized = $(MAKE) BUILD=$(BUILD)/$(1) NVCC= OPTIMISE=-Og OPTIMISE_KERNELS=-O1 CXXFLAGS="-g1 $(2)"
+ADDRESS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
+  -D_GLIBCXX_ASSERTIONS --param=asan-instrumentation-with-call-threshold=0
+
+# Runs the tests $(2) on the programs in the folder $(1). A test may expect a run to fail, so reports
+# go to files, of which there must be none. Open MPI leaks; leaks are looked for in the unit tests.
+define sanitized_runs
+@rm -rf $(BUILD)/$(1)/reports && mkdir $(BUILD)/$(1)/reports
+@how=exitcode=99:log_path=$(abspath $(BUILD))/$(1)/reports/process; \
+ASAN_OPTIONS=$$how:detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=$$how:print_stacktrace=1 \
+TSAN_OPTIONS=$$how:ignore_noninstrumented_modules=1 UCX_MEM_EVENTS=no UCX_HANDLE_ERRORS=none \
+OMPI_MCA_memory=^patcher SYNCLAB_BUILD=$(BUILD)/$(1) $(PYTHON) -m pytest -q -m 'not slow' $(2); \
+status=$$?; ! grep -rh '' $(BUILD)/$(1)/reports && exit $$status
+endef
+
+sanitize-quick:  ## run some tests of the base under the address and undefined-behaviour sanitizers
+	+$(call make_sanitized,address,$(ADDRESS)) $(BUILD)/address/tests/base
+	$(BUILD)/address/tests/base --gtest_brief=1
+
+sanitize:  ## run all unit tests, and real ranks, under those two sanitizers
+	+$(call make_sanitized,address,$(ADDRESS)) $(addprefix $(BUILD)/address/,synclab tests/unit)
+	$(BUILD)/address/tests/unit --gtest_brief=1
+	$(call sanitized_runs,address,$(ON_REAL_RANKS))
+
+ON_REAL_RANKS := tests/src/transport/test_conformance.py
+WITH_THREADS := tests/experiments/test_faults.py
+
+ifneq ($(filter -fsanitize=thread,$(CXXFLAGS)),)
+$(BUILD)/synclab: $(call objects,tests/support/openmp_order)
+override LDFLAGS += -Wl,--wrap=GOMP_parallel
+endif
+
+sanitize-threads:  ## run what has threads or fibers under the thread sanitizer
+	+$(call make_sanitized,thread,-fsanitize=thread) $(BUILD)/thread/synclab
+	$(call sanitized_runs,thread,$(WITH_THREADS))
+
+# ---- Other toolchains
+
+AARCH64 := $(BUILD)/aarch64
+AARCH64_ROOT := $(abspath $(AARCH64))/root
+
+$(AARCH64)/root/usr:
+	@scripts/install-packages aarch64
+	@scripts/fetch-aarch64 $(@D)
+
+# Headers of Eigen, Boost and the like are the same for every processor, so the host's serve.
+test-aarch64: | $(AARCH64)/root/usr  ## cross-compile the tests of the base, and run them under qemu
+	+$(MAKE) BUILD=$(AARCH64) NVCC= CXX=aarch64-linux-gnu-g++ ARCH=-march=armv8-a OPTIMISE=-O1 \
+	  LDFLAGS=-L$(AARCH64_ROOT)/usr/lib/aarch64-linux-gnu $(AARCH64)/tests/base
+	qemu-aarch64 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH=$(AARCH64_ROOT)/usr/lib/aarch64-linux-gnu \
+	  $(AARCH64)/tests/base --gtest_brief=1
+
+CONDA ?= $(firstword $(shell command -v micromamba mamba conda) conda)
+CONDA_ENV ?= $(abspath $(BUILD))/conda/env
+
+$(CONDA_ENV)/conda-meta:
+	$(CONDA) env create -y -q -p $(@D) -f environment.yml
+
+# The compiler, the libraries and mpirun are conda's. The Python that drives the tests stays this one.
+test-conda: | $(CONDA_ENV)/conda-meta test-packages  ## run the tests on environment.yml's Open MPI 5 and UCX
+	+$(CONDA) run -p $(CONDA_ENV) $(MAKE) BUILD=$(BUILD)/conda NVCC= OPTIMISE=-O1 PYTHON=$(PYTHON) test
