@@ -8,7 +8,7 @@ FUZZ_CXX ?= clang++-22
 export FUZZ_SECONDS FUZZ_CXX
 FUZZ := $(BUILD)/fuzz
 FUZZ_CODE := -O1 -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all \
-  -D_GLIBCXX_ASSERTIONS
+  -D_GLIBCXX_ASSERTIONS -Wno-deprecated-declarations
 
 fuzz:  ## fuzz each parser for FUZZ_SECONDS=60 of CPU time; fuzz-NAME takes one
 
