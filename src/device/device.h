@@ -40,9 +40,10 @@ struct Event {
 // Work that is known only by what it costs.
 struct Effort {
   double flops = 0;
-  double seconds = 0;
+  double seconds = 0;  // on a device of the usual speed
+  double exact_s = 0;  // on any
 
-  Effort operator*(double times) const { return {flops * times, seconds * times}; }
+  Effort operator*(double times) const { return {flops * times, seconds * times, exact_s * times}; }
 };
 
 class Device : public Interface {
