@@ -9,11 +9,9 @@
 #include "core/statistics.h"
 
 namespace synclab {
-namespace {
 
-// Shows the host a buffer of floats, a bounded part at a time.
-template <class Visit>
-void for_each_part(Device& device, const Buffer& values, Stream stream, Visit visit) {
+void for_each_block(Device& device, const Buffer& values,
+                    const std::function<void(std::span<float>)>& visit, Stream stream) {
   constexpr int64_t kPart = 1 << 18;
   std::vector<float> host;
   for (int64_t i = 0; i < ceil_div(values.count, kPart); ++i) {
@@ -23,8 +21,6 @@ void for_each_part(Device& device, const Buffer& values, Stream stream, Visit vi
     visit(std::span(host));
   }
 }
-
-}  // namespace
 
 void Device::occupy(Stream /*stream*/, const Effort& /*effort*/) {
   refuse("a table of layers has no arithmetic; use --device modelled");
@@ -36,16 +32,16 @@ double total(Device& device, const Buffer& values, Stream stream) {
     return kUnknown;
   }
   double sum = 0;
-  for_each_part(device, values, stream, [&](std::span<float> part) {
-    sum = std::accumulate(part.begin(), part.end(), sum);
-  });
+  for_each_block(
+      device, values,
+      [&](std::span<float> part) { sum = std::accumulate(part.begin(), part.end(), sum); }, stream);
   return sum;
 }
 
 uint64_t checksum(Device& device, const Buffer& values, int64_t first) {
   uint64_t sum = 0;
   auto place = static_cast<uint64_t>(first);
-  for_each_part(device, values, Stream::compute, [&](std::span<float> part) {
+  for_each_block(device, values, [&](std::span<float> part) {
     for (const float value : part)
       sum += scramble(scramble(++place) ^ std::bit_cast<uint32_t>(value));
   });

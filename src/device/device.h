@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -109,6 +110,11 @@ class Device : public Interface {
     synchronize(stream);
   }
 };
+
+// Shows the host a buffer of floats, a bounded block at a time.
+void for_each_block(Device& device, const Buffer& values,
+                    const std::function<void(std::span<float>)>& visit,
+                    Stream stream = Stream::compute);
 
 // The sum of a buffer's floats, in double precision and in a fixed order; NaN without arithmetic.
 double total(Device& device, const Buffer& values, Stream stream = Stream::compute);
