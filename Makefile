@@ -7,7 +7,7 @@ CORES  := $(shell nproc)
 RANKS  ?= $(shell [ $(CORES) -ge 4 ] && echo 4 || echo 2)
 export CXX PYTHON
 
-MAKEFLAGS += -j$(CORES) --no-builtin-rules --no-print-directory
+MAKEFLAGS += $(CORES:%=-j%) --no-builtin-rules --no-print-directory
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 .PHONY: all help demo clean FORCE

@@ -1,6 +1,8 @@
 # The tests once more, built in other ways, each in a folder of its own. Included by the Makefile.
 .PHONY: sanitize sanitize-quick sanitize-threads test-aarch64 test-conda
 
+# `CORES=` has the inner make share the jobs of the outer one.
+
 # ---- The base: the readers, the kernels, and our backends on the simulator. It needs no MPI, UCX,
 # HDF5 or CUDA, and is a third of the whole to compile.
 
@@ -18,7 +20,7 @@ $(BUILD)/tests/base: $(call objects,$(BASE_TESTS) $(BASE_SOURCES))
 # ---- Sanitizers
 
 # $(1): the folder under $(BUILD); $(2): flags. With these levels, and checks as calls, it builds soonest.
-make_sanitized = $(MAKE) BUILD=$(BUILD)/$(1) NVCC= OPTIMISE=-Og OPTIMISE_KERNELS=-O1 CXXFLAGS="-g1 $(2)"
+make_sanitized = $(MAKE) CORES= BUILD=$(BUILD)/$(1) NVCC= OPTIMISE=-Og OPTIMISE_KERNELS=-O1 CXXFLAGS="-g1 $(2)"
 ADDRESS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
   -D_GLIBCXX_ASSERTIONS --param=asan-instrumentation-with-call-threshold=0
 
@@ -65,7 +67,7 @@ $(AARCH64)/root/usr:
 
 # Headers of Eigen, Boost and the like are the same for every processor, so the host's serve.
 test-aarch64: | $(AARCH64)/root/usr  ## cross-compile the tests of the base, and run them under qemu
-	+$(MAKE) BUILD=$(AARCH64) NVCC= CXX=aarch64-linux-gnu-g++ ARCH=-march=armv8-a OPTIMISE=-O1 \
+	+$(MAKE) CORES= BUILD=$(AARCH64) NVCC= CXX=aarch64-linux-gnu-g++ ARCH=-march=armv8-a OPTIMISE=-Og \
 	  LDFLAGS=-L$(AARCH64_ROOT)/usr/lib/aarch64-linux-gnu $(AARCH64)/tests/base
 	qemu-aarch64 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH=$(AARCH64_ROOT)/usr/lib/aarch64-linux-gnu \
 	  $(AARCH64)/tests/base --gtest_brief=1
@@ -78,4 +80,4 @@ $(CONDA_ENV)/conda-meta:
 
 # The compiler, the libraries and mpirun are conda's. The Python that drives the tests stays this one.
 test-conda: | $(CONDA_ENV)/conda-meta test-packages  ## run the tests on environment.yml's Open MPI 5 and UCX
-	+$(CONDA) run -p $(CONDA_ENV) $(MAKE) BUILD=$(BUILD)/conda NVCC= OPTIMISE=-O1 PYTHON=$(PYTHON) test
+	+$(CONDA) run -p $(CONDA_ENV) $(MAKE) CORES= BUILD=$(BUILD)/conda NVCC= OPTIMISE=-Og PYTHON=$(PYTHON) test
