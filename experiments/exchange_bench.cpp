@@ -74,6 +74,7 @@ class ExchangeRun {
                             .buffer_bytes = options.paths[i].bytes(me_),
                             .exchange = Label(kind.name)}});
     }
+    routes_.emplace(conveyors_[0].planner());
   }
 
   void run() {
@@ -107,8 +108,9 @@ class ExchangeRun {
   const moe::Placement& placement() const { return workload_.placement(pattern_); }
 
   void route(int pattern) {
-    if (std::exchange(pattern_, pattern) != pattern)
-      workload_.route(pattern, me_, choices_, routes_);
+    if (std::exchange(pattern_, pattern) == pattern) return;
+    workload_.route(pattern, me_, choices_, *routes_);
+    if (rank_.transport.device().computes()) on_host_ = routes_->download_routes();
   }
 
   // No barrier stands between the dispatch and the combine.
@@ -124,14 +126,14 @@ class ExchangeRun {
     control_.barrier(everyone_, "the barrier before an iteration");
     options_.run.lateness.wait(context_, round);
 
-    wait(exchange->dispatch(routes_.all(), placement(), x_.slice(mine)), "the dispatch");
+    wait(exchange->dispatch(routes_->all(), x_.slice(mine)), "the dispatch");
     check_.run_experts(*exchange, placement());
     record.compute_s = context_.now_s() - exchange->dispatch_times().end_s;
     wait(exchange->combine(y_.slice(mine)), "the combine");
 
     // Nobody checks, and takes memory bandwidth or a shared core, while another is being timed.
     control_.barrier(everyone_, "the barrier after an iteration");
-    record.wrong += check_.count_wrong(y_.slice(mine), turns_, routes_.all(), placement());
+    record.wrong += check_.count_wrong(y_.slice(mine), turns_, on_host_, placement());
   }
 
   void record(Entrant& entrant, int64_t iteration, bool with_routing) {
@@ -144,17 +146,16 @@ class ExchangeRun {
     record.step = iteration;
     record.layer = workload_.layer(pattern_);
     record.tokens = choices_.tokens();
-    record.dropped = routes_.dropped();
+    record.dropped = routes_->dropped();
     recorder.add(record);
     record.wrong = 0;
 
     if (!with_routing) return;
     const moe::Occasion occasion{iteration, workload_.layer(pattern_), everyone_, placement()};
-    moe::record_loads(recorder, occasion, routes_.by_expert(), everyone_.size());
+    moe::record_loads(recorder, occasion, routes_->by_expert(), everyone_.size());
     if (!workload_.options().traces_routes) return;
     const int64_t first_token = workload_.tokens(pattern_, me_).begin;
-    for (const RouteRecord& each :
-         moe::route_records(occasion, me_, first_token, choices_, routes_)) {
+    for (const RouteRecord& each : moe::route_records(occasion, me_, first_token, *routes_)) {
       recorder.add(each);
     }
   }
@@ -175,7 +176,8 @@ class ExchangeRun {
 
   int pattern_ = -1;
   moe::Choices choices_;
-  moe::Routes routes_;
+  std::optional<moe::Routes> routes_;
+  std::vector<moe::Route> on_host_;  // for the check
   int64_t turns_ = 0;
 };
 

@@ -6,6 +6,7 @@
 
 #include "core/text.h"
 #include "core/units.h"
+#include "device/cpu/cpu_device.h"
 #include "experiments/token_check.h"
 
 namespace synclab {
@@ -89,8 +90,8 @@ void ExchangeWorkload::route(int pattern, int rank, moe::Choices& choices,
   choices.resize(mine.count, config.top_k);
   options_.routing->choose(pattern, random, mine.begin, choices.experts);
   TokenCheck::weigh(random, mine.begin, choices);
-  routes.make(choices, rank, placement(pattern), config.capacity(most_tokens(pattern)),
-              config.drop);
+  routes.take(choices);
+  routes.make(rank, placement(pattern), config.capacity(most_tokens(pattern)), config.drop);
 }
 
 moe::ExchangeShape ExchangeWorkload::shape(int patterns, const std::vector<int>& nodes,
@@ -111,13 +112,16 @@ moe::ExchangeShape ExchangeWorkload::shape(int patterns, const std::vector<int>&
 
   shape.most_routes.assign(ranks_, 0);
   moe::Choices choices;
-  moe::Routes sent;
+  const auto core = make_cpu_device(1);
+  moe::Routes sent(*core);
   for (int pattern = 0; pattern < patterns; ++pattern) {
     const std::span<const int> owners = placement(pattern).member_by_slot();
     std::vector<int64_t> received(ranks_);
     for (int rank = 0; rank < ranks_; ++rank) {
       route(pattern, rank, choices, sent);
-      for (const moe::Route& each : sent.all()) ++received[owners[each.slot]];
+      for (const moe::Route& each : std::span(sent.all().routes, sent.all().size)) {
+        if (each.slot != moe::kNone) ++received[owners[each.slot]];
+      }
     }
     std::ranges::transform(shape.most_routes, received, shape.most_routes.begin(),
                            std::ranges::max);

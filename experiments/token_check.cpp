@@ -18,7 +18,7 @@ TokenCheck::TokenCheck(Device& device, const moe::ExchangeShape& shape, int memb
       factors_((shape.wire == ElementType::bf16 ? 128 : 1 << 23) / shape.top_k),
       random_(seed, RandomUse::samples),
       table_(device.computes() ? kStarts + width_ : 0),
-      experts_(device, Stream::compute, width_) {
+      experts_(device, width_) {
   for (size_t i = 0; i < table_.size(); ++i) {
     const int64_t draw = random_.below(i, 64);
     table_[i] = std::ldexp(draw % 2 == 0 ? 1.0F : -1.0F, static_cast<int>(draw / 2) - 16);
@@ -44,13 +44,19 @@ void TokenCheck::fill(const Buffer& x, int64_t round) {
 }
 
 void TokenCheck::run_experts(const moe::Exchange& exchange, const moe::Placement& placement) {
-  experts_.begin(exchange.rows_in_use(), 1);
-  for (const moe::Route& route : exchange.arrivals()) {
-    const bool is_mine = placement.member_of(route.slot) == member_;
-    experts_.link(route.row, 0, route.row, is_mine ? factor_of(route, placement) : 0);
+  if (device_.computes()) {
+    std::vector<kernels::RowLink> links(exchange.rows_in_use(), {.array = moe::kNone});
+    for (const moe::Route& route : exchange.download_arrivals()) {
+      if (route.slot == moe::kNone) continue;
+      const bool is_mine = placement.member_of(route.slot) == member_;
+      links[route.row] = {0, route.row, is_mine ? factor_of(route, placement) : 0};
+    }
+    experts_.assign(std::move(links), 1);
+  } else {
+    experts_.begin(device_, Stream::compute, exchange.rows_in_use(), 1,
+                   {exchange.arrivals() - exchange.padding()});
   }
-  experts_.finish();
-  experts_.spread(exchange.rows(), {&exchange.rows(), 1});
+  experts_.spread(Stream::compute, exchange.rows(), {&exchange.rows(), 1}, true);
   device_.synchronize(Stream::compute);
 }
 
@@ -58,7 +64,9 @@ int64_t TokenCheck::count_wrong(const Buffer& y, int64_t round, std::span<const 
                                 const moe::Placement& placement) {
   if (!device_.computes()) return 0;
   std::vector<float> sums(y.count / width_);
-  for (const moe::Route& route : routes) sums[route.token] += factor_of(route, placement);
+  for (const moe::Route& route : routes) {
+    if (route.slot != moe::kNone) sums[route.token] += factor_of(route, placement);
+  }
   int64_t wrong = 0;
   for (int64_t index = 0;; ++index) {
     const Range tokens = block_of(y, index);

@@ -4,58 +4,55 @@
 
 namespace synclab::moe {
 
-void Routes::make(const Choices& choices, int source, const Placement& placement, int64_t capacity,
-                  Drop drop) {
-  loads_.assign(placement.experts(), {});
-  for (const int32_t expert : choices.experts) {
-    if (expert != kNone) ++loads_[expert].routed;
-  }
-  mark_drops(choices, capacity, drop);
-
-  routes_.clear();
-  choices_.clear();
-  turns_.assign(placement.experts(), source);  // so that ranks begin with different copies
-  for (int32_t token = 0, choice = 0; token < choices.tokens(); ++token) {
-    for (int j = 0; j < choices.top_k; ++j, ++choice) {
-      const int32_t expert = choices.experts[choice];
-      if (expert == kNone || is_dropped_[choice]) continue;
-      const std::span<const int> copies = placement.copies_of(expert);
-      const int slot = copies[copies.size() == 1 ? 0 : turns_[expert]++ % copies.size()];
-      routes_.push_back({source, token, slot, choices.weights[choice], token});
-      choices_.push_back(choice);
-    }
-  }
+void Routes::take(const Choices& choices) {
+  take(uploaded_experts_.upload(planner_, Stream::compute, choices.experts),
+       uploaded_weights_.upload(planner_, Stream::compute, choices.weights), choices.tokens(),
+       choices.top_k);
 }
 
-Range Routes::of_tokens(Range tokens) const {
-  const auto first_of = [&](int64_t token) {
-    return std::ranges::lower_bound(routes_, token, {}, &Route::token) - routes_.begin();
-  };
-  return {first_of(tokens.begin), first_of(tokens.end()) - first_of(tokens.begin)};
+void Routes::take(const int32_t* experts, const float* weights, int64_t tokens, int top_k) {
+  experts_ = experts;
+  weights_ = weights;
+  size_ = tokens * top_k;
+  top_k_ = top_k;
 }
 
-// Of equal weights, the earlier token stays.
-void Routes::mark_drops(const Choices& choices, int64_t capacity, Drop drop) {
-  crowded_.clear();
-  for (int32_t choice = 0; choice < std::ssize(choices.experts); ++choice) {
-    const int32_t expert = choices.experts[choice];
-    if (expert != kNone && loads_[expert].routed > capacity) crowded_.push_back(choice);
+void Routes::make(int source, const Placement& placement, int64_t capacity, Drop drop) {
+  constexpr Stream kStream = Stream::compute;
+  const int experts = placement.experts();
+  const bool may_drop = capacity < size_ / top_k_;
+  capacity_ = capacity;
+  kernels::Sorting sorting = chosen_.sort(planner_, kStream, experts_, size_, experts, may_drop);
+  if (may_drop) {
+    int32_t* kept = kept_.keys(planner_, size_);
+    const int64_t bytes = size_ * element_bytes(ElementType::i32);
+    const MemoryKind kind = planner_.memory_kind();
+    planner_.copy(kStream, view_of(experts_, bytes, kind), view_of(kept, bytes, kind));
+    const float* weights = drop == Drop::lowest_weights ? weights_ : nullptr;
+    planner_.launch(kStream, kernels::DropChoices{sorting, weights, kept, capacity});
+    sorting.keys = kept;
+    if (placement.slots() > experts) sorting = kept_.sort(planner_, kStream, kept, size_, experts);
   }
-  if (drop == Drop::lowest_weights) {
-    std::ranges::stable_sort(crowded_, std::greater(), [&](int32_t choice) {
-      return std::isnan(choices.weights[choice]) ? 0.0F : choices.weights[choice];
-    });
+  const int32_t* copies = copies_.upload(planner_, kStream, placement.table_of_copies());
+  auto* routes = memory_.take_array<Route>(planner_, size_);
+  planner_.launch(kStream,
+                  kernels::MakeRoutes{sorting, weights_, copies, routes, size_, top_k_, source});
+  routes_ = routes;
+}
+
+std::vector<ExpertLoad> Routes::by_expert() const {
+  std::vector<ExpertLoad> loads(chosen_.sorting().kinds);
+  for (int expert = 0; expert < std::ssize(loads); ++expert) {
+    const int64_t routed = chosen_.places_of(expert).count;
+    loads[expert] = {routed, std::max<int64_t>(0, routed - capacity_)};
   }
-  is_dropped_.assign(choices.experts.size(), false);
-  turns_.assign(loads_.size(), 0);
-  dropped_ = 0;
-  for (const int32_t choice : crowded_) {
-    const int32_t expert = choices.experts[choice];
-    if (turns_[expert]++ < capacity) continue;
-    is_dropped_[choice] = true;
-    ++loads_[expert].dropped;
-    ++dropped_;
-  }
+  return loads;
+}
+
+int64_t Routes::dropped() const {
+  int64_t dropped = 0;
+  for (const ExpertLoad& load : by_expert()) dropped += load.dropped;
+  return dropped;
 }
 
 }  // namespace synclab::moe

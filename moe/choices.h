@@ -7,6 +7,7 @@
 #include "moe/config.h"
 #include "moe/placement.h"
 #include "moe/route.h"
+#include "moe/sorter.h"
 
 namespace synclab::moe {
 
@@ -33,33 +34,48 @@ struct ExpertLoad {
   int64_t dropped = 0;
 };
 
+// Works on the compute stream of a planner (see Conveyor).
 class Routes {
  public:
+  explicit Routes(Device& planner) : planner_(planner) {}
+
+  // The choices for make(): the host's, which must stay until the stream has copied them, or some
+  // in the planner's memory.
+  void take(const Choices& choices);
+  void take(const int32_t* experts, const float* weights, int64_t tokens, int top_k);
+
   // Drops what exceeds `capacity` for an expert, and deals the rest to its copies in turn.
-  void make(const Choices& choices, int source, const Placement& placement, int64_t capacity,
-            Drop drop);
+  void make(int source, const Placement& placement, int64_t capacity, Drop drop);
 
-  // In the order of the choices. A route's row is its token.
-  std::span<const Route> all() const { return routes_; }
-  int64_t choice_of(int64_t route) const { return choices_[route]; }
+  // One for each choice, also where that goes nowhere. A route's row is its token.
+  RouteList all() const { return {routes_, size_}; }
+  RouteList of_tokens(Range tokens) const {
+    return {routes_ + tokens.begin * top_k_, tokens.count * top_k_};
+  }
 
-  // Where the routes of these tokens lie in all().
-  Range of_tokens(Range tokens) const;
+  // Once the stream has finished make().
+  std::vector<ExpertLoad> by_expert() const;
+  int64_t dropped() const;
 
-  std::span<const ExpertLoad> by_expert() const { return loads_; }
-  int64_t dropped() const { return dropped_; }
+  int top_k() const { return top_k_; }
+  std::vector<int32_t> download_experts() const { return download(planner_, experts_, size_); }
+  std::vector<Route> download_routes() const { return download(planner_, routes_, size_); }
 
  private:
-  void mark_drops(const Choices& choices, int64_t capacity, Drop drop);
+  Device& planner_;
+  const int32_t* experts_ = nullptr;
+  const float* weights_ = nullptr;
+  const Route* routes_ = nullptr;
+  int64_t size_ = 0;
+  int top_k_ = 1;
+  int64_t capacity_ = 0;
 
-  std::vector<Route> routes_;
-  std::vector<int32_t> choices_;
-  std::vector<ExpertLoad> loads_;
-  int64_t dropped_ = 0;
-
-  std::vector<int32_t> crowded_;
-  std::vector<bool> is_dropped_;
-  std::vector<int64_t> turns_;
+  Sorter chosen_;
+  Sorter kept_;
+  GrowingBuffer uploaded_experts_;
+  GrowingBuffer uploaded_weights_;
+  GrowingBuffer copies_;
+  GrowingBuffer memory_;
 };
 
 }  // namespace synclab::moe

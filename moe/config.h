@@ -7,7 +7,7 @@
 #include <span>
 #include <string_view>
 
-#include "model/transformer.h"
+#include "model/transformer_config.h"
 
 namespace synclab::moe {
 

@@ -2,15 +2,24 @@
 
 #include <utility>
 
+#include "device/cpu/cpu_device.h"
+
 namespace synclab::moe {
 
 Conveyor::Conveyor(Transport& transport, const Group& group, std::unique_ptr<AllToAll> library)
     : transport_(transport),
       group_(group),
       me_(group.index_of(transport.rank())),
+      core_(transport.device().memory_kind() == MemoryKind::host ? make_cpu_device(1) : nullptr),
       notes_carrier_(make_all_to_all(transport, group, {Channel::routes})),
       carriers_{make_all_to_all(transport, group, {Channel::tokens}),
                 make_all_to_all(transport, group, {Channel::tokens}, true), std::move(library)} {}
+
+std::shared_ptr<Lists> Conveyor::lists_for(int hop) {
+  if (transport_.device().computes()) return std::make_shared<Lists>();
+  while (std::ssize(lists_) <= hop) lists_.push_back(std::make_shared<Lists>());
+  return lists_[hop];
+}
 
 void Conveyor::begin(ExchangeTimes& times) {
   opening_ = {.times = &times, .input = transport_.device().record(Stream::compute)};

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "moe/scheme.h"
+#include "moe/sorter.h"
 #include "transport/all_to_all.h"
 
 namespace synclab::moe {
@@ -22,6 +23,21 @@ struct ExchangeTimes {
   double counts_s = 0;
   double packing_s = 0;
   double end_s = 0;
+};
+
+// What a leg keeps in the planner's memory.
+struct Lists {
+  Sorter by_lane;
+  Sorter by_slot;  // of what arrives at the last hop
+  GrowingBuffer sent;
+  GrowingBuffer received;
+  GrowingBuffer arrived;
+  GrowingBuffer values_sent;
+  GrowingBuffer values_received;
+  GrowingBuffer ways;
+  GrowingBuffer targets;
+  GrowingBuffer sources;
+  Allocation reserved;  // in the place of `received`
 };
 
 class Conveyor : public Interface {
@@ -38,13 +54,20 @@ class Conveyor : public Interface {
   int me() const { return me_; }
   int rank_of(int member) const { return group_[member]; }
 
+  // Where routes are sorted and linked: on the GPU, or else on one core. A modelled device needs
+  // the counts too, but is charged no time for them.
+  Device& planner() const { return core_ ? *core_ : transport_.device(); }
+
+  // Without arithmetic only counts outlast an operation, so all exchanges share one set a hop.
+  std::shared_ptr<Lists> lists_for(int hop);
+
   // Opens an operation, which waits for all work that is now on the compute stream.
   void begin(ExchangeTimes& times);
 
   // Only a stage of packing may use the device, on the stream of tokens.
   void then(Phase phase, std::function<void()> stage);
 
-  // For a stage to fill. Notes are host memory and are not counted as traffic.
+  // For a stage to fill. Notes are not counted as traffic.
   Parcels& notes() { return notes_; }
   Parcels& rows(Carrier carrier);
 
@@ -74,6 +97,8 @@ class Conveyor : public Interface {
   Transport& transport_;
   Group group_;
   int me_;
+  std::unique_ptr<Device> core_;
+  std::vector<std::shared_ptr<Lists>> lists_;
   std::unique_ptr<AllToAll> notes_carrier_;
   std::array<std::unique_ptr<AllToAll>, 3> carriers_;
   AllToAll* rows_carrier_ = nullptr;  // of the stage that runs

@@ -1,31 +1,34 @@
 #include "moe/exchange.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace synclab::moe {
 
 std::vector<Buffer> allocate_arrays(Transport& transport, const ExchangeShape& shape,
                                     std::span<const int64_t> rows) {
   std::vector<Buffer> arrays;
-  arrays.reserve(rows.size());
+
   for (const int64_t count : rows) {
     arrays.push_back(transport.allocate(count * shape.width, shape.wire));
   }
+  const bool needs_boards = transport.device().memory_kind() == MemoryKind::device &&
+                            std::ranges::any_of(rows, [](int64_t count) { return count > 0; });
+  for (size_t hop = 0; hop < rows.size() / Paths::kArraysAHop; ++hop)
+    arrays.push_back(transport.allocate(needs_boards ? board_bytes(shape) : 0, ElementType::byte));
   return arrays;
 }
 
 Exchange::Exchange(Conveyor& conveyor, const Paths& paths, std::span<const Buffer> arrays)
-    : conveyor_(conveyor), shape_(paths.shape()), values_(paths.hops() + 1) {
+    : conveyor_(conveyor),
+      shape_(paths.shape()),
+      arrival_map_(conveyor.transport().device(), shape_.width) {
   for (int hop = 0; hop < paths.hops(); ++hop) legs_.emplace_back(conveyor, paths, hop, arrays);
 }
 
 // All hops are planned before any row moves, so that no count waits behind a transfer.
-int64_t Exchange::dispatch(std::span<const Route> routes, const Placement& placement,
-                           const Buffer& x, int64_t first_token) {
-  placement_ = &placement;
-  routes_.assign(routes.begin(), routes.end());
-  for (Route& route : routes_) route.row = static_cast<int32_t>(route.token - first_token);
+int64_t Exchange::dispatch(RouteList routes, const Buffer& x, int64_t first_token) {
+  routes_ = routes;
+  first_token_ = first_token;
   conveyor_.begin(dispatch_times_);
   for (int hop = 0; hop < hops(); ++hop) plan(hop);
   return move(x, true);
@@ -39,10 +42,9 @@ int64_t Exchange::dispatch_again(const Buffer& x) {
 void Exchange::plan(int hop) {
   Leg& leg = legs_[hop];
   conveyor_.then(Phase::packing, [this, hop] {
-    if (hop > 0) legs_[hop - 1].land_routes();
-    legs_[hop].sort(hop == 0 ? routes_ : legs_[hop - 1].arrived(),
-                    hop == 0 ? tokens_.count / shape_.width : legs_[hop - 1].landed_rows(),
-                    placement_->member_by_slot());
+    if (hop == 0) return legs_[0].sort(routes_, {first_token_, tokens_.count / shape_.width});
+    legs_[hop - 1].land_routes();
+    legs_[hop].sort(legs_[hop - 1].arrived(), {0, legs_[hop - 1].landed_rows()});
   });
   if (leg.hop().reserves) return;
   conveyor_.then(Phase::counts, [&leg] { leg.swap_counts(); });
@@ -67,51 +69,72 @@ int64_t Exchange::move(const Buffer& x, bool is_new) {
       legs_[hop].unpack();
     });
   }
+  if (is_new) conveyor_.then(Phase::transfer, [this] { count_arrivals(); });
   return conveyor_.ticket();
 }
 
 // One source's routes to one slot have all come the same way, in the order of their tokens.
 void Exchange::sort_arrivals() {
-  legs_.back().land_routes();
-  const std::span<const Route> arrived = legs_.back().arrived();
-  order_.resize(arrived.size());
-  std::iota(order_.begin(), order_.end(), 0);
-  if (hops() > 1) sort_(order_, shape_.members(), [&](int32_t i) { return arrived[i].source; });
-  sort_(order_, shape_.slots, [&](int32_t i) { return arrived[i].slot; });
-  arrivals_.resize(arrived.size());
-  std::ranges::transform(order_, arrivals_.begin(), [&](int32_t i) { return arrived[i]; });
+  Leg& leg = legs_.back();
+  Device& planner = conveyor_.planner();
+  leg.land_routes();
+  const auto [arrived, routes] = leg.arrived();
+  const int64_t keys = slots().count * shape_.members();
+  const kernels::Sorting& sorted = leg.by_slot().sort(
+      planner, Stream::tokens, leg.by_slot().keys(planner, routes), routes, keys);
+  arrivals_ = leg.hop().pads ? keys * places_a_source() : routes;
+  kernels::RowLink* links = arrival_map_.begin(planner, Stream::tokens, arrivals_, 1, {routes});
+  if (links == nullptr) return;
+  planner.launch(Stream::tokens,
+                 kernels::LinkArrivals{sorted, arrived, links, routes, places_a_source()});
+}
 
+void Exchange::count_arrivals() {
+  const Sorter& sorter = legs_.back().by_slot();
+  const int64_t sources = shape_.members();
   by_slot_.clear();
-  padding_ = 0;
-  for (int64_t i = 0; i < std::ssize(arrivals_); ++i) {
-    const Route& route = arrivals_[i];
-    if (by_slot_.empty() || by_slot_.back().slot != route.slot)
-      by_slot_.push_back({route.slot, {i, 0}});
-    ++by_slot_.back().arrivals.count;
-    ++(route.is_padding() ? padding_ : by_slot_.back().routes);
+  for (int64_t i = 0; i < slots().count; ++i) {
+    const int64_t first = sorter.places_of(i * sources).begin;
+    const Range routes{first, sorter.places_of((i + 1) * sources - 1).end() - first};
+    const int64_t padded = sources * places_a_source();
+    const Range places = padded > 0 ? Range{i * padded, padded} : routes;
+    if (places.count > 0)
+      by_slot_.push_back({static_cast<int>(slots().begin + i), places, routes.count});
   }
 }
 
-int64_t Exchange::combine(const Buffer& y, const float* values) {
+std::vector<Route> Exchange::download_arrivals() const {
+  const auto [arrived, count] = legs_.back().arrived();
+  const std::vector<Route> routes = download(conveyor_.planner(), arrived, count);
+  const std::vector<int32_t> places =
+      download(conveyor_.planner(), legs_.back().by_slot().sorting().places, count);
+  std::vector<Route> arrivals(arrivals_, {.slot = kNone});
+  for (int64_t i = 0; i < count; ++i) arrivals[places[i]] = routes[i];
+  return arrivals;
+}
+
+int64_t Exchange::combine(const Buffer& y, const float* values, float* returned) {
   tokens_ = y;
   given_values_ = values;
-  if (values != nullptr) {
-    values_[0].resize(routes_.size());
-    for (int hop = 0; hop < hops(); ++hop) values_[hop + 1].resize(legs_[hop].arrived().size());
-  }
+  returned_values_ = returned;
   conveyor_.begin(combine_times_);
+  if (values != nullptr)
+    conveyor_.then(Phase::packing, [this] {
+      Leg& last = legs_.back();
+      const kernels::Unsort by_route{given_values_, last.by_slot().sorting().places,
+                                     last.room_for_values(), last.arrived().size};
+      if (conveyor_.transport().device().computes())
+        conveyor_.planner().launch(Stream::tokens, by_route);
+    });
   for (int hop = hops() - 1; hop >= 0; --hop) {
+    conveyor_.then(Phase::packing, [this, hop] { legs_[hop].sum_by_token(); });
+    conveyor_.then(Phase::transfer,
+                   [this, hop] { legs_[hop].send_back(given_values_ != nullptr); });
     conveyor_.then(Phase::packing, [this, hop] {
-      const bool takes_values = given_values_ != nullptr && hop + 1 == hops();
-      for (size_t i = 0; takes_values && i < order_.size(); ++i) {
-        values_.back()[order_[i]] = given_values_[i];
-      }
-      legs_[hop].sum_by_token();
+      const bool passes_on = hop > 0 && given_values_ != nullptr;
+      legs_[hop].sum(held_rows(hop),
+                     passes_on ? legs_[hop - 1].room_for_values() : returned_values_);
     });
-    conveyor_.then(Phase::transfer, [this, hop] {
-      legs_[hop].send_back(values_[hop + 1], given_values_ != nullptr);
-    });
-    conveyor_.then(Phase::packing, [this, hop] { legs_[hop].sum(held_rows(hop), values_[hop]); });
   }
   for (Leg& leg : legs_) conveyor_.then(Phase::transfer, [&leg] { leg.release(); });
   return conveyor_.ticket();

@@ -11,11 +11,11 @@
 #include <vector>
 
 #include "moe/leg.h"
-#include "moe/placement.h"
 
 namespace synclab::moe {
 
-// Collective: every rank passes as many sizes, which may be 0. Arenas of these numbers of rows.
+// Collective: every rank passes as many sizes, which may be 0. Arenas of these numbers of rows,
+// and then each hop's board.
 std::vector<Buffer> allocate_arrays(Transport& transport, const ExchangeShape& shape,
                                     std::span<const int64_t> rows);
 
@@ -33,31 +33,30 @@ class Exchange : public Interface {
   // These three only queue the operation, and return the conveyor's ticket for it. What they are
   // given must stay as it is until then. x and y are fp32, with a row for each token from
   // `first_token` on.
-  int64_t dispatch(std::span<const Route> routes, const Placement& placement, const Buffer& x,
-                   int64_t first_token = 0);
+  int64_t dispatch(RouteList routes, const Buffer& x, int64_t first_token = 0);
 
   // Other rows along the same routes, with no counts.
   int64_t dispatch_again(const Buffer& x);
 
-  // `values`, if any, has a float in host memory for each of arrivals(), and is read once the
-  // compute stream has got here.
-  int64_t combine(const Buffer& y, const float* values = nullptr);
+  // `values`, if any, has a float for each arrival, and `returned` gets those of this rank's
+  // routes, or 0 for one that went nowhere. Both are in the device's memory.
+  int64_t combine(const Buffer& y, const float* values = nullptr, float* returned = nullptr);
 
-  // The routes that end here, by slot, source and token. That order is the same for every scheme.
-  std::span<const Route> arrivals() const { return arrivals_; }
+  // The *arrivals* are the routes that end here, by slot, source and token, and any padding. That
+  // order is the same for every scheme. Each is linked to its row, with its weight.
+  int64_t arrivals() const { return arrivals_; }
+  const RowMap& arrival_map() const { return arrival_map_; }
   std::span<const SlotLoad> by_slot() const { return by_slot_; }  // without the idle ones
+  std::vector<Route> download_arrivals() const;                   // padding has no slot
 
   // Each arrival's row, in the wire's format. The experts replace it with their result.
   const Buffer& rows() const { return legs_.back().landing(); }
   int64_t rows_in_use() const { return legs_.back().landed_rows(); }
 
-  // What combine() has brought for each of this rank's routes.
-  std::span<const float> returned_values() const { return values_[0]; }
-
   const ExchangeShape& shape() const { return shape_; }
-  int64_t routes_sent() const { return std::ssize(routes_); }
-  int64_t padding() const { return padding_; }  // among the arrivals
-  SentBytes sent() const;                       // by one dispatch
+  int64_t routes_sent() const { return legs_[0].routes_sent(); }
+  int64_t padding() const { return arrivals_ - legs_.back().arrived().size; }  // among the arrivals
+  SentBytes sent() const;                                                      // by one dispatch
   const ExchangeTimes& dispatch_times() const { return dispatch_times_; }
   const ExchangeTimes& combine_times() const { return combine_times_; }
 
@@ -65,25 +64,26 @@ class Exchange : public Interface {
   void plan(int hop);
   int64_t move(const Buffer& x, bool is_new);
   void sort_arrivals();
+  void count_arrivals();
+  Range slots() const { return Range{0, shape_.slots}.part(conveyor_.me(), shape_.members()); }
+  int64_t places_a_source() const { return legs_.back().hop().pads ? shape_.capacity : 0; }
   Buffer held_rows(int hop) const { return hop == 0 ? tokens_ : legs_[hop - 1].landing(); }
   int hops() const { return static_cast<int>(legs_.size()); }
 
   Conveyor& conveyor_;
   const ExchangeShape& shape_;
   std::deque<Leg> legs_;
-  const Placement* placement_ = nullptr;
-  std::vector<Route> routes_;
+  RouteList routes_;
+  int64_t first_token_ = 0;
   Buffer tokens_;
   bool is_new_ = false;
 
-  std::vector<Route> arrivals_;
+  int64_t arrivals_ = 0;
+  RowMap arrival_map_;
   std::vector<SlotLoad> by_slot_;
-  std::vector<int32_t> order_;  // by arrival, its number among those that the last leg has
-  CountingSort sort_;
-  int64_t padding_ = 0;
 
   const float* given_values_ = nullptr;
-  std::vector<std::vector<float>> values_;  // by the routes that are held before and after each hop
+  float* returned_values_ = nullptr;
 
   ExchangeTimes dispatch_times_;
   ExchangeTimes combine_times_;

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "model/feed_forward.h"
+
 namespace synclab::moe {
 
 // A row for each arrival. Backward has the same arrays for the gradients.
@@ -12,7 +14,6 @@ struct Experts::Arrays {
   float* gate_up;    // [rows, 2 width]
   float* activated;  // [rows, width]
   Buffer y;          // [rows, hidden], before weighting
-  Buffer weights;    // [rows]
 };
 
 Experts::Experts(ParameterLayout& layout, const std::string& name, const Setup& setup, int index)
@@ -20,6 +21,7 @@ Experts::Experts(ParameterLayout& layout, const std::string& name, const Setup& 
       index_(index),
       hidden_(setup.transformer.hidden),
       width_(setup.config.expert_width),
+      activation_(formula_of(setup.transformer.activation)),
       first_tensor_(static_cast<int>(layout.tensors().size())) {
   for (int expert = 0; expert < placement_.experts(); ++expert) {
     const int holder = placement_.members() == 1 ? kEveryWorker : placement_.home_of(expert);
@@ -47,47 +49,33 @@ void Experts::fetch_replicas(const Pass& pass, Runtime& runtime) const {
 // The rows of an expert lie together, so each matrix of each expert is one product.
 void Experts::forward(const Pass& pass, Runtime& runtime, const Exchange& exchange,
                       Saved& saved) const {
-  const std::span<const Route> arrivals = exchange.arrivals();
-  const auto rows = std::ssize(arrivals);
-  saved.weights.resize(rows);
-  saved.weighted.begin(rows, 1);
-  saved.plain.begin(rows, 1);
-  for (int32_t i = 0; i < rows; ++i) {
-    saved.weights[i] = arrivals[i].weight;
-    if (arrivals[i].is_padding()) continue;
-    saved.weighted.link(i, 0, arrivals[i].row, arrivals[i].weight);
-    saved.plain.link(i, 0, arrivals[i].row);
-  }
-  saved.weighted.finish();
-  saved.plain.finish();
-
+  const int64_t rows = exchange.arrivals();
   const Arrays a = carve(saved.memory.take(pass.device, floats(rows)), rows);
-  pass.device.copy(Stream::compute, Buffer::of(std::span(saved.weights)), a.weights);
-  saved.plain.gather({&exchange.rows(), 1}, a.x);
+  exchange.arrival_map().gather(Stream::compute, {&exchange.rows(), 1}, a.x);
   for (const auto& [slot, mine, routes] : exchange.by_slot()) {
     float* both = a.gate_up + mine.begin * 2 * width_;
     float* activated = a.activated + mine.begin * width_;
     multiply(pass, runtime, slot, gate_up,
              {as_is(a.x.floats() + mine.begin * hidden_), transposed({}), both, mine.count,
               2 * width_, hidden_});
-    pass.launch(kernels::GatedGelu{both, activated, mine.count, width_});
+    pass.launch(kernels::Gate{activation_, both, activated, mine.count, width_});
     multiply(pass, runtime, slot, down,
              {as_is(activated), transposed({}), a.y.floats() + mine.begin * hidden_, mine.count,
               hidden_, width_});
   }
-  saved.weighted.spread(a.y, {&exchange.rows(), 1});
+  exchange.arrival_map().spread(Stream::compute, a.y, {&exchange.rows(), 1}, true);
 }
 
 const float* Experts::backward(const Pass& pass, Runtime& runtime, const Exchange& exchange,
                                Saved& saved, std::vector<bool>& begun) const {
-  const auto rows = std::ssize(exchange.arrivals());
+  const int64_t rows = exchange.arrivals();
+  const RowMap& map = exchange.arrival_map();
   const Arrays a = carve(saved.memory.take(pass.device, floats(rows)), rows);
   const Arrays d = carve(runtime.scratch(floats(rows)), rows);
-  saved.plain.gather({&exchange.rows(), 1}, d.y);
-  pass.launch(kernels::WeighRowsBackward{a.y.floats(), a.weights.floats(), d.y.floats(),
-                                         d.weights.floats(), rows, hidden_});
-  const Buffer d_weights = saved.d_weights.take_pinned(pass.device, d.weights.bytes());
-  pass.device.copy(Stream::compute, d.weights, d_weights);
+  float* d_weights = saved.d_weights.take(pass.device, rows).floats();
+  map.gather(Stream::compute, {&exchange.rows(), 1}, d.y);
+  pass.launch(kernels::WeighRowsBackward{a.y.floats(), map.links(), d.y.floats(), d_weights, rows,
+                                         hidden_});
 
   for (const auto& [slot, mine, routes] : exchange.by_slot()) {
     const int64_t n = mine.count;
@@ -101,8 +89,8 @@ const float* Experts::backward(const Pass& pass, Runtime& runtime, const Exchang
     Gradient dw = gradient(pass, runtime, slot, down, begun);
     pass.gemm({transposed(dy), as_is(a.activated + inner), dw.data, hidden_, width_, n, 1,
                dw.accumulate});
-    pass.launch(
-        kernels::GatedGeluBackward{a.gate_up + 2 * inner, d.activated + inner, d_both, n, width_});
+    pass.launch(kernels::GateBackward{activation_, a.gate_up + 2 * inner, d.activated + inner,
+                                      d_both, n, width_});
     multiply(pass, runtime, slot, gate_up,
              {as_is(d_both), as_is({}), d.x.floats() + vectors, n, hidden_, 2 * width_});
     dw = gradient(pass, runtime, slot, gate_up, begun);
@@ -110,8 +98,8 @@ const float* Experts::backward(const Pass& pass, Runtime& runtime, const Exchang
                1, dw.accumulate});
     begun[owner_of(runtime, slot)] = true;
   }
-  saved.plain.spread(d.x, {&exchange.rows(), 1});
-  return d_weights.floats();
+  map.spread(Stream::compute, d.x, {&exchange.rows(), 1});
+  return d_weights;
 }
 
 void Experts::release_gradients(const Pass& pass, Runtime& runtime,
@@ -149,11 +137,11 @@ Experts::Arrays Experts::carve(const Buffer& memory, int64_t rows) const {
   const auto take = [&](int64_t width) {
     return memory.slice({std::exchange(used, used + round_up(rows, 16) * width), rows * width});
   };
-  return {take(hidden_), take(2 * width_).floats(), take(width_).floats(), take(hidden_), take(1)};
+  return {take(hidden_), take(2 * width_).floats(), take(width_).floats(), take(hidden_)};
 }
 
 int64_t Experts::floats(int64_t rows) const {
-  return round_up(rows, 16) * (2 * hidden_ + 3 * width_ + 1);
+  return round_up(rows, 16) * (2 * hidden_ + 3 * width_);
 }
 
 Range Experts::range_of(Matrix matrix) const {

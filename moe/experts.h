@@ -13,16 +13,8 @@ class Experts {
  public:
   // What one exchange's forward pass keeps for its backward pass.
   struct Saved {
-    Saved(Device& device, int64_t hidden)
-        : weighted(device, Stream::compute, hidden), plain(device, Stream::compute, hidden) {}
-
-    // From the arrivals, in their order, to the exchange's rows.
-    RowMap weighted;
-    RowMap plain;
-
-    std::vector<float> weights;  // by arrival
     GrowingBuffer memory;
-    GrowingBuffer d_weights;
+    GrowingBuffer d_weights;  // by arrival; these must outlast the next part's scratch
   };
 
   // Adds every expert's tensors, each with its home as its holder.
@@ -34,7 +26,7 @@ class Experts {
   void forward(const Pass& pass, Runtime& runtime, const Exchange& exchange, Saved& saved) const;
 
   // Each row becomes the gradient of that input. `begun` is by slot, and tells whose gradient holds
-  // an earlier part's already. Returns where the weights' gradients will be on the host.
+  // an earlier part's already. Returns the weights' gradients, by arrival.
   const float* backward(const Pass& pass, Runtime& runtime, const Exchange& exchange, Saved& saved,
                         std::vector<bool>& begun) const;
 
@@ -61,6 +53,7 @@ class Experts {
   int index_;
   int64_t hidden_;
   int64_t width_;
+  kernels::Activation activation_;
   int first_tensor_;
 };
 

@@ -4,6 +4,8 @@
 // A partner is *near* if this rank can write its landing: the rank itself, or one whose memory it
 // maps. Rows for a near partner are not packed and sent but written straight to their places, and
 // on the way back summed straight from there. Notes tell when those places are free, and filled.
+//
+// Routes never leave the planner's memory but as messages. The host works from their counts.
 #pragma once
 
 #include <span>
@@ -16,45 +18,33 @@
 
 namespace synclab::moe {
 
-// Orders `items` by key(item), which is below `keys`. Those with equal keys keep their order.
-class CountingSort {
- public:
-  template <class Key>
-  void operator()(std::vector<int32_t>& items, int keys, Key key) {
-    starts_.assign(keys + 1, 0);
-    for (const int32_t item : items) ++starts_[key(item) + 1];
-    for (int i = 0; i < keys; ++i) starts_[i + 1] += starts_[i];
-    sorted_.resize(items.size());
-    for (const int32_t item : items) sorted_[starts_[key(item)]++] = item;
-    items.swap(sorted_);
-  }
-
- private:
-  std::vector<int32_t> starts_;
-  std::vector<int32_t> sorted_;
-};
-
 struct SentBytes {
   int64_t inside_node = 0;  // to other ranks
   int64_t across_nodes = 0;
 };
 
+// Of the arena in which a GPU shows its neighbours the routes and values of one hop.
+int64_t board_bytes(const ExchangeShape& shape);
+
 class Leg {
  public:
-  // `arrays` are arenas of the sizes that `paths` gives.
+  // `arrays` are from allocate_arrays().
   Leg(Conveyor& conveyor, const Paths& paths, int hop, std::span<const Buffer> arrays);
 
   const Hop& hop() const { return hop_; }
   const Buffer& landing() const { return landing_; }
 
-  // In the order of senders and then of slots. Once they have landed, a route's row is in
-  // landing().
-  std::span<const Route> arrived() const { return arrived_; }
+  // In the order of senders. A route's row is in landing().
+  RouteList arrived() const { return arrived_; }
+  int64_t routes_sent() const { return out_.empty() ? 0 : out_.back().routes().end(); }
   int64_t landed_rows() const { return landed_rows_; }
   void add_sent(SentBytes& bytes) const;
 
-  // Planning, once for each routing. The rows of `held` are in an array of `rows`.
-  void sort(std::span<const Route> held, int64_t rows, std::span<const int> member_by_slot);
+  // At the last hop, land_routes() writes this one's keys: by slot, and then by source.
+  Sorter& by_slot() const { return lists_->by_slot; }
+
+  // Planning, once for each routing. `rows` are the numbers that `held` gives this rank's rows.
+  void sort(RouteList held, Range rows);
   void swap_counts();
   void make_room();
   void swap_routes();
@@ -67,9 +57,10 @@ class Leg {
   void unpack();
 
   // And back. A value for each route can go along: from those of arrived() to those of `held`.
+  float* room_for_values();
   void sum_by_token();
-  void send_back(std::span<float> values, bool with_values);
-  void sum(const Buffer& to, std::span<float> values);
+  void send_back(bool with_values);
+  void sum(const Buffer& to, float* values);
   void release();
 
  private:
@@ -82,18 +73,26 @@ class Leg {
   struct Lane {
     int member = 0;
     bool is_near = false;
+    bool shares_lists = false;  // their reader copies them, and a note only says where they lie
     const Edge* edge = nullptr;
     Counts counts;
     int64_t first_route = 0;
     int64_t box_row = 0;      // of its message, in the outbox or the inbox
     int64_t landing_row = 0;  // at the receiver
+    Range listed;             // that note
 
     Range routes() const { return {first_route, counts.routes}; }
   };
 
   std::vector<Lane> make_lanes(const std::vector<Edge>& edges) const;
-  void list_routes(Lane& lane, std::span<const Route> held, std::span<const int32_t> picked);
-  void link_lane(const Lane& lane, int array);
+  void take_counts();
+  int64_t padded_rows(int owner) const;
+  void reserve_room();
+  void link_lanes();
+  void offer(Lane& lane, const Buffer& list, int64_t item_bytes);
+  void expect(Lane& lane, const Buffer& room, bool is_at_most);
+  void fetch(const Lane& lane, const Buffer& list, int64_t item_bytes, const Buffer& room);
+  Range room_for_routes(const Lane& lane) const;
   Buffer rows_of(const Buffer& array, int64_t first, int64_t count) const;
   Buffer message_from(const Lane& lane, int64_t rows) const;
   void signal(const std::vector<Lane>& to, const std::vector<Lane>& from);
@@ -101,6 +100,7 @@ class Leg {
 
   Conveyor& conveyor_;
   Transport& transport_;
+  Device& planner_;
   const ExchangeShape& shape_;
   const Hop& hop_;
   bool is_last_;
@@ -108,28 +108,29 @@ class Leg {
   Buffer landing_;
   Buffer inbox_;
   Buffer outbox_;
+  Buffer board_;
   std::vector<Lane> out_;
   std::vector<Lane> in_;
-  std::vector<int> lane_by_owner_;
+  std::vector<kernels::SlotWay> ways_;
 
   // The outbox, each near partner's landing, and the outbox again for the copies of all_tokens.
   std::vector<Buffer> targets_;
 
+  std::shared_ptr<Lists> lists_;
+  kernels::Sending sending_;
+  std::vector<kernels::LaneTarget> lane_targets_;
+  std::vector<kernels::LaneSource> lane_sources_;
   int64_t held_rows_ = 0;
-  std::vector<Route> sent_;         // lane by lane; a route's row is in its message
-  std::vector<int32_t> origins_;    // by sent route, its number among those held
-  std::vector<int32_t> from_rows_;  // by sent route, its row where it is held
-  std::vector<Route> arrived_;
+  Buffer sent_;  // routes, lane by lane
+  Buffer received_;
+  RouteList arrived_;
   int64_t landed_rows_ = 0;
-  std::shared_ptr<void> route_room_;  // if the hop reserves
-  std::vector<float> values_;         // by sent route
+  int64_t inbox_rows_ = 0;
+  Buffer values_sent_;      // by arrived route
+  Buffer values_received_;  // by sent route
   RowMap packing_;
   RowMap unpacking_;
   double posted_s_ = 0;
-
-  CountingSort sort_;
-  std::vector<int32_t> order_;
-  std::vector<int32_t> message_rows_;  // by held row, in the message that is being listed
 };
 
 }  // namespace synclab::moe

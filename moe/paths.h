@@ -22,6 +22,8 @@ enum class Box { landing, inbox, outbox };
 
 class Paths {
  public:
+  static constexpr int kArraysAHop = 3;
+
   Paths(Algorithm algorithm, ExchangeShape shape);
 
   const ExchangeShape& shape() const { return shape_; }
@@ -36,8 +38,10 @@ class Paths {
   const std::vector<Edge>& into(int hop, int member) const { return ends_[hop][member].in; }
 
   // The last hop comes first, so that schemes which share memory have like arrays in like places.
-  int number_of(int hop, Box box) const { return 3 * (hops() - 1 - hop) + static_cast<int>(box); }
-  size_t arrays() const { return 3 * scheme_.size(); }
+  int number_of(int hop, Box box) const {
+    return kArraysAHop * (hops() - 1 - hop) + static_cast<int>(box);
+  }
+  size_t arrays() const { return kArraysAHop * scheme_.size(); }
 
   // The rows of a member's arrays, by number.
   std::vector<int64_t> rows(int member) const;

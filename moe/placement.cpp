@@ -37,11 +37,16 @@ Placement read_layer(const JsonValue& layer, int experts, int members) {
 Placement::Placement(int experts, int members) : Placement(in_order(experts), experts, members) {}
 
 Placement::Placement(std::vector<int> expert_by_slot, int experts, int members)
-    : members_(members), expert_by_slot_(std::move(expert_by_slot)), copies_(experts) {
+    : members_(members), expert_by_slot_(std::move(expert_by_slot)), copies_(experts + 1) {
   for (int member = 0; member < members; ++member) {
     member_by_slot_.resize(slots_of(member).end(), member);
   }
-  for (int slot = 0; slot < slots(); ++slot) copies_[expert_in(slot)].push_back(slot);
+  copies_[0] = experts + 1;
+  for (const int expert : expert_by_slot_) ++copies_[expert + 1];
+  std::partial_sum(copies_.begin(), copies_.end(), copies_.begin());
+  std::vector<int> by_expert = in_order(slots());
+  std::ranges::stable_sort(by_expert, {}, [&](int slot) { return expert_in(slot); });
+  copies_.insert(copies_.end(), by_expert.begin(), by_expert.end());
 }
 
 std::vector<Placement> read_placements(const std::filesystem::path& path,

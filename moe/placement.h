@@ -19,7 +19,7 @@ class Placement {
   // Every expert must have a slot.
   Placement(std::vector<int> expert_by_slot, int experts, int members);
 
-  int experts() const { return static_cast<int>(copies_.size()); }
+  int experts() const { return copies_[0] - 1; }
   int slots() const { return static_cast<int>(expert_by_slot_.size()); }
   int members() const { return members_; }
 
@@ -29,14 +29,19 @@ class Placement {
   Range slots_of(int member) const { return Range{0, slots()}.part(member, members_); }
 
   // In rising order. The first holds the expert's parameters, and the others are its replicas.
-  std::span<const int> copies_of(int expert) const { return copies_[expert]; }
-  int home_of(int expert) const { return member_of(copies_[expert][0]); }
+  std::span<const int> copies_of(int expert) const {
+    return {copies_.begin() + copies_[expert], copies_.begin() + copies_[expert + 1]};
+  }
+  int home_of(int expert) const { return member_of(copies_of(expert)[0]); }
+
+  // Where in it each expert's copies begin and the last one's end, and then the copies.
+  const std::vector<int>& table_of_copies() const { return copies_; }
 
  private:
   int members_;
   std::vector<int> expert_by_slot_;
   std::vector<int> member_by_slot_;
-  std::vector<std::vector<int>> copies_;
+  std::vector<int> copies_;
 };
 
 // The placements of these layers, from the JSON that `synclab balance` writes. A file of one layer

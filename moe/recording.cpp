@@ -9,7 +9,7 @@ void describe(const Exchange& exchange, const Placement& placement, const Record
   record.routes_sent = exchange.routes_sent();
   record.logical_bytes = exchange.routes_sent() * exchange.shape().row_bytes();
   record.padding = exchange.padding();
-  record.routes_received = std::ssize(exchange.arrivals()) - record.padding;
+  record.routes_received = exchange.arrivals() - record.padding;
   record.busiest_expert = kNone;
   record.busiest_routes = 0;
   for (const auto& [slot, arrivals, routes] : exchange.by_slot()) {
@@ -42,16 +42,16 @@ void record_loads(Recorder& recorder, const Occasion& occasion, std::span<const 
 }
 
 std::vector<RouteRecord> route_records(const Occasion& occasion, int rank, int64_t first_token,
-                                       const Choices& choices, const Routes& routes) {
+                                       const Routes& routes) {
+  const std::vector<int32_t> experts = routes.download_experts();
   std::vector<RouteRecord> records;
-  int64_t route = 0;
-  for (int64_t choice = 0; choice < std::ssize(choices.experts); ++choice) {
-    if (choices.experts[choice] == kNone) continue;
-    records.push_back({occasion.step, occasion.layer, rank, first_token + choice / choices.top_k,
-                       choices.experts[choice], kNone, choices.weights[choice]});
-    if (route == std::ssize(routes.all()) || routes.choice_of(route) != choice) continue;
-    records.back().expert_rank =
-        occasion.group[occasion.placement.member_of(routes.all()[route++].slot)];
+  for (int64_t choice = 0; const Route& route : routes.download_routes()) {
+    const int32_t expert = experts[choice++];
+    if (expert == kNone) continue;
+    const int owner =
+        route.slot == kNone ? kNone : occasion.group[occasion.placement.member_of(route.slot)];
+    records.push_back({occasion.step, occasion.layer, rank, first_token + route.token, expert,
+                       owner, route.weight});
   }
   return records;
 }

@@ -3,6 +3,7 @@
 
 #include "moe/choices.h"
 #include "moe/exchange.h"
+#include "moe/placement.h"
 #include "record/recorder.h"
 
 namespace synclab::moe {
@@ -29,7 +30,8 @@ struct Occasion {
 void record_loads(Recorder& recorder, const Occasion& occasion, std::span<const ExpertLoad> loads,
                   int workers);
 
+// Brings the routes to the host.
 std::vector<RouteRecord> route_records(const Occasion& occasion, int rank, int64_t first_token,
-                                       const Choices& choices, const Routes& routes);
+                                       const Routes& routes);
 
 }  // namespace synclab::moe

@@ -1,21 +1,20 @@
-// A route: one token on its way to one expert.
+// A route: one token on its way to one expert. Lists of them stay in a device's memory.
 #pragma once
 
 #include <cstdint>
 
+#include "device/kernels/routes.h"
+
 namespace synclab::moe {
 
-// As a choice of expert, and as the token of a route that is only padding.
-inline constexpr int32_t kNone = -1;
+using kernels::kNone;
+using kernels::Route;
 
-struct Route {
-  int32_t source = 0;  // the member of the group whose token it is
-  int32_t token = 0;   // among that member's
-  int32_t slot = 0;    // the copy of the expert, as the Placement numbers them
-  float weight = 0;
-  int32_t row = 0;  // where the token's vector lies, at whoever holds the route now
+inline constexpr int64_t kRouteBytes = sizeof(Route);
 
-  bool is_padding() const { return token == kNone; }
+struct RouteList {
+  const Route* routes = nullptr;
+  int64_t size = 0;
 };
 
 }  // namespace synclab::moe

@@ -1,169 +1,59 @@
 #include "moe/router.h"
 
-#include <algorithm>
-#include <limits>
 #include <numeric>
 
+#include "moe/growing_buffer.h"
+
 namespace synclab::moe {
-namespace {
 
-constexpr double kTiny = 1e-20;  // keeps sums of sigmoids above zero
-constexpr float kLowest = std::numeric_limits<float>::lowest();
+Router::Router(const MoeConfig& config, Shape shape, Block::Memory& memory)
+    : logits_(memory.saved.take(shape.tokens() * config.experts)),
+      router_{
+          .logits = logits_,
+          .scores = memory.saved.take(shape.tokens() * config.experts),
+          .log_sums = memory.saved.take(shape.tokens()),
+          .chosen = reinterpret_cast<int32_t*>(memory.saved.take(shape.tokens() * config.top_k)),
+          .weights = memory.saved.take(shape.tokens() * config.top_k),
+          .aux_slopes = memory.saved.take(shape.sequences * config.experts),
+          .sequences = shape.sequences,
+          .length = shape.length,
+          .experts = config.experts,
+          .top_k = config.top_k,
+          .groups = config.groups,
+          .top_groups = config.top_groups,
+          .is_sigmoid = config.scoring == Scoring::sigmoid,
+          .normalises = config.normalise,
+          .scale = static_cast<float>(config.scale),
+          .aux_loss = static_cast<float>(config.aux_loss),
+          .z_loss = static_cast<float>(config.z_loss)},
+      bias_(memory.scratch.take(config.experts)),
+      merits_(memory.scratch.take(shape.tokens() * (config.experts + config.groups))),
+      token_losses_(memory.scratch.take(2 * shape.tokens())),
+      loss_sums_(
+          reinterpret_cast<double*>(memory.scratch.take(sizeof(RouterLosses) / kFloatBytes))),
+      d_weights_(memory.scratch.take(shape.tokens() * config.top_k)) {}
 
-// Puts the best `count` first, in order.
-void keep_best(std::vector<int32_t>& items, int count, std::span<const float> merits) {
-  std::ranges::partial_sort(items, items.begin() + count, [&](int32_t a, int32_t b) {
-    return merits[a] != merits[b] ? merits[a] > merits[b] : a < b;
-  });
+void Router::forward(const Pass& pass, std::span<const float> bias, std::span<const int32_t> forced,
+                     const Buffer& losses) const {
+  const MemoryKind kind = pass.device.memory_kind();
+  const auto upload = [&](auto values, void* to) {
+    const auto bytes = static_cast<int64_t>(values.size_bytes());
+    pass.device.copy(Stream::compute, view_of(values.data(), bytes, MemoryKind::host),
+                     view_of(to, bytes, kind));
+  };
+  const int64_t tokens = router_.tokens();
+  forced.empty() ? upload(bias, bias_) : upload(forced, router_.chosen);
+  pass.launch(kernels::ChooseExperts{router_, forced.empty() ? bias_ : nullptr, merits_});
+  pass.launch(kernels::CountChoices{router_});
+  pass.launch(kernels::RouterLosses{router_, token_losses_, token_losses_ + tokens});
+  for (const int i : {0, 1})
+    pass.launch(kernels::Total{token_losses_ + i * tokens, loss_sums_ + i, tokens});
+  pass.device.copy(Stream::compute, view_of(loss_sums_, sizeof(RouterLosses), kind), losses);
 }
 
-double sum_of(std::span<const float> scores) {
-  return std::accumulate(scores.begin(), scores.end(), kTiny);
-}
-
-}  // namespace
-
-std::span<float> Router::begin(int64_t tokens) {
-  logits_.resize(tokens * config_.experts);
-  scores_.resize(logits_.size());
-  log_sums_.resize(tokens);
-  return logits_;
-}
-
-void Router::score() {
-  const int experts = config_.experts;
-  for (size_t token = 0; token < log_sums_.size(); ++token) {
-    const float* z = &logits_[token * experts];
-    float* s = &scores_[token * experts];
-    const float largest = *std::max_element(z, z + experts);
-    float sum = 0;
-    for (int e = 0; e < experts; ++e) sum += s[e] = std::exp(z[e] - largest);
-    log_sums_[token] = largest + std::log(sum);
-    for (int e = 0; e < experts; ++e) {
-      s[e] = config_.scoring == Scoring::softmax ? s[e] / sum : 1 / (1 + std::exp(-z[e]));
-    }
-  }
-}
-
-void Router::select(std::span<const float> bias, Choices& choices) {
-  merits_.resize(config_.experts);
-  for (int64_t token = 0; token < choices.tokens(); ++token) {
-    // A run that diverges must still route, to reach the check that stops it.
-    std::ranges::transform(scores_of(token), bias, merits_.begin(), [](float score, float more) {
-      return std::isnan(score) ? 0 : score + more;
-    });
-    open_best_groups();
-    keep_best(candidates_, config_.top_k, merits_);
-    std::copy_n(candidates_.begin(), config_.top_k, &choices.experts[token * config_.top_k]);
-  }
-}
-
-// A group's merit is that of its two best experts.
-void Router::open_best_groups() {
-  candidates_.resize(config_.limits_groups() ? config_.groups : config_.experts);
-  std::iota(candidates_.begin(), candidates_.end(), 0);
-  if (!config_.limits_groups()) return;
-
-  const int size = config_.experts / config_.groups;
-  group_merits_.clear();
-  for (int group = 0; group < config_.groups; ++group) {
-    float best = kLowest;
-    float second = kLowest;
-    for (const float merit : std::span(merits_).subspan(int64_t{group} * size, size)) {
-      second = std::max(second, std::min(best, merit));
-      best = std::max(best, merit);
-    }
-    group_merits_.push_back(size == 1 ? best : best + second);
-  }
-  keep_best(candidates_, config_.top_groups, group_merits_);
-  candidates_.resize(int64_t{config_.top_groups} * size);
-  for (int i = config_.top_groups * size - 1; i >= 0; --i) {
-    candidates_[i] = candidates_[i / size] * size + i % size;
-  }
-}
-
-double Router::chosen_sum(const Choices& choices, int64_t token) const {
-  if (!config_.normalise) return 1;
-  double sum = kTiny;
-  for (const int32_t expert : choices.of(token))
-    sum += expert == kNone ? 0 : scores_of(token)[expert];
-  return sum;
-}
-
-void Router::weigh(Choices& choices) const {
-  float* weight = choices.weights.data();
-  for (int64_t token = 0; token < choices.tokens(); ++token) {
-    const double scale = config_.scale / chosen_sum(choices, token);
-    for (const int32_t expert : choices.of(token)) {
-      *weight++ = expert == kNone ? 0 : static_cast<float>(scale * scores_of(token)[expert]);
-    }
-  }
-}
-
-// The auxiliary loss of a sequence is alpha E sum(f P): f is an expert's share of the choices and P
-// its mean probability. So each token's probability has the slope alpha E f.
-void Router::count_sequence(const Choices& choices, int64_t first_token, int64_t length) {
-  const double each =
-      config_.aux_loss * config_.experts / static_cast<double>(length * choices.top_k);
-  aux_slopes_.assign(config_.experts, 0);
-  for (int64_t token = first_token; token < first_token + length; ++token) {
-    for (const int32_t expert : choices.of(token)) {
-      if (expert != kNone) aux_slopes_[expert] += each;
-    }
-  }
-}
-
-RouterLosses Router::losses(const Choices& choices, int64_t length) {
-  RouterLosses losses;
-  for (int64_t token = 0; token < choices.tokens(); ++token) {
-    if (token % length == 0) count_sequence(choices, token, length);
-    const std::span<const float> s = scores_of(token);
-    losses.aux += std::inner_product(s.begin(), s.end(), aux_slopes_.begin(), 0.0) / sum_of(s);
-    losses.z += config_.z_loss * log_sums_[token] * log_sums_[token];
-  }
-  return losses;
-}
-
-// w = scale s / N, where N is the sum of the chosen s, or 1.
-void Router::add_weights_slope(const Choices& choices, int64_t token,
-                               std::span<const float> d_weights) {
-  const int64_t first = token * choices.top_k;
-  const double sum = chosen_sum(choices, token);
-  double through_sum = 0;
-  for (int j = 0; config_.normalise && j < choices.top_k; ++j) {
-    through_sum += double{d_weights[first + j]} * choices.weights[first + j];
-  }
-  for (int j = 0; j < choices.top_k; ++j) {
-    const int32_t expert = choices.experts[first + j];
-    if (expert != kNone)
-      d_scores_[expert] += (config_.scale * d_weights[first + j] - through_sum) / sum;
-  }
-}
-
-void Router::backward(const Choices& choices, std::span<const float> d_weights, int64_t length,
-                      float loss_weight) {
-  const int experts = config_.experts;
-  d_scores_.resize(experts);
-  for (int64_t token = 0; token < choices.tokens(); ++token) {
-    if (token % length == 0) count_sequence(choices, token, length);
-    const std::span<const float> s = scores_of(token);
-
-    // A probability is s / sum(s).
-    const double sum = sum_of(s);
-    const double aux = std::inner_product(s.begin(), s.end(), aux_slopes_.begin(), 0.0) / sum;
-    for (int e = 0; e < experts; ++e) d_scores_[e] = loss_weight * (aux_slopes_[e] - aux) / sum;
-    add_weights_slope(choices, token, d_weights);
-
-    const double mean = std::inner_product(s.begin(), s.end(), d_scores_.begin(), 0.0);
-    const double d_log_sum = 2 * config_.z_loss * loss_weight * log_sums_[token];
-    float* z = &logits_[token * experts];
-    for (int e = 0; e < experts; ++e) {
-      z[e] = static_cast<float>(config_.scoring == Scoring::softmax
-                                    ? s[e] * (d_scores_[e] - mean + d_log_sum)
-                                    : s[e] * (1 - s[e]) * d_scores_[e] +
-                                          d_log_sum * std::exp(z[e] - log_sums_[token]));
-    }
-  }
+const float* Router::backward(const Pass& pass) const {
+  pass.launch(kernels::RouterBackward{router_, d_weights_, merits_, pass.loss_weight});
+  return merits_;
 }
 
 void update_bias(std::span<float> bias, std::span<const double> loads, double rate) {

@@ -1,15 +1,10 @@
-// From a gate's logits to each token's experts and weights, and back. It runs on the host, which
-// needs the choices anyway to size the messages.
-//
-// With scores s (a softmax or sigmoids), a token takes the k experts with the largest s + bias,
-// among its best groups if those are limited. Their weights are `scale` times s, normalised over
-// the k if the model asks for that. Of equals, the lower index wins.
+// A layer's router: the arrays and launches of the kernels in device/kernels/router.h.
 #pragma once
 
 #include <span>
-#include <vector>
 
-#include "moe/choices.h"
+#include "model/layers.h"
+#include "moe/config.h"
 
 namespace synclab::moe {
 
@@ -19,44 +14,33 @@ struct RouterLosses {
   double z = 0;
 };
 
+// A view of a block's memory, made anew for each pass.
 class Router {
  public:
-  explicit Router(const MoeConfig& config) : config_(config) {}
+  Router(const MoeConfig& config, Shape shape, Block::Memory& memory);
 
-  // Where the logits [tokens, experts] go, and later their gradient lies.
-  std::span<float> begin(int64_t tokens);
-  std::span<float> logits() { return logits_; }
+  float* logits() const { return logits_; }  // [tokens, experts]
+  const int32_t* chosen() const { return router_.chosen; }
+  const float* weights() const { return router_.weights; }
 
-  void score();
-  void select(std::span<const float> bias, Choices& choices);
-  void weigh(Choices& choices) const;
+  // From the logits, which the caller has written. The experts are `forced`, or else chosen with
+  // `bias`. `losses` gets a RouterLosses. All three are the host's, and in use until the compute
+  // stream has got here.
+  void forward(const Pass& pass, std::span<const float> bias, std::span<const int32_t> forced,
+               const Buffer& losses) const;
 
-  // The tokens are sequences of `length`, in each of which the auxiliary loss is taken.
-  RouterLosses losses(const Choices& choices, int64_t length);
-
-  // `d_weights` is by choice; the two losses count `loss_weight` times.
-  void backward(const Choices& choices, std::span<const float> d_weights, int64_t length,
-                float loss_weight);
+  // The caller writes these, by choice, and backward() returns the logits' gradient.
+  float* d_weights() const { return d_weights_; }
+  const float* backward(const Pass& pass) const;
 
  private:
-  std::span<const float> scores_of(int64_t token) const {
-    return std::span(scores_).subspan(token * config_.experts, config_.experts);
-  }
-  void open_best_groups();
-  void count_sequence(const Choices& choices, int64_t first_token, int64_t length);
-  double chosen_sum(const Choices& choices, int64_t token) const;
-  void add_weights_slope(const Choices& choices, int64_t token, std::span<const float> d_weights);
-
-  const MoeConfig& config_;
-  std::vector<float> logits_;
-  std::vector<float> scores_;
-  std::vector<float> log_sums_;  // by token: the logarithm of the sum of exp(logit)
-
-  std::vector<float> merits_;  // of one token, by expert
-  std::vector<float> group_merits_;
-  std::vector<int32_t> candidates_;
-  std::vector<double> aux_slopes_;  // of one sequence: the loss's slope in each probability
-  std::vector<double> d_scores_;    // of one token
+  float* logits_;
+  kernels::Router router_;
+  float* bias_;
+  float* merits_;  // in backward the logits' gradient
+  float* token_losses_;
+  double* loss_sums_;
+  float* d_weights_;
 };
 
 // bias += rate sign(mean - load).

@@ -1,6 +1,6 @@
 #include "moe/row_map.h"
 
-#include <cstring>
+#include <algorithm>
 #include <numeric>
 #include <stdexcept>
 
@@ -33,39 +33,29 @@ kernels::Arrays<T> pointers(std::span<const Buffer> arrays) {
 
 }  // namespace
 
-void RowMap::begin(int64_t rows, int arrays) {
-  rows_ = rows;
-  links_to_.assign(arrays, 0);
-  unsorted_.clear();
+RowLink* RowMap::begin(Device& planner, Stream stream, int64_t rows, int64_t per_row,
+                       std::vector<int64_t> links_to) {
+  map_.rows = rows;
+  map_.per_row = per_row;
+  links_to_ = std::move(links_to);
+  if (!device_.computes()) return nullptr;
+  const Buffer words = memory_.take(planner, rows * per_row * kLinkWords, ElementType::i32);
+  planner.launch(stream, kernels::ClearIndices{words.integers(), words.count});
+  map_.links = words.as<RowLink>();
+  return words.as<RowLink>();
 }
 
-// A counting sort by row. While links are placed, entry r + 1 is where row r's next one goes.
-void RowMap::finish() {
-  if (!computes_) return;
-  const int64_t first_link = rows_ + 2;
-  table_.assign(first_link + kLinkWords * std::ssize(unsorted_), 0);
-  for (const Unsorted& entry : unsorted_) ++table_[entry.row + 2];
-  std::partial_sum(table_.begin(), table_.begin() + first_link, table_.begin());
-  for (const auto& [row, link] : unsorted_) {
-    std::memcpy(&table_[first_link + kLinkWords * table_[row + 1]++], &link, sizeof link);
-  }
-  const Buffer on_host = Buffer::of(std::span(table_));
-  if (device_.memory_kind() == MemoryKind::host) {
-    on_device_ = on_host;
-    return;
-  }
-  on_device_ = memory_.take(device_, std::ssize(table_), ElementType::i32);
-  device_.copy(stream_, on_host, on_device_);
+void RowMap::assign(std::vector<RowLink> links, int64_t per_row) {
+  RowLink* room = begin(device_, Stream::compute, std::ssize(links) / per_row, per_row,
+                        {std::ranges::count(links, 0, &RowLink::array)});
+  const int64_t bytes = std::ssize(links) * int64_t{sizeof(RowLink)};
+  device_.upload(std::span(links), view_of(room, bytes, device_.memory_kind()));
 }
 
 template <class Launch>
 void RowMap::for_batches(std::span<const Buffer> arrays, Launch launch) const {
   constexpr int64_t kMost = kernels::Arrays<float>::kMost;
-  kernels::RowLinks map{.rows = rows_, .width = width_};
-  if (computes_) {
-    map.first = on_device_.integers();
-    map.links = reinterpret_cast<const RowLink*>(map.first + rows_ + 2);
-  }
+  kernels::RowLinks map = map_;
   for (int64_t i = 0; i < ceil_div(std::ssize(arrays), kMost); ++i) {
     const Range batch = Range{0, std::ssize(arrays)}.block(i, kMost);
     map.first_array = batch.begin;
@@ -75,23 +65,24 @@ void RowMap::for_batches(std::span<const Buffer> arrays, Launch launch) const {
   }
 }
 
-void RowMap::spread(const Buffer& from, std::span<const Buffer> to) const {
+void RowMap::spread(Stream stream, const Buffer& from, std::span<const Buffer> to,
+                    bool weighs) const {
   const bool may_stream = from.kind == MemoryKind::host && from.data() != to[0].data();
   with_types(from.type, to[0].type, [&]<class From, class To>(From, To) {
     for_batches(to, [&](std::span<const Buffer> batch, const kernels::RowLinks& map) {
-      const bool is_large = map.followed * width_ * int64_t{sizeof(To)} > kCacheBytes;
+      const bool is_large = map.followed * map.width * int64_t{sizeof(To)} > kCacheBytes;
       if (map.followed == 0) return;
-      device_.launch(stream_, kernels::SpreadRows<From, To>{from.as<From>(), pointers<To>(batch),
-                                                            map, is_large && may_stream});
+      device_.launch(stream, kernels::SpreadRows<From, To>{from.as<From>(), pointers<To>(batch),
+                                                           map, weighs, is_large && may_stream});
     });
   });
 }
 
-void RowMap::gather(std::span<const Buffer> from, const Buffer& to) const {
+void RowMap::gather(Stream stream, std::span<const Buffer> from, const Buffer& to) const {
   with_types(to.type, from[0].type, [&]<class To, class From>(To, From) {
     for_batches(from, [&](std::span<const Buffer> batch, const kernels::RowLinks& map) {
-      device_.launch(stream_, kernels::GatherRows<From, To>{pointers<const From>(batch),
-                                                            to.as<To>(), map, map.first_array > 0});
+      device_.launch(stream, kernels::GatherRows<From, To>{pointers<const From>(batch), to.as<To>(),
+                                                           map, map.first_array > 0});
     });
   });
 }

@@ -11,45 +11,35 @@ namespace synclab::moe {
 
 class RowMap {
  public:
-  RowMap(Device& device, Stream stream, int64_t width)
-      : device_(device), stream_(stream), width_(width), computes_(device.computes()) {}
+  RowMap(Device& device, int64_t width) : device_(device), map_{.width = width} {}
 
-  // Starts over, once the work on the old links is done.
-  void begin(int64_t rows, int arrays);
+  // Starts over with no links, once the work on the old ones is done, and returns where kernels of
+  // the planner (see Conveyor) write the new: [rows, per_row]. A device without arithmetic needs
+  // none, and gets null. `links_to` says how many will lead to each array.
+  kernels::RowLink* begin(Device& planner, Stream stream, int64_t rows, int64_t per_row,
+                          std::vector<int64_t> links_to);
 
-  void link(int32_t row, int array, int64_t linked_row, float weight = 1) {
-    ++links_to_[array];
-    if (computes_) unsorted_.push_back({row, {array, static_cast<int32_t>(linked_row), weight}});
-  }
+  // Links to one array that the host has made. Waits for the compute stream.
+  void assign(std::vector<kernels::RowLink> links, int64_t per_row);
 
-  // Sends the links to the device.
-  void finish();
+  const kernels::RowLink* links() const { return map_.links; }
 
-  // Each linked row = its weight times the row of `from`. Links to arrays beyond `to` are left out.
-  void spread(const Buffer& from, std::span<const Buffer> to) const;
+  // Each linked row = the row of `from`, times the link's weight if it `weighs`. Links to arrays
+  // beyond `to` are left out.
+  void spread(Stream stream, const Buffer& from, std::span<const Buffer> to,
+              bool weighs = false) const;
 
   // Each row of `to` = the sum of its linked rows.
-  void gather(std::span<const Buffer> from, const Buffer& to) const;
+  void gather(Stream stream, std::span<const Buffer> from, const Buffer& to) const;
 
  private:
-  struct Unsorted {
-    int32_t row;
-    kernels::RowLink link;
-  };
-
   template <class Launch>
   void for_batches(std::span<const Buffer> arrays, Launch launch) const;
 
   Device& device_;
-  Stream stream_;
-  int64_t width_;
-  bool computes_;
-  int64_t rows_ = 0;
+  kernels::RowLinks map_;
   std::vector<int64_t> links_to_;  // by array
-  std::vector<Unsorted> unsorted_;
-  std::vector<int32_t> table_;  // where each row's links begin, and then the links
   GrowingBuffer memory_;
-  Buffer on_device_;
 };
 
 }  // namespace synclab::moe

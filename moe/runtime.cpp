@@ -29,6 +29,7 @@ Runtime::Runtime(Transport& transport, Recorder& recorder, const Setup& setup,
       layers_(setup.placements.size(), {std::vector<float>(setup.config.experts),
                                         std::vector<ExpertLoad>(setup.config.experts)}) {
   conveyor_.emplace(transport, group_, make_library ? make_library(group_) : nullptr);
+  routes_.emplace(conveyor_->planner());
 
   // Allocating is collective, and groups on other nodes may have more hops.
   std::vector<int64_t> rows = group_index_ < 0 ? std::vector<int64_t>() : paths().rows(me());
@@ -49,26 +50,32 @@ std::unique_ptr<Exchange> Runtime::make_exchange(int part) {
 }
 
 // The model's layers take the file's in turn.
-void Runtime::force(int index, const Pass& pass, Choices& choices) const {
+const Choices& Runtime::force(int index, const Pass& pass) {
+  forced_.resize(pass.shape.tokens(), setup_.config.top_k);
   const int64_t step = pass.place.step;
   const int64_t pattern = (step * patterns_a_step_ + index % patterns_a_step_) % patterns_;
   setup_.forced->choose(static_cast<int>(pattern),
                         Random(setup_.seed, RandomUse::routing).branch(step).branch(index),
-                        pass.place.first_sample * pass.shape.length, choices.experts);
+                        pass.place.first_sample * pass.shape.length, forced_.experts);
+  return forced_;
 }
 
-void Runtime::note_routes(int index, const Pass& pass, const Choices& choices,
-                          const Routes& routes) {
+Runtime::Routed Runtime::read_routes(int index, const Pass& pass) const {
+  Routed routed{routes_->by_expert(), routes_->dropped()};
+  if (!setup_.traces_routes) return routed;
+  routed.records =
+      route_records({pass.place.step, setup_.layer_of(index), group_, setup_.placements[index]},
+                    transport_.rank(), pass.place.first_sample * pass.shape.length, *routes_);
+  return routed;
+}
+
+void Runtime::note_routes(int index, const Routed& routed) {
   std::vector<ExpertLoad>& loads = layers_[index].loads;
   for (size_t expert = 0; expert < loads.size(); ++expert) {
-    loads[expert].routed += routes.by_expert()[expert].routed;
-    loads[expert].dropped += routes.by_expert()[expert].dropped;
+    loads[expert].routed += routed.loads[expert].routed;
+    loads[expert].dropped += routed.loads[expert].dropped;
   }
-  if (!setup_.traces_routes) return;
-  const std::vector<RouteRecord> records = route_records(
-      {pass.place.step, setup_.layer_of(index), group_, setup_.placements[index]},
-      transport_.rank(), pass.place.first_sample * pass.shape.length, choices, routes);
-  route_records_.insert(route_records_.end(), records.begin(), records.end());
+  route_records_.insert(route_records_.end(), routed.records.begin(), routed.records.end());
 }
 
 void Runtime::note_exchange(int index, const Exchange& exchange, ExchangeRecord record) {

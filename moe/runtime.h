@@ -37,10 +37,20 @@ class Runtime final : public ModelParallelism {
   std::span<const float> bias(int index) const { return layers_[index].bias; }
   std::unique_ptr<Exchange> make_exchange(int part);
 
-  void force(int index, const Pass& pass, Choices& choices) const;
+  // A layer has no more use for these once its tokens are dispatched, so all share them.
+  const Choices& force(int index, const Pass& pass);
+  Routes& routes() { return *routes_; }
+
+  // What the host learns of them: counts, and only if asked for, the routes.
+  struct Routed {
+    std::vector<ExpertLoad> loads;
+    int64_t dropped = 0;
+    std::vector<RouteRecord> records;
+  };
+  Routed read_routes(int index, const Pass& pass) const;
 
   // In backward, since a backend may run the next step's forward pass before this step is recorded.
-  void note_routes(int index, const Pass& pass, const Choices& choices, const Routes& routes);
+  void note_routes(int index, const Routed& routed);
   void note_exchange(int index, const Exchange& exchange, ExchangeRecord record);
 
   // The time that these hold up the compute stream is exposed time.
@@ -68,6 +78,8 @@ class Runtime final : public ModelParallelism {
   std::vector<std::vector<Buffer>> arrays_;  // by part
   int64_t buffer_bytes_ = 0;
   std::optional<Conveyor> conveyor_;
+  Choices forced_;
+  std::optional<Routes> routes_;
   ReplicaRoom replicas_;
   GrowingBuffer scratch_;
   Control control_;

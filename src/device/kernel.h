@@ -4,29 +4,35 @@
 #include <variant>
 
 #include "device/kernels/attention.h"
-#include "device/kernels/gelu.h"
+#include "device/kernels/gate.h"
 #include "device/kernels/norm.h"
 #include "device/kernels/pattern.h"
 #include "device/kernels/reduce.h"
+#include "device/kernels/router.h"
+#include "device/kernels/routes.h"
 #include "device/kernels/rows.h"
+#include "device/kernels/sort.h"
 #include "device/kernels/tokens.h"
 #include "device/kernels/wire.h"
 
 namespace synclab {
 
-using Kernel =
-    std::variant<kernels::Sum, kernels::SumAndUpdate, kernels::SumSquares, kernels::SumRows,
-                 kernels::RmsNorm, kernels::RmsNormBackward, kernels::MoveHeads,
-                 kernels::CausalSoftmax, kernels::CausalSoftmaxBackward, kernels::GatedGelu,
-                 kernels::GatedGeluBackward, kernels::Embed, kernels::EmbedBackward,
-                 kernels::CrossEntropy, kernels::ShareLogits, kernels::SlicedCrossEntropy,
-                 kernels::SpreadRows<float, float>, kernels::SpreadRows<float, kernels::Bf16>,
-                 kernels::SpreadRows<kernels::Bf16, kernels::Bf16>,
-                 kernels::GatherRows<float, float>, kernels::GatherRows<kernels::Bf16, float>,
-                 kernels::GatherRows<kernels::Bf16, kernels::Bf16>, kernels::WeighRowsBackward,
-                 kernels::FillPattern, kernels::CountWrong, kernels::ScaledDifference,
-                 kernels::Encode<kernels::Bf16>, kernels::Decode<kernels::Bf16>,
-                 kernels::SumAs<kernels::Bf16>, kernels::Encode<kernels::Fixed64>,
-                 kernels::Decode<kernels::Fixed64>, kernels::SumAs<kernels::Fixed64>>;
+using Kernel = std::variant<
+    kernels::Sum, kernels::SumAndUpdate, kernels::SumSquares, kernels::SumRows, kernels::RmsNorm,
+    kernels::RmsNormBackward, kernels::MoveHeads, kernels::CausalSoftmax,
+    kernels::CausalSoftmaxBackward, kernels::Gate, kernels::GateBackward, kernels::Embed,
+    kernels::EmbedBackward, kernels::CrossEntropy, kernels::Total, kernels::ShareLogits,
+    kernels::SlicedCrossEntropy, kernels::SpreadRows<float, float>,
+    kernels::SpreadRows<float, kernels::Bf16>, kernels::SpreadRows<kernels::Bf16, kernels::Bf16>,
+    kernels::GatherRows<float, float>, kernels::GatherRows<kernels::Bf16, float>,
+    kernels::GatherRows<kernels::Bf16, kernels::Bf16>, kernels::WeighRowsBackward,
+    kernels::ChooseExperts, kernels::CountChoices, kernels::RouterLosses, kernels::RouterBackward,
+    kernels::TallyKeys, kernels::SumTallies, kernels::PlaceKeys, kernels::ClearIndices,
+    kernels::Unsort, kernels::DropChoices, kernels::MakeRoutes, kernels::KeyRoutes,
+    kernels::ListRoutes, kernels::LinkRoutes, kernels::LandRoutes, kernels::LinkArrivals,
+    kernels::FillPattern, kernels::CountWrong, kernels::ScaledDifference,
+    kernels::Encode<kernels::Bf16>, kernels::Decode<kernels::Bf16>, kernels::SumAs<kernels::Bf16>,
+    kernels::Encode<kernels::Fixed64>, kernels::Decode<kernels::Fixed64>,
+    kernels::SumAs<kernels::Fixed64>>;
 
 }  // namespace synclab

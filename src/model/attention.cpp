@@ -1,48 +1,52 @@
 #include "model/attention.h"
 
+#include <algorithm>
 #include <cmath>
+#include <numbers>
 
 namespace synclab {
 
-// B sequences, T tokens each, H heads of size D.
+// B sequences, T tokens each, H query heads and S shared ones, all of size D. The queries that
+// share a key lie together, so the products take them as one matrix of T H / S rows.
 struct Attention::Arrays {
   float* q;              // [B, H, T, D], rotated
-  float* k;              // likewise
-  float* v;              // [B, H, T, D]
+  float* k;              // [B, S, T, D], rotated
+  float* v;              // [B, S, T, D]
   float* probabilities;  // [B, H, T, T]
   float* merged;         // [B, T, H D]
 
-  float* packed;    // [B, T, 3 H D]: q, k and v, or their gradients, side by side
+  float* packed;    // [B, T, (H + 2 S) D]: q, k and v, or their gradients, side by side
   float* by_head;   // [B, H, T, D]
-  float* d_head;    // [B, H, T, D]
+  float* d_head;    // [B, H, T, D] at most
   float* d_scores;  // [B, H, T, T]
 };
 
-Attention::Attention(ParameterLayout& layout, const std::string& name, int64_t hidden,
-                     int64_t heads)
-    : hidden_(hidden),
-      heads_(heads),
-      head_size_(hidden / heads),
-      qkv_(layout, name + ".qkv", hidden, 3 * hidden),
-      output_(layout, name + ".output", hidden, hidden) {}
+Attention::Attention(ParameterLayout& layout, const std::string& name,
+                     const TransformerConfig& config)
+    : heads_(config.heads),
+      shared_heads_(config.shared_heads()),
+      head_size_(config.head_width()),
+      qkv_(layout, name + ".qkv", config.hidden, (heads_ + 2 * shared_heads_) * head_size_),
+      output_(layout, name + ".output", heads_ * head_size_, config.hidden) {}
 
 void Attention::measure(Shape shape, Memory& memory) const { carve(shape, memory); }
 
 void Attention::forward(const Pass& pass, Memory memory, const float* x, float* y) const {
   const Arrays a = carve(pass.shape, memory);
   const int64_t t = pass.shape.length;
-  const int64_t matrices = pass.shape.sequences * heads_;
+  const int64_t rows = heads_ / shared_heads_ * t;
+  const int64_t matrices = pass.shape.sequences * shared_heads_;
 
   qkv_.forward(pass, x, a.packed);
-  pass.launch(move(pass, a.packed, a.q, true, 3 * hidden_, true));
-  pass.launch(move(pass, a.packed + hidden_, a.k, true, 3 * hidden_, true));
-  pass.launch(move(pass, a.packed + 2 * hidden_, a.v, true, 3 * hidden_, false));
+  pass.launch(move(pass, Part::q, a.packed, a.q, true));
+  pass.launch(move(pass, Part::k, a.packed, a.k, true));
+  pass.launch(move(pass, Part::v, a.packed, a.v, true));
 
-  pass.gemm({as_is(a.q), transposed(a.k), a.probabilities, t, t, head_size_, matrices});
-  pass.launch(kernels::CausalSoftmax{a.probabilities, matrices, t, scale()});
-  pass.gemm({as_is(a.probabilities), as_is(a.v), a.by_head, t, head_size_, t, matrices});
+  pass.gemm({as_is(a.q), transposed(a.k), a.probabilities, rows, t, head_size_, matrices});
+  pass.launch(kernels::CausalSoftmax{a.probabilities, pass.shape.sequences * heads_, t, scale()});
+  pass.gemm({as_is(a.probabilities), as_is(a.v), a.by_head, rows, head_size_, t, matrices});
 
-  pass.launch(move(pass, a.by_head, a.merged, false, hidden_, false));
+  pass.launch(move(pass, Part::merged, a.merged, a.by_head, false));
   output_.forward(pass, a.merged, y);
 }
 
@@ -50,59 +54,71 @@ void Attention::backward(const Pass& pass, Memory memory, const float* x, const 
                          float* dx) const {
   const Arrays a = carve(pass.shape, memory);
   const int64_t t = pass.shape.length;
-  const int64_t matrices = pass.shape.sequences * heads_;
+  const int64_t rows = heads_ / shared_heads_ * t;
+  const int64_t matrices = pass.shape.sequences * shared_heads_;
 
   output_.backward(pass, a.merged, dy, a.packed);
-  pass.launch(move(pass, a.packed, a.by_head, true, hidden_, false));
+  pass.launch(move(pass, Part::merged, a.packed, a.by_head, true));
 
   // With O = P V:  dP = dO V^T  and  dV = P^T dO.
-  pass.gemm({as_is(a.by_head), transposed(a.v), a.d_scores, t, t, head_size_, matrices});
-  pass.gemm({transposed(a.probabilities), as_is(a.by_head), a.d_head, t, head_size_, t, matrices});
-  pass.launch(move(pass, a.d_head, a.packed + 2 * hidden_, false, 3 * hidden_, false));
+  pass.gemm({as_is(a.by_head), transposed(a.v), a.d_scores, rows, t, head_size_, matrices});
+  pass.gemm(
+      {transposed(a.probabilities), as_is(a.by_head), a.d_head, t, head_size_, rows, matrices});
+  pass.launch(move(pass, Part::v, a.packed, a.d_head, false));
 
   // With S = Q K^T:  dQ = dS K  and  dK = dS^T Q.
-  pass.launch(kernels::CausalSoftmaxBackward{a.probabilities, a.d_scores, matrices, t, scale()});
-  pass.gemm({as_is(a.d_scores), as_is(a.k), a.d_head, t, head_size_, t, matrices});
-  pass.launch(move(pass, a.d_head, a.packed, false, 3 * hidden_, true));
-  pass.gemm({transposed(a.d_scores), as_is(a.q), a.d_head, t, head_size_, t, matrices});
-  pass.launch(move(pass, a.d_head, a.packed + hidden_, false, 3 * hidden_, true));
+  pass.launch(kernels::CausalSoftmaxBackward{a.probabilities, a.d_scores,
+                                             pass.shape.sequences * heads_, t, scale()});
+  pass.gemm({as_is(a.d_scores), as_is(a.k), a.d_head, rows, head_size_, t, matrices});
+  pass.launch(move(pass, Part::q, a.packed, a.d_head, false));
+  pass.gemm({transposed(a.d_scores), as_is(a.q), a.d_head, t, head_size_, rows, matrices});
+  pass.launch(move(pass, Part::k, a.packed, a.d_head, false));
 
   qkv_.backward(pass, x, a.packed, dx);
 }
 
 Attention::Arrays Attention::carve(Shape shape, Memory& memory) const {
-  const int64_t vectors = shape.tokens() * hidden_;
+  const int64_t queries = shape.tokens() * heads_ * head_size_;
+  const int64_t keys = shape.tokens() * shared_heads_ * head_size_;
   const int64_t scores = shape.tokens() * heads_ * shape.length;
   auto& [saved, scratch, state] = memory;
-  return {saved.take(vectors),   saved.take(vectors),   saved.take(vectors),
-          saved.take(scores),    saved.take(vectors),   scratch.take(3 * vectors),
-          scratch.take(vectors), scratch.take(vectors), scratch.take(scores)};
+  return {saved.take(queries),   saved.take(keys),      saved.take(keys),
+          saved.take(scores),    saved.take(queries),   scratch.take(queries + 2 * keys),
+          scratch.take(queries), scratch.take(queries), scratch.take(scores)};
 }
 
-kernels::MoveHeads Attention::move(const Pass& pass, const float* from, float* to, bool to_heads,
-                                   int64_t stride, bool rotate) const {
-  return {.from = from,
-          .to = to,
+kernels::MoveHeads Attention::move(const Pass& pass, Part part, float* by_token, float* by_head,
+                                   bool to_heads) const {
+  const bool is_shared = part == Part::k || part == Part::v;
+  if (is_shared) by_token += (heads_ + (part == Part::v ? shared_heads_ : 0)) * head_size_;
+  return {.from = to_heads ? by_token : by_head,
+          .to = to_heads ? by_head : by_token,
           .to_heads = to_heads,
-          .angles = rotate ? pass.rope_angles : nullptr,
+          .angles = part == Part::q || part == Part::k ? pass.rope_angles : nullptr,
           .sequences = pass.shape.sequences,
           .length = pass.shape.length,
-          .heads = heads_,
+          .heads = is_shared ? shared_heads_ : heads_,
           .size = head_size_,
-          .stride = stride};
+          .stride = (heads_ + (part == Part::merged ? 0 : 2 * shared_heads_)) * head_size_};
 }
 
 float Attention::scale() const { return 1 / std::sqrt(static_cast<float>(head_size_)); }
 
-std::vector<float> rope_angles(int64_t length, int64_t head_size, double base) {
-  const int64_t half = head_size / 2;
-  std::vector<float> table(length * head_size);
+std::vector<float> rope_angles(int64_t length, const TransformerConfig& config) {
+  const auto& [factor, low_turns, high_turns, scaled_from] = config.rope_scaling;
+  const int64_t size = config.head_width();
+  const int64_t half = size / 2;
+  std::vector<float> table(length * size);
   for (int64_t i = 0; i < half; ++i) {
-    const double frequency = std::pow(base, -static_cast<double>(i) / static_cast<double>(half));
+    double frequency =
+        std::pow(config.rope_base, -static_cast<double>(i) / static_cast<double>(half));
+    const double turns = static_cast<double>(scaled_from) * frequency / (2 * std::numbers::pi);
+    const double slowed = std::clamp((high_turns - turns) / (high_turns - low_turns), 0.0, 1.0);
+    frequency *= 1 - slowed * (1 - 1 / factor);
     for (int64_t position = 0; position < length; ++position) {
       const double angle = static_cast<double>(position) * frequency;
-      table[position * head_size + i] = static_cast<float>(std::cos(angle));
-      table[position * head_size + half + i] = static_cast<float>(std::sin(angle));
+      table[position * size + i] = static_cast<float>(std::cos(angle));
+      table[position * size + half + i] = static_cast<float>(std::sin(angle));
     }
   }
   return table;

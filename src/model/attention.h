@@ -1,16 +1,18 @@
-// Causal multi-head attention with rotary positions.
+// Causal attention with rotary positions, in which a run of query heads may share a key and a
+// value.
 #pragma once
 
 #include <string>
 #include <vector>
 
 #include "model/layers.h"
+#include "model/transformer_config.h"
 
 namespace synclab {
 
 class Attention final : public Block {
  public:
-  Attention(ParameterLayout& layout, const std::string& name, int64_t hidden, int64_t heads);
+  Attention(ParameterLayout& layout, const std::string& name, const TransformerConfig& config);
 
   void measure(Shape shape, Memory& memory) const override;
   void forward(const Pass& pass, Memory memory, const float* x, float* y) const override;
@@ -19,20 +21,22 @@ class Attention final : public Block {
 
  private:
   struct Arrays;
+  enum class Part { q, k, v, merged };
 
   Arrays carve(Shape shape, Memory& memory) const;
-  kernels::MoveHeads move(const Pass& pass, const float* from, float* to, bool to_heads,
-                          int64_t stride, bool rotate) const;
+  kernels::MoveHeads move(const Pass& pass, Part part, float* by_token, float* by_head,
+                          bool to_heads) const;
   float scale() const;
 
-  int64_t hidden_;
   int64_t heads_;
+  int64_t shared_heads_;  // of keys, and of values
   int64_t head_size_;
-  Linear qkv_;
+  Linear qkv_;  // the rows of the queries' heads, then of the keys', then of the values'
   Linear output_;
 };
 
-// The table that kernels::MoveHeads takes: position p turns pair i by p base^(-2i / head_size).
-std::vector<float> rope_angles(int64_t length, int64_t head_size, double base);
+// The table that kernels::MoveHeads takes: position p turns pair i by p base^(-2i / head_size),
+// before any scaling.
+std::vector<float> rope_angles(int64_t length, const TransformerConfig& config);
 
 }  // namespace synclab

@@ -10,8 +10,9 @@ struct FeedForward::Arrays {
 };
 
 FeedForward::FeedForward(ParameterLayout& layout, const std::string& name, int64_t hidden,
-                         int64_t width)
+                         int64_t width, Activation activation)
     : width_(width),
+      activation_(formula_of(activation)),
       gate_up_(layout, name + ".gate_up", hidden, 2 * width),
       down_(layout, name + ".down", width, hidden) {}
 
@@ -20,7 +21,7 @@ void FeedForward::measure(Shape shape, Memory& memory) const { carve(shape, memo
 void FeedForward::forward(const Pass& pass, Memory memory, const float* x, float* y) const {
   const Arrays a = carve(pass.shape, memory);
   gate_up_.forward(pass, x, a.gate_up);
-  pass.launch(kernels::GatedGelu{a.gate_up, a.activated, pass.shape.tokens(), width_});
+  pass.launch(kernels::Gate{activation_, a.gate_up, a.activated, pass.shape.tokens(), width_});
   down_.forward(pass, a.activated, y);
 }
 
@@ -28,8 +29,8 @@ void FeedForward::backward(const Pass& pass, Memory memory, const float* x, cons
                            float* dx) const {
   const Arrays a = carve(pass.shape, memory);
   down_.backward(pass, a.activated, dy, a.d_activated);
-  pass.launch(kernels::GatedGeluBackward{a.gate_up, a.d_activated, a.d_gate_up, pass.shape.tokens(),
-                                         width_});
+  pass.launch(kernels::GateBackward{activation_, a.gate_up, a.d_activated, a.d_gate_up,
+                                    pass.shape.tokens(), width_});
   gate_up_.backward(pass, x, a.d_gate_up, dx);
 }
 

@@ -1,15 +1,21 @@
-// The dense feed-forward block: down(gelu(gate(x)) up(x)).
+// The dense feed-forward block: down(activation(gate(x)) up(x)).
 #pragma once
 
 #include <string>
 
 #include "model/layers.h"
+#include "model/transformer_config.h"
 
 namespace synclab {
 
+constexpr kernels::Activation formula_of(Activation activation) {
+  return activation == Activation::gelu ? kernels::kGelu : kernels::kSilu;
+}
+
 class FeedForward final : public Block {
  public:
-  FeedForward(ParameterLayout& layout, const std::string& name, int64_t hidden, int64_t width);
+  FeedForward(ParameterLayout& layout, const std::string& name, int64_t hidden, int64_t width,
+              Activation activation);
 
   void measure(Shape shape, Memory& memory) const override;
   void forward(const Pass& pass, Memory memory, const float* x, float* y) const override;
@@ -22,6 +28,7 @@ class FeedForward final : public Block {
   Arrays carve(Shape shape, Memory& memory) const;
 
   int64_t width_;
+  kernels::Activation activation_;
   Linear gate_up_;
   Linear down_;
 };

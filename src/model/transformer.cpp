@@ -3,25 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
+#include "core/statistics.h"
 #include "model/attention.h"
 #include "model/feed_forward.h"
+#include "model/latent_attention.h"
 
 namespace synclab {
-
-std::span<const TransformerPreset> transformer_presets() {
-  static constexpr std::array<TransformerPreset, 2> kPresets{{
-      {"tiny",
-       {.vocabulary = 256, .hidden = 128, .layers = 4, .heads = 4, .feed_forward = 384},
-       1e-3},
-      {"small",
-       {.vocabulary = 32000, .hidden = 768, .layers = 24, .heads = 12, .feed_forward = 2048},
-       1e-4},
-  }};
-  return kPresets;
-}
 
 struct Transformer::Activations {
   struct OfResidual {
@@ -45,16 +34,17 @@ class Transformer::Run final : public MicroBatch {
         device_(device),
         memory_(device.allocate_floats(model.activation_bytes(largest) / kFloatBytes)),
         tokens_(device.allocate(3 * largest.tokens(), ElementType::i32)),
-        losses_(device.allocate_floats(largest.tokens())) {
+        losses_(device.allocate_floats(largest.tokens())),
+        loss_sum_(device.allocate(sizeof(double), ElementType::byte)) {
     Carver carver(memory_.floats());
     a_ = model.carve(largest, carver);
     for (size_t i = 0; i < a_.residuals.size(); ++i) {
       a_.residuals[i].memory.state =
           states_.emplace_back(model.residuals_[i].block->make_state()).get();
     }
-    const TransformerConfig& config = model.config_;
-    auto angles = rope_angles(largest.length, config.hidden / config.heads, config.rope_base);
-    angles_ = device.allocate_floats(std::ssize(angles));
+    angles_ = device.allocate_floats(largest.length * model.config_.head_width());
+    if (!device.computes()) return;
+    std::vector<float> angles = rope_angles(largest.length, model.config_);
     device.upload(std::span(angles), angles_);
   }
 
@@ -78,9 +68,10 @@ class Transformer::Run final : public MicroBatch {
       pass.launch(kernels::Sum{{{next, a_.stream[i]}, 2}, {{next}, 1}, rows * hidden});
     }
     model_.final_norm_.forward(pass, a_.stream.back(), a_.final_normed);
-    model_.embedding_.forward(pass, a_.final_normed.y, a_.logits);
+    model_.output().forward(pass, a_.final_normed.y, a_.logits);
     pass.launch(kernels::CrossEntropy{a_.logits, targets(), losses_.floats(), rows,
                                       model_.config_.vocabulary, loss_weight});
+    pass.launch(kernels::Total{losses_.floats(), loss_sum_.as<double>(), rows});
   }
 
   void backward(ParameterStore& store) override {
@@ -89,7 +80,8 @@ class Transformer::Run final : public MicroBatch {
     const int64_t hidden = model_.config_.hidden;
     const int table = model_.embedding_.tensor();
 
-    model_.embedding_.backward_and_keep(pass, a_.final_normed.y, a_.logits, a_.d_normed);
+    model_.output().backward_and_keep(pass, a_.final_normed.y, a_.logits, a_.d_normed);
+    if (model_.output_) store.release_gradient(model_.output_->tensor());
     pass.launch(kernels::Sum{{}, {{a_.d_stream}, 1}, rows * hidden});
     model_.final_norm_.backward(pass, a_.stream.back(), a_.final_normed, a_.d_normed, a_.d_stream,
                                 a_.norm_scratch);
@@ -99,12 +91,19 @@ class Transformer::Run final : public MicroBatch {
       block->backward(pass, memory, normed.y, a_.d_stream, a_.d_normed);
       norm.backward(pass, a_.stream[i], normed, a_.d_normed, a_.d_stream, a_.norm_scratch);
     }
-    pass.launch(kernels::EmbedBackward{a_.d_stream, inputs(), by_token(),
-                                       store.acquire_gradient(table).data, rows, hidden});
+    const Gradient d_table = store.acquire_gradient(table);
+    if (model_.output_ && !d_table.accumulate)
+      pass.launch(kernels::Sum{{}, {{d_table.data}, 1}, model_.config_.vocabulary * hidden});
+    pass.launch(
+        kernels::EmbedBackward{a_.d_stream, inputs(), by_token(), d_table.data, rows, hidden});
     store.release_gradient(table);
   }
 
-  double loss_sum() override { return total(device_, losses_.slice({0, shape_.tokens()})); }
+  double loss_sum() override {
+    double sum = kUnknown;  // as a device without arithmetic leaves it
+    device_.download(loss_sum_, std::span(&sum, 1));
+    return sum;
+  }
 
  private:
   const int32_t* inputs() const { return tokens_.integers(); }
@@ -127,6 +126,7 @@ class Transformer::Run final : public MicroBatch {
   Allocation memory_;
   Allocation tokens_;
   Allocation losses_;
+  Allocation loss_sum_;
   Allocation angles_;
   Activations a_{};
   std::vector<std::unique_ptr<Interface>> states_;  // by residual
@@ -140,7 +140,9 @@ Transformer::Transformer(const TransformerConfig& config, const MakeBlock& make_
     : config_(config),
       embedding_(layout_, "embedding", config.hidden, config.vocabulary),
       residuals_(make_residuals(make_block)),
-      final_norm_(layout_, "final_norm", config.hidden, config.norm_epsilon) {}
+      final_norm_(layout_, "final_norm", config.hidden, config.norm_epsilon) {
+  if (!config.ties_embeddings) output_.emplace(layout_, "output", config.hidden, config.vocabulary);
+}
 
 int64_t Transformer::activation_bytes(Shape largest) const {
   Carver measure;
@@ -157,16 +159,20 @@ std::vector<Transformer::Residual> Transformer::make_residuals(const MakeBlock& 
   const auto norm = [&](const std::string& block) {
     return Norm(layout_, block + ".norm", hidden, config_.norm_epsilon);
   };
+  const auto attend = [&](const std::string& name) -> std::unique_ptr<Block> {
+    if (config_.has_arithmetic()) return std::make_unique<Attention>(layout_, name, config_);
+    return std::make_unique<LatentAttention>(layout_, name, config_);
+  };
   std::vector<Residual> residuals;
   for (int layer = 0; layer < config_.layers; ++layer) {
     const std::string attention = fmt::format("layers.{}.attention", layer);
     const std::string feed_forward = fmt::format("layers.{}.feed_forward", layer);
-    residuals.push_back(
-        {norm(attention), std::make_unique<Attention>(layout_, attention, hidden, config_.heads)});
+    residuals.push_back({norm(attention), attend(attention)});
     std::unique_ptr<Block>& block = residuals.emplace_back(Residual{norm(feed_forward), {}}).block;
     if (make_block) block = make_block(layout_, layer);
     if (!block)
-      block = std::make_unique<FeedForward>(layout_, feed_forward, hidden, config_.feed_forward);
+      block = std::make_unique<FeedForward>(layout_, feed_forward, hidden, config_.feed_forward,
+                                            config_.activation);
   }
   return residuals;
 }

@@ -1,34 +1,16 @@
-// A decoder-only transformer: pre-norm RMSNorm, RoPE, causal attention, a gated GELU feed-forward,
-// no biases, and one table for both the embedding and the output.
+// A decoder-only transformer: pre-norm RMSNorm, RoPE, causal attention, a gated feed-forward, and
+// no biases.
 #pragma once
 
 #include <functional>
 #include <memory>
-#include <span>
-#include <string_view>
+#include <optional>
 #include <vector>
 
 #include "model/layers.h"
+#include "model/transformer_config.h"
 
 namespace synclab {
-
-struct TransformerConfig {
-  int64_t vocabulary = 0;
-  int64_t hidden = 0;
-  int64_t layers = 0;
-  int64_t heads = 0;
-  int64_t feed_forward = 0;
-  float norm_epsilon = 1e-5F;
-  double rope_base = 10000;
-};
-
-struct TransformerPreset {
-  std::string_view name;
-  TransformerConfig config;
-  double adamw_learning_rate;
-};
-
-std::span<const TransformerPreset> transformer_presets();
 
 class Transformer final : public Model {
  public:
@@ -53,13 +35,15 @@ class Transformer final : public Model {
 
   std::vector<Residual> make_residuals(const MakeBlock& make_block);
   Activations carve(Shape largest, Carver& memory) const;
+  const Linear& output() const { return output_ ? *output_ : embedding_; }
 
   // In the order of the forward pass, which is the order in which they enter the layout.
   TransformerConfig config_;
   ParameterLayout layout_;
-  Linear embedding_;  // as a Linear, it is the output layer
+  Linear embedding_;  // as a Linear, it can be the output layer
   std::vector<Residual> residuals_;
   Norm final_norm_;
+  std::optional<Linear> output_;  // unless the embeddings are tied
 };
 
 }  // namespace synclab

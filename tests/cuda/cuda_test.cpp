@@ -175,6 +175,39 @@ TEST(Gpu, ExpertsTrainAsOnTheCpuWithEveryExchange) {
   }
 }
 
+// Of both ranks together, in the second step.
+int64_t bytes_to_host_in_a_step(SimulatedTraining training, int64_t length) {
+  training.train.batch = {2, length};
+  const auto in_steps = [&](int64_t steps) {
+    const int64_t before = standin::bytes_to_host();
+    training.train.steps = steps;
+    training.run();
+    return standin::bytes_to_host() - before;
+  };
+  return in_steps(2) - in_steps(1);
+}
+
+TEST(Gpu, OnlyCountsOfTheRoutingReturnToTheHostHoweverManyTheTokens) {
+  SimulatedTraining training{.ranks = {2, 1, 1}, .experts = SimulatedExperts{.members = 2}};
+  training.model.layers = 1;
+  training.train.bucket_bytes = training.chunk_bytes = 1 << 20;
+  training.experts->config.capacity_factor = 0.8;
+  training.experts->config.bias_rate = 0.01;
+  for (const MemoryPath path : {ipc, direct}) {
+    training.on_ranks = GpuRanks{path};
+    for (const ExchangeKind& kind : our_exchanges()) {
+      SCOPED_TRACE(fmt::format("{} over {}", kind.name, name_of(path)));
+      training.experts->exchange = kind.name;
+      const int64_t few = bytes_to_host_in_a_step(training, 2);
+      RecordProperty(fmt::format("{}_{}", kind.name, name_of(path)), std::to_string(few));
+      EXPECT_LT(few, 400);
+      EXPECT_EQ(bytes_to_host_in_a_step(training, 21), few);
+    }
+  }
+  training.on_ranks = GpuRanks{staged};  // which shows that the count can grow
+  EXPECT_GT(bytes_to_host_in_a_step(training, 21), bytes_to_host_in_a_step(training, 2));
+}
+
 TEST(Gpu, NcclTakesAwkwardRoutings) {
   for (const AwkwardRouting& each : awkward_routings()) {
     GpuRanks{staged}({static_cast<int>(each.routes.size()), 1, 1}, [&](Transport& t) {

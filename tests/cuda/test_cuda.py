@@ -118,6 +118,9 @@ def test_with_no_gpu_auto_runs_on_the_cpu_and_says_so():
         "13EmbedBackward",
         "9MoveHeads",
         "16ScaledDifference",
+        "17WeighRowsBackward",
+        *(f"SpreadRowsI{types}" for types in ("ff", "fNS3_4Bf16E", "NS3_4Bf16ES5_")),
+        *(f"GatherRowsI{types}" for types in ("ff", "NS3_4Bf16Ef", "NS3_4Bf16ES5_")),
         *(
             f"{kernel}INS3_{name}"
             for kernel in ("Encode", "Decode", "SumAs")

@@ -32,7 +32,7 @@ class EveryExchange : public ::testing::TestWithParam<ExchangeKind> {
       on_simulated_ranks({ranks, per_host, seed}, [&](Transport& t) {
         const std::vector<moe::Route> arrivals = routing.run(t, GetParam());
         padding[t.rank()] =
-            static_cast<int>(std::ranges::count_if(arrivals, &moe::Route::is_padding));
+            static_cast<int>(std::ranges::count(arrivals, moe::kNone, &moe::Route::slot));
         routes[t.rank()] = static_cast<int>(arrivals.size()) - padding[t.rank()];
       });
     }
@@ -179,13 +179,11 @@ TEST(RowMap, ReachesARowThatBeginsAtTwoToThe31) {
   const Buffer& far = memory;
   const Allocation row = device->allocate_floats(kWidth);
   write(*device, row, Floats(kWidth, 3));
-  moe::RowMap map(*device, Stream::compute, kWidth);
-  map.begin(1, 1);
-  map.link(0, 0, kRow, 2);
-  map.finish();
-  map.spread(row, {&far, 1});
+  moe::RowMap map(*device, kWidth);
+  map.assign({{0, kRow, 2}}, 1);
+  map.spread(Stream::compute, row, {&far, 1}, true);
   EXPECT_EQ(far.as<kernels::Bf16>()[int64_t{1} << 31].decode(), 6);
-  map.gather({&far, 1}, row);
+  map.gather(Stream::compute, {&far, 1}, row);
   EXPECT_EQ(read(*device, row), Floats(kWidth, 6));
 }
 
@@ -201,13 +199,13 @@ TEST(RowMap, SpreadsLargeResultsRightAndSumsManyRows) {
       const Allocation memory = device->allocate(12 * kRows * width, type);
       const std::array<Buffer, 1> many{memory};
       write(*device, one, values);
-      moe::RowMap map(*device, Stream::compute, width);
-      map.begin(kRows, 1);
+      moe::RowMap map(*device, width);
+      std::vector<kernels::RowLink> links(12 * kRows);
       for (int32_t row = 0; row < 12 * kRows; ++row)
-        map.link(row % kRows, 0, row, row / kRows % 3 == 0 ? 2 : 1);
-      map.finish();
-      map.spread(one, many);
-      map.gather(many, one);
+        links[row % kRows * 12 + row / kRows] = {0, row, row / kRows % 3 == 0 ? 2.0F : 1.0F};
+      map.assign(links, 12);
+      map.spread(Stream::compute, one, many, true);
+      map.gather(Stream::compute, many, one);
       for (float& value : values) value *= 16;
       EXPECT_TRUE(read(*device, one) == values) << width;
     }
@@ -221,25 +219,27 @@ TEST(TokenCheck, CountsTokensThatAreStaleMisplacedOrShortOfARoute) {
                            {{0}, 32, ElementType::bf16, 4, 2, 3, 3});
     moe::Conveyor conveyor(t, Group::of_first(1), nullptr);
     moe::Exchange exchange(conveyor, paths, moe::allocate_arrays(t, paths.shape(), paths.rows(0)));
-    moe::Routes routes;
-    routes.make({2, {0, 1, 2, 3, 0, 1}, Floats(6, 1)}, 0, placement, 3, {});
+    moe::Routes made(t.device());
+    made.take({2, {0, 1, 2, 3, 0, 1}, Floats(6, 1)});
+    made.make(0, placement, 3, {});
+    const std::vector<moe::Route> routes = made.download_routes();
     const Allocation x = t.device().allocate_floats(3 * 32);
     TokenCheck check(t.device(), paths.shape(), 0, 1);
     const auto wrong_after = [&](std::span<const moe::Route> sent) {
       check.fill(x, 7);
-      conveyor.wait(exchange.dispatch(sent, placement, x), {});
+      conveyor.wait(exchange.dispatch({sent.data(), std::ssize(sent)}, x), {});
       check.run_experts(exchange, placement);
       conveyor.wait(exchange.combine(x), {});
-      return check.count_wrong(x, 7, routes.all(), placement);
+      return check.count_wrong(x, 7, routes, placement);
     };
-    std::vector<moe::Route> misrouted(routes.all().begin(), routes.all().end());
+    std::vector<moe::Route> misrouted = routes;
     misrouted[0].slot = 2;
     EXPECT_EQ(wrong_after(misrouted), 1);
-    EXPECT_EQ(wrong_after(routes.all().first(5)), 1);
-    EXPECT_EQ(wrong_after(routes.all()), 0);
-    EXPECT_EQ(check.count_wrong(x, 8, routes.all(), placement), 3);
+    EXPECT_EQ(wrong_after(std::span(routes).first(5)), 1);
+    EXPECT_EQ(wrong_after(routes), 0);
+    EXPECT_EQ(check.count_wrong(x, 8, routes, placement), 3);
     std::swap_ranges(x.floats(), x.floats() + 32, x.floats() + 64);
-    EXPECT_EQ(check.count_wrong(x, 7, routes.all(), placement), 2);
+    EXPECT_EQ(check.count_wrong(x, 7, routes, placement), 2);
   });
 }
 

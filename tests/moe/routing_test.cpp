@@ -1,4 +1,4 @@
-// Routers, forced routings, dropping and balancing: all that needs no ranks.
+// Forced routings, dropping and balancing: all that needs no ranks.
 #include "moe/routing.h"
 
 #include <gmock/gmock.h>
@@ -6,8 +6,9 @@
 #include <numeric>
 #include <set>
 
+#include "device/cpu/cpu_device.h"
 #include "moe/balance.h"
-#include "moe/router.h"
+#include "moe/choices.h"
 #include "tests/support/values.h"
 
 namespace synclab::testing {
@@ -24,49 +25,20 @@ TEST(Capacity, IsRoundedUpOnce) {
 
 TEST(Routes, DropTheLowestWeightsOrTheLastTokensAndKeepTheEarlierOfEquals) {
   const auto kept = [](Drop drop) {
-    Routes routes;
-    routes.make({1, {0, 0, 1, 0, 0}, {0.1F, 0.5F, 0.1F, 0.9F, 0.5F}}, 0, Placement(2, 1), 2, drop);
+    const auto core = make_cpu_device(1);
+    Routes routes(*core);
+    routes.take({1, {0, 0, 1, 0, 0}, {0.1F, 0.5F, 0.1F, 0.9F, 0.5F}});
+    routes.make(0, Placement(2, 1), 2, drop);
     EXPECT_EQ(routes.by_expert()[0].routed, 4);
     EXPECT_EQ(routes.by_expert()[0].dropped, 2);
     std::vector<int> tokens;
-    for (const Route& route : routes.all()) tokens.push_back(route.token);
+    for (const Route& route : routes.download_routes()) {
+      if (route.slot != kNone) tokens.push_back(route.token);
+    }
     return tokens;
   };
   EXPECT_THAT(kept(Drop::lowest_weights), ElementsAre(1, 2, 3));
   EXPECT_THAT(kept(Drop::last_tokens), ElementsAre(0, 1, 2));
-}
-
-TEST(Router, GivesAlphaAsTheAuxiliaryLossOfEvenScoresAndBreaksTiesByIndex) {
-  const MoeConfig config{.experts = 4, .top_k = 2, .aux_loss = 0.25, .z_loss = 1};
-  Router router(config);
-  std::ranges::fill(router.begin(3), 0.0F);
-  Choices choices;
-  choices.resize(3, 2);
-  router.score();
-  router.select(Floats(4), choices);
-  EXPECT_THAT(choices.experts, ElementsAre(0, 1, 0, 1, 0, 1));
-  EXPECT_NEAR(router.losses(choices, 3).aux / 3, 0.25, 1e-7);
-  EXPECT_NEAR(router.losses(choices, 3).z / 3, std::pow(std::log(4), 2), 1e-6);
-}
-
-TEST(Router, RanksAGroupByItsTwoBestAndWeighsWithoutTheBias) {
-  const MoeConfig config{.experts = 6,
-                         .top_k = 2,
-                         .scoring = Scoring::sigmoid,
-                         .groups = 2,
-                         .top_groups = 1,
-                         .scale = 2.5};
-  const Floats scores{0.9F, 0.1F, 0.1F, 0.6F, 0.5F, 0.2F};
-  Router router(config);
-  std::ranges::transform(scores, router.begin(1).begin(),
-                         [](float s) { return std::log(s / (1 - s)); });
-  Choices choices;
-  choices.resize(1, 2);
-  router.score();
-  router.select(Floats{0, 0, 0, 0, 0, 0.35F}, choices);
-  router.weigh(choices);
-  EXPECT_THAT(choices.experts, ElementsAre(3, 5));
-  EXPECT_TRUE(all_near(choices.weights, Doubles{2.5 * 0.75, 2.5 * 0.25}, 1e-6));
 }
 
 // Each expert's tokens. Every token must have distinct experts, in no more groups than it may.

@@ -7,6 +7,7 @@
 #include <map>
 #include <numeric>
 
+#include "device/cpu/cpu_device.h"
 #include "experiments/exchanges.h"
 #include "moe/choices.h"
 #include "moe/exchange.h"
@@ -67,13 +68,23 @@ struct ExchangeCase {
     moe::Exchange exchange(conveyor, paths, arrays);
     const auto wait = [&](int64_t ticket) { conveyor.wait(ticket, [] { return "a test"; }); };
 
-    std::vector<moe::Routes> routes(t.size());
-    for (int rank = 0; rank < t.size(); ++rank) {
+    const auto core = make_cpu_device(1);
+    const auto make = [&](moe::Routes& routes, int rank) {
       moe::Choices theirs{config.top_k, choices[rank], {}};
       for (size_t i = 0; i < theirs.experts.size(); ++i) theirs.weights.push_back(float(1 + i % 3));
-      routes[rank].make(theirs, rank, placement, config.capacity(most), config.drop);
+      routes.take(theirs);
+      routes.make(rank, placement, config.capacity(most), config.drop);
+      return routes.download_routes();
+    };
+    std::vector<moe::Route> all;
+    for (int rank = 0; rank < t.size(); ++rank) {
+      moe::Routes routes(*core);
+      std::ranges::copy(make(routes, rank), std::back_inserter(all));
     }
-    const std::span<const moe::Route> mine = routes[t.rank()].all();
+    moe::Routes routes(conveyor.planner());
+    const std::vector<moe::Route> mine = make(routes, t.rank());
+    const Allocation returned = t.device().allocate_floats(std::ssize(mine));
+    const Allocation given = t.device().allocate_floats(paths.rows(t.rank())[0] + 1);
     const int64_t tokens = std::ssize(choices[t.rank()]) / config.top_k;
     const Allocation x = t.device().allocate_floats(tokens * width);
 
@@ -82,23 +93,25 @@ struct ExchangeCase {
       for (int64_t i = 0; i < x.count; ++i)
         values[i] = element(t.rank(), i / width, i % width, pass);
       write(t.device(), x, values);
-      wait(pass == 1 ? exchange.dispatch_again(x) : exchange.dispatch(mine, placement, x));
-      expect_arrivals(exchange, routes, placement.slots_of(t.rank()));
-      const Floats tags = run_experts(t.device(), exchange, pass);
-      wait(exchange.combine(x, pass == 1 ? tags.data() : nullptr));
+      wait(pass == 1 ? exchange.dispatch_again(x) : exchange.dispatch(routes.all(), x));
+      expect_arrivals(exchange, all, placement.slots_of(t.rank()));
+      write(t.device(), given, run_experts(t.device(), exchange, pass));
+      wait(pass == 1 ? exchange.combine(x, given.floats(), returned.floats())
+                     : exchange.combine(x));
 
       Floats expected(x.count);
-      for (size_t r = 0; r < mine.size(); ++r) {
-        const int64_t first = mine[r].token * width;
-        for (int64_t i = 0; i < width; ++i)
-          expected[first + i] += factor(mine[r]) * values[first + i];
-        if (pass == 1) {
-          EXPECT_EQ(exchange.returned_values()[r], tag(mine[r]));
-        }
+      Floats tags;
+      for (const moe::Route& route : mine) {
+        tags.push_back(route.slot == moe::kNone ? 0 : tag(route));
+        for (int64_t i = route.token * width; i < (route.token + 1) * width; ++i)
+          expected[i] += route.slot == moe::kNone ? 0 : factor(route) * values[i];
       }
       EXPECT_EQ(read(t.device(), x), expected);
+      if (pass == 1) {
+        EXPECT_EQ(read(t.device(), returned), tags);
+      }
     }
-    return {exchange.arrivals().begin(), exchange.arrivals().end()};
+    return exchange.download_arrivals();
   }
 
  private:
@@ -111,24 +124,22 @@ struct ExchangeCase {
     return float((route.slot * 64 + route.source) * 64 + route.token);
   }
 
-  static void expect_arrivals(const moe::Exchange& exchange, const std::vector<moe::Routes>& all,
+  static void expect_arrivals(const moe::Exchange& exchange, const std::vector<moe::Route>& all,
                               Range slots) {
     std::vector<std::pair<float, float>> expected;
-    for (const moe::Routes& routes : all) {
-      for (const moe::Route& route : routes.all()) {
-        if (slots.overlap({route.slot, 1}).count == 1)
-          expected.emplace_back(tag(route), route.weight);
-      }
+    for (const moe::Route& route : all) {
+      if (slots.overlap({route.slot, 1}).count == 1)
+        expected.emplace_back(tag(route), route.weight);
     }
     std::sort(expected.begin(), expected.end());
     std::vector<std::pair<float, float>> actual;
-    for (const moe::Route& route : exchange.arrivals()) {
-      if (!route.is_padding()) actual.emplace_back(tag(route), route.weight);
+    for (const moe::Route& route : exchange.download_arrivals()) {
+      if (route.slot != moe::kNone) actual.emplace_back(tag(route), route.weight);
     }
     EXPECT_EQ(actual, expected);
   }
 
-  // On the host. Returns a tag for each arrival, and one more so that there is an array.
+  // On the host. Returns a tag for each arrival.
   Floats run_experts(Device& device, const moe::Exchange& exchange, int pass) const {
     const Buffer rows = exchange.rows().slice({0, exchange.rows_in_use() * width});
     std::vector<std::byte> bytes(rows.bytes());
@@ -137,9 +148,10 @@ struct ExchangeCase {
     auto* narrow = reinterpret_cast<kernels::Bf16*>(bytes.data());
     Floats tags;
     int wrong = 0;
-    for (const moe::Route& route : exchange.arrivals()) {
+    for (const moe::Route& route : exchange.download_arrivals()) {
       tags.push_back(tag(route));
-      for (int64_t i = 0, at = route.row * width; i < width && !route.is_padding(); ++i, ++at) {
+      for (int64_t i = 0, at = route.row * width; i < width && route.slot != moe::kNone;
+           ++i, ++at) {
         const float value = wire == ElementType::f32 ? wide[at] : narrow[at].decode();
         wrong += value == element(route.source, route.token, i, pass) ? 0 : 1;
         if (wire == ElementType::f32) wide[at] = value * factor(route);
@@ -148,7 +160,7 @@ struct ExchangeCase {
     }
     EXPECT_EQ(wrong, 0);
     device.upload(std::span(bytes), rows);
-    tags.push_back(0);
+
     return tags;
   }
 };

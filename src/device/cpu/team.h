@@ -128,6 +128,25 @@ struct Team {
   }
 
   template <class F>
+  static void for_indices(int64_t count, F f) {
+    for (int64_t i = 0; i < count; ++i) f(i);
+  }
+
+  template <class F>
+  static int32_t count(int64_t among, F f) {
+    int32_t found = 0;
+    for (int64_t i = 0; i < among; ++i) found += f(i) ? 1 : 0;
+    return found;
+  }
+
+  template <class F>
+  static int32_t find(int64_t among, F f) {
+    int32_t i = 0;
+    while (i < among && !f(i)) ++i;
+    return i;
+  }
+
+  template <class F>
   static void once(F f) {
     f();
   }

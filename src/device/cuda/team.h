@@ -168,6 +168,27 @@ struct Team {
   }
 
   template <class F>
+  static SYNCLAB_BODY void for_indices(int64_t count, F f) {
+    for (int64_t i = threadIdx.x; i < count; i += kThreads) f(i);
+    __syncthreads();
+  }
+
+  template <class F>
+  static SYNCLAB_BODY int32_t count(int64_t among, F f) {
+    int32_t found = 0;
+    for (int64_t i = threadIdx.x; i < among; i += kThreads) found += f(i) ? 1 : 0;
+    return join(found, 0, [](int32_t a, int32_t b) { return a + b; });
+  }
+
+  template <class F>
+  static SYNCLAB_BODY int32_t find(int64_t among, F f) {
+    auto i = static_cast<int32_t>(threadIdx.x);
+    while (i < among && !f(i)) i += kThreads;
+    const auto none = static_cast<int32_t>(among);
+    return join(i < none ? i : none, none, [](int32_t a, int32_t b) { return a < b ? a : b; });
+  }
+
+  template <class F>
   static SYNCLAB_BODY void once(F f) {
     if (threadIdx.x == 0) f();
     __syncthreads();
@@ -183,20 +204,25 @@ struct Team {
     for (int64_t i = 4 * int64_t{threadIdx.x}; i < count; i += 4 * kThreads) f(cursor(i, count));
   }
 
-  // A butterfly in each warp, then the warps in order: every thread ends with the same bits.
   template <class F, class Combine>
   static SYNCLAB_BODY float reduce(int64_t count, F f, float start, Combine combine) {
     float value = start;
     visit(count, [&](Cursor at) { value = at.fold(value, f(at), combine); });
+    return join(value, start, combine);
+  }
+
+  // A butterfly in each warp, then the warps in order: every thread ends with the same bits.
+  template <class T, class Combine>
+  static SYNCLAB_BODY T join(T value, T start, Combine combine) {
     for (int distance = kWarp / 2; distance > 0; distance /= 2) {
       value = combine(value, __shfl_xor_sync(0xffffffff, value, distance));
     }
     if constexpr (kThreads > kWarp) {
-      __shared__ float by_warp[kThreads / kWarp];  // NOLINT(modernize-avoid-c-arrays)
+      __shared__ T by_warp[kThreads / kWarp];  // NOLINT(modernize-avoid-c-arrays)
       if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = value;
       __syncthreads();
       value = start;
-      for (const float part : by_warp) value = combine(value, part);
+      for (const T part : by_warp) value = combine(value, part);
     }
     __syncthreads();
     return value;

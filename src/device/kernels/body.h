@@ -7,12 +7,16 @@
 //   team.for_each(rows, n, f)   calls f(row, at) likewise for each of several short rows
 //   team.sum(n, f), team.max    reduce the packs that f(at) returns to one float
 //   team.for_eights(n, f)       calls f(at) for Eights, of any type, that together cover 0..n
+//   team.for_indices(n, f)      calls f(i) for each i in 0..n, for work that has no packs
+//   team.count(n, f), team.find how many i make f(i) true, and the first that does, or else n
 //   team.once(f)                calls f() on one lane, for a scalar store
 //
 // `at.load(p)` and `at.store(p, pack)` touch the elements of p that this pack covers. Packs have
 // + - * /, exp, sqrt and differs, and mix with floats. Each call ends before the next begins.
 // `at.stream(p, eight)` stores past the caches, for a p that is aligned to the Eight's size and a
 // kernel with a member `past_caches`.
+//
+// A kernel with a member `kIsBookkeeping` works on a few words a token, and is modelled as free.
 #pragma once
 
 #include <cmath>
@@ -29,6 +33,9 @@
 
 namespace synclab::kernels {
 
+// As an index or a key: there is none.
+inline constexpr int32_t kNone = -1;
+
 // A kernel over a flat array takes this many elements as one item.
 inline constexpr int64_t kBlock = 4096;
 
@@ -38,6 +45,12 @@ SYNCLAB_ANYWHERE int64_t blocks(int64_t count, int64_t size = kBlock) {
 
 SYNCLAB_ANYWHERE int64_t block_size(int64_t count, int64_t block, int64_t size = kBlock) {
   return count - block * size < size ? count - block * size : size;
+}
+
+// Calls f(i) for the elements of one block of a flat array.
+template <class Team, class F>
+SYNCLAB_BODY void for_block(Team team, int64_t count, int64_t block, F f) {
+  team.for_indices(block_size(count, block), [&](int64_t i) { f(block * kBlock + i); });
 }
 
 // Eight neighbouring elements, which fill whole 16-byte accesses even in bf16. Those past the end

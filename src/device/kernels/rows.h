@@ -17,16 +17,16 @@ namespace synclab::kernels {
 
 // From a row of one array to a row of one of several others.
 struct RowLink {
-  int32_t array;
+  int32_t array;  // or kNone, where a row has fewer links than it has room for
   int32_t row;
   float weight;
 };
 
 // A launch takes only so many arrays, and passes over the links to the others.
 struct RowLinks {
-  const int32_t* first = nullptr;  // [rows + 1]: where each row's links begin
-  const RowLink* links = nullptr;
+  const RowLink* links = nullptr;  // [rows, per_row]
   int64_t rows = 0;
+  int64_t per_row = 0;
   int64_t width = 0;
   int64_t first_array = 0;
   int64_t followed = 0;  // the links to this launch's arrays, for a device that only takes time
@@ -55,7 +55,8 @@ SYNCLAB_BODY T* linked_row(const Arrays<T>& arrays, const RowLinks& map, const R
                                            : arrays.at[array] + row_offset(link.row, map.width);
 }
 
-// Each linked row = weight from[row]. A row is read from memory once, however many links it has.
+// Each linked row = from[row], or its weight times that. A row is read from memory once, however
+// many links it has.
 template <class From, class To>
 struct SpreadRows {
   // All links get one piece before any gets the next, so that a core fetches the row while it
@@ -65,6 +66,7 @@ struct SpreadRows {
   const From* from = nullptr;
   Arrays<To> to;
   RowLinks map;
+  bool weighs = false;
   bool past_caches = false;  // on a CPU, for results that would not stay in them anyway
 
   SYNCLAB_ANYWHERE int64_t items() const { return map.rows; }
@@ -75,11 +77,11 @@ struct SpreadRows {
       const From* in = from + row * map.width + piece * kPiece;
       const int64_t count = block_size(map.width, piece, kPiece);
       const To* rounded = nullptr;  // rounding costs a core more than copying, so it is done once
-      for (int32_t i = map.first[row]; i < map.first[row + 1]; ++i) {
+      for (int64_t i = row * map.per_row; i < (row + 1) * map.per_row; ++i) {
         To* out = linked_row(to, map, map.links[i]);
         if (out == nullptr) continue;
         out += piece * kPiece;
-        const float weight = map.links[i].weight;
+        const float weight = weighs ? map.links[i].weight : 1;
         if (weight == 1 && rounded != nullptr) {
           put(team, out, count, true, [=](auto at) { return at.load(rounded); });
           continue;
@@ -117,16 +119,19 @@ struct GatherRows {
 
   template <class Team>
   SYNCLAB_BODY void operator()(Team team, int64_t row) const {
-    const int32_t first = map.first[row];
-    const int32_t last = map.first[row + 1];
+    const int64_t first = row * map.per_row;
+    const int64_t last = first + map.per_row;
     To* out = to + row * map.width;
-    for (int32_t next = first; next == first || next < last; next += 8) {
+    bool adds = accumulate;
+    for (int64_t next = first; next < last; next += 8) {
       Eight<const From*> terms;
+      bool has_terms = false;
       SYNCLAB_UNROLLED
       for (int i = 0; i < 8; ++i) {
         terms.at[i] = next + i < last ? linked_row(from, map, map.links[next + i]) : nullptr;
+        has_terms = has_terms || terms.at[i] != nullptr;
       }
-      const bool adds = accumulate || next > first;
+      if (!has_terms && (adds || next + 8 < last)) continue;
       team.for_eights(map.width, [=](auto at) {
         Eight<float> sum{};
         if (adds) sum = as_floats(at.load(out));
@@ -138,15 +143,16 @@ struct GatherRows {
         }
         at.store(out, from_floats<To>(sum));
       });
+      adds = true;
     }
   }
 };
 
-// The backward pass of y[row] = weights[row] x[row]: d_weights[row] = dy[row] . x[row], and dy
-// becomes dx.
+// The backward pass of y[row] = weight x[row]: d_weights[row] = dy[row] . x[row], and dy becomes
+// dx.
 struct WeighRowsBackward {
   const float* x = nullptr;
-  const float* weights = nullptr;
+  const RowLink* links = nullptr;  // one a row, with its weight
   float* dy = nullptr;
   float* d_weights = nullptr;  // out [rows]
   int64_t rows = 0;
@@ -157,7 +163,7 @@ struct WeighRowsBackward {
   template <class Team>
   SYNCLAB_BODY void operator()(Team team, int64_t row) const {
     float* d = dy + row * width;
-    const float weight = weights[row];
+    const float weight = links[row].array == kNone ? 0 : links[row].weight;
     const float dot = team.sum(width, [&](auto at) {
       const auto slope = at.load(d);
       at.store(d, slope * weight);

@@ -132,4 +132,24 @@ struct SlicedCrossEntropy {
   }
 };
 
+// The sum of the tokens' losses, in their order, so that one number returns to the host.
+struct Total {
+  static constexpr bool kIsBookkeeping = true;
+
+  const float* values = nullptr;
+  double* sum = nullptr;
+  int64_t size = 0;
+
+  SYNCLAB_ANYWHERE static int64_t items() { return 1; }
+
+  template <class Team>
+  SYNCLAB_BODY void operator()(Team team, int64_t /*item*/) const {
+    team.once([&] {
+      double so_far = 0;
+      for (int64_t i = 0; i < size; ++i) so_far += values[i];
+      *sum = so_far;
+    });
+  }
+};
+
 }  // namespace synclab::kernels

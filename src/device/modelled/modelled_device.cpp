@@ -45,8 +45,8 @@ struct FloatsMoved {
   int64_t operator()(const kernels::CausalSoftmaxBackward& k) const {
     return 3 * k.items() * k.length;
   }
-  int64_t operator()(const kernels::GatedGelu& k) const { return 3 * k.rows * k.width; }
-  int64_t operator()(const kernels::GatedGeluBackward& k) const { return 5 * k.rows * k.width; }
+  int64_t operator()(const kernels::Gate& k) const { return 3 * k.rows * k.width; }
+  int64_t operator()(const kernels::GateBackward& k) const { return 5 * k.rows * k.width; }
   int64_t operator()(const kernels::Embed& k) const { return 2 * k.rows * k.width; }
   int64_t operator()(const kernels::EmbedBackward& k) const { return 3 * k.rows * k.width; }
   int64_t operator()(const kernels::CrossEntropy& k) const { return 2 * k.rows * k.width; }
@@ -64,6 +64,11 @@ struct FloatsMoved {
     return as_floats<From>(k.map.followed * k.map.width) + as_floats<To>(k.map.rows * k.map.width);
   }
   int64_t operator()(const kernels::WeighRowsBackward& k) const { return 3 * k.rows * k.width; }
+  int64_t operator()(const kernels::ChooseExperts& k) const { return 3 * k.items() * k.r.experts; }
+  int64_t operator()(const kernels::RouterLosses& k) const { return k.items() * k.r.experts; }
+  int64_t operator()(const kernels::RouterBackward& k) const { return 3 * k.items() * k.r.experts; }
+  template <class Body>
+  requires Body::kIsBookkeeping int64_t operator()(const Body& /*k*/) const { return 0; }
   int64_t operator()(const kernels::FillPattern& k) const { return k.count; }
   int64_t operator()(const kernels::CountWrong& k) const { return k.count; }
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstring>
 
 #include "tests/cuda/standin/standin.h"
@@ -22,6 +23,10 @@ inline dim3 gridDim;
 
 void __syncthreads();
 float __shfl_xor_sync(unsigned mask, float value, int distance);
+
+inline int __shfl_xor_sync(unsigned mask, int value, int distance) {
+  return std::bit_cast<int>(__shfl_xor_sync(mask, std::bit_cast<float>(value), distance));
+}
 
 inline void __stwb(float4* to, float4 value) {
   if (reinterpret_cast<uintptr_t>(to) % 16 != 0) standin::violation("a misaligned 16-byte store");

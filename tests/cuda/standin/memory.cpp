@@ -39,6 +39,7 @@ struct Pool {
       ::mmap(nullptr, 2 * kSpan, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
   synclab::Descriptor file{::memfd_create("standin", 0)};
   int64_t used = kPage;
+  int64_t bytes_to_host = 0;
   std::map<const char*, Block> blocks;
   std::map<int, int64_t> taken;  // by GPU
 
@@ -93,6 +94,8 @@ void* bytes_at(const void* pointer, size_t bytes) {
 }
 
 }  // namespace
+
+int64_t bytes_to_host() { return pool().bytes_to_host; }
 
 bool is_device_pointer(const void* pointer) {
   return pointer >= pool().start && pointer < pool().start + kSpan;
@@ -197,6 +200,8 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   if (target == nullptr || source == nullptr) return cudaErrorInvalidValue;
   if (target < source + bytes && source < target + bytes)
     standin::violation("a copy overlaps itself");
+  if (standin::is_device_pointer(from) && !standin::is_device_pointer(to))
+    pool().bytes_to_host += static_cast<int64_t>(bytes);
   return standin::enqueue(stream, [=] { std::memcpy(target, source, bytes); });
 }
 

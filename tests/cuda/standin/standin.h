@@ -29,6 +29,9 @@ void configure(const Settings& settings);
 // in no stream's order. Ends the process unless all of them are inside one allocation.
 void* behind(const void* device_pointer, size_t bytes);
 
+// All that this process has copied from device memory to the host's.
+int64_t bytes_to_host();
+
 // ---- Between the stand-in's own files
 
 [[noreturn]] void violation(std::string_view what);

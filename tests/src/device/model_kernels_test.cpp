@@ -60,15 +60,18 @@ TEST_P(DeviceSuite, RmsNormMatchesFloat64BothWays) {
   });
 }
 
-TEST_P(DeviceSuite, GatedGeluMatchesTheTanhFormAndItsDifferences) {
+TEST_P(DeviceSuite, GatesMatchGelusTanhFormAndSiluAndTheirDifferences) {
   for_shapes([&](int64_t rows, int64_t width) {
+    const bool is_gelu = rows % 4 < 2;
+    const kernels::Activation activation = is_gelu ? kernels::kGelu : kernels::kSilu;
+    const auto f = [&](double x) { return is_gelu ? gelu(x) : x / (1 + std::exp(-x)); };
     Floats gate_up = random_floats(2 * rows * width, 1, 4);
-    if (!gate_up.empty()) gate_up[0] = rows % 2 == 0 ? 60 : -60;  // exp overflows here
+    if (!gate_up.empty()) gate_up[0] = rows % 2 == 0 ? 100 : -100;  // exp overflows here
     const Floats dy = random_floats(rows * width, 2);
     const Buffer y = out(rows * width);
     const Buffer d = out(2 * rows * width);
-    launch(kernels::GatedGelu{in(gate_up), y.floats(), rows, width});
-    launch(kernels::GatedGeluBackward{in(gate_up), in(dy), d.floats(), rows, width});
+    launch(kernels::Gate{activation, in(gate_up), y.floats(), rows, width});
+    launch(kernels::GateBackward{activation, in(gate_up), in(dy), d.floats(), rows, width});
 
     Doubles want_y(y.count);
     Doubles want_d(d.count);
@@ -76,9 +79,9 @@ TEST_P(DeviceSuite, GatedGeluMatchesTheTanhFormAndItsDifferences) {
       const int64_t at = i / width * 2 * width + i % width;
       const double gate = gate_up[at];
       const double up = gate_up[at + width];
-      want_y[i] = gelu(gate) * up;
-      want_d[at] = dy[i] * up * (gelu(gate + 1e-5) - gelu(gate - 1e-5)) / 2e-5;
-      want_d[at + width] = dy[i] * gelu(gate);
+      want_y[i] = f(gate) * up;
+      want_d[at] = dy[i] * up * (f(gate + 1e-5) - f(gate - 1e-5)) / 2e-5;
+      want_d[at + width] = dy[i] * f(gate);
     }
     ASSERT_TRUE(holds(y, want_y));
     ASSERT_TRUE(holds(d, want_d, 2e-5));
@@ -204,6 +207,17 @@ TEST_P(DeviceSuite, CrossEntropyMatchesFloat64) {
     ASSERT_TRUE(holds(gradient, want_gradient));
     ASSERT_TRUE(holds(losses, want_losses));
   });
+}
+
+TEST_P(DeviceSuite, LossesAreTotalledInFloat64) {
+  for (const int64_t count : awkward()) {
+    const Floats values = random_floats(count, 1, 1e6);
+    const Allocation there = device().allocate(sizeof(double), ElementType::byte);
+    launch(kernels::Total{in(values), there.as<double>(), count});
+    double sum = std::nan("");
+    device().download(there, std::span(&sum, 1));
+    EXPECT_EQ(sum, std::accumulate(values.begin(), values.end(), 0.0));
+  }
 }
 
 }  // namespace

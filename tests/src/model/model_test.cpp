@@ -14,6 +14,20 @@ namespace {
 constexpr TransformerConfig kOdd{
     .vocabulary = 13, .hidden = 12, .layers = 2, .heads = 2, .feed_forward = 17};
 
+constexpr TransformerConfig kOddLlama{.vocabulary = 13,
+                                      .hidden = 10,
+                                      .layers = 2,
+                                      .heads = 6,
+                                      .feed_forward = 17,
+                                      .key_value_heads = 2,
+                                      .head_size = 4,
+                                      .activation = Activation::silu,
+                                      .ties_embeddings = false};
+
+class Transformers : public ::testing::TestWithParam<TransformerConfig> {};
+INSTANTIATE_TEST_SUITE_P(Odd, Transformers, ::testing::Values(kOdd, kOddLlama),
+                         [](const auto& each) { return each.index == 0 ? "ours" : "llama"; });
+
 Batch batch_of(const Dataset& data, int64_t step, Range samples) {
   Batch batch;
   data.fill(batch, step, samples);
@@ -23,16 +37,21 @@ Batch batch_of(const Dataset& data, int64_t step, Range samples) {
 TEST(Transformer, PresetsHaveTheirParameterCounts) {
   EXPECT_EQ(Transformer(transformer_presets()[0].config).layout().count(), 885'888);
   EXPECT_EQ(Transformer(transformer_presets()[1].config).layout().count(), 194'482'944);
+  // As Meta's checkpoints have them.
+  EXPECT_EQ(Transformer(transformer_presets()[2].config).layout().count(), 1'235'814'400);
+  EXPECT_EQ(Transformer(transformer_presets()[3].config).layout().count(), 8'030'261'248);
+  EXPECT_EQ(Transformer(transformer_presets()[4].config).layout().count(), 70'553'706'496);
 }
 
-TEST(Transformer, EveryTensorsGradientAgreesWithFiniteDifferences) {
+TEST_P(Transformers, EveryTensorsGradientAgreesWithFiniteDifferences) {
   const auto device = make_cpu_device(1);
-  const Transformer model(kOdd);
+  const Transformer model(GetParam());
   const Batch batch = batch_of(*generate_data(kOdd.vocabulary, 1, 5), 0, {0, 3});
   LoneModel lone(*device, model, batch.shape, 1);
   // Weights large enough that attention and GELU are far from linear.
   const Floats start = random_floats(model.layout().count(), 1, 0.8);
   write(*device, lone.parameters, start);
+  write(*device, lone.gradients, start);  // which must not count
   lone.forward(batch);
   lone.backward();
   const Floats gradient = read(*device, lone.gradients);
@@ -55,9 +74,9 @@ TEST(Transformer, EveryTensorsGradientAgreesWithFiniteDifferences) {
   }
 }
 
-TEST(Transformer, BackwardReleasesEveryTensorFromTheLastToTheFirst) {
+TEST_P(Transformers, BackwardReleasesEveryTensorFromTheLastToTheFirst) {
   const auto device = make_cpu_device(1);
-  const Transformer model(kOdd);
+  const Transformer model(GetParam());
   LoneModel lone(*device, model, {1, 4}, 1);
   lone.forward(batch_of(*generate_data(kOdd.vocabulary, 1, 4), 0, {0, 1}));
   lone.backward();
