@@ -69,20 +69,19 @@ void Hardware::assign_devices(Options& options, const Group& workers, bool one_r
   }
 }
 
-void Hardware::require_memory(const std::function<int64_t(int)>& bytes_of,
-                              const std::string& advice) const {
+MemoryPool Hardware::memory_pool() const {
   const int me = world_.rank();
-  int64_t needed = 0;
-  for (int rank = 0; rank < world_.size(); ++rank) {
-    const bool shares =
-        world_.hosts()[rank] == world_.hosts()[me] && choice_.uuids[rank] == choice_.uuids[me];
-    if (shares) needed += bytes_of(rank);
+  MemoryPool pool{"the ranks on " + host_name(), {}, available_memory_bytes()};
+  if (gpu() != nullptr) {
+    pool = {fmt::format("the ranks on GPU {} of {}", choice_.index, host_name()),
+            {},
+            gpu()->memory_bytes};
   }
-  const int64_t available = gpu() != nullptr ? gpu()->memory_bytes : available_memory_bytes();
-  if (needed <= available) return;
-  refuse("the ranks on {}{} need about {} of memory, but {} is available; {}",
-         gpu() != nullptr ? fmt::format("GPU {} of ", choice_.index) : "", host_name(),
-         format_size(needed), format_size(available), advice);
+  for (int rank = 0; rank < world_.size(); ++rank) {
+    if (world_.hosts()[rank] == world_.hosts()[me] && choice_.uuids[rank] == choice_.uuids[me])
+      pool.ranks.push_back(rank);
+  }
+  return pool;
 }
 
 // The device comes first: UCX finds a GPU by the CUDA context that is current.

@@ -1,7 +1,6 @@
 // The device and the transport of one MPI process, as the options ask for them.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,6 +8,7 @@
 #include "experiments/cli/options.h"
 #include "experiments/gpu_choice.h"
 #include "experiments/requirements.h"
+#include "experiments/run_setup.h"
 #include "network/topology.h"
 #include "transport/mpi/mpi_world.h"
 #include "transport/transport.h"
@@ -47,9 +47,8 @@ class Hardware {
 
   void assign_devices(Options& options, const Group& workers, bool one_rank_a_gpu);
 
-  // Refuses what would not fit on this rank's host or GPU.
-  void require_memory(const std::function<int64_t(int rank)>& bytes_of,
-                      const std::string& advice) const;
+  // Of this rank's host or GPU.
+  MemoryPool memory_pool() const;
 
   void start(double timeout_s);
   Attributes describe();

@@ -8,8 +8,9 @@
 #include "experiments/calibrate/pair_times.h"
 #include "experiments/doctor.h"
 #include "experiments/hardware.h"
-#include "experiments/network_options.h"
+
 #include "experiments/result_session.h"
+#include "experiments/same_setup.h"
 #include "experiments/shape/shape.h"
 #include "experiments/stop_signal.h"
 #include "experiments/sync_options.h"
@@ -18,18 +19,18 @@
 namespace synclab {
 namespace {
 
+constexpr double kLastWordsS = 10;  // for the others to report a rank that is late for MPI_Finalize
+
 std::string kind() { return is_shaped() ? "shaped" : "measured"; }
 
-void require_same_setup(Context& context, const Options& options, const Attributes& facts) {
-  // These may differ: by host, or as the same file under other names.
-  constexpr std::array kOwn{"threads", "out", "config", "data"};
-  std::vector<Claim> claims;
-  for (const auto& [name, value] : options.resolved()) {
-    if (std::ranges::find(kOwn, name) != kOwn.end()) continue;
-    claims.push_back({"--" + name, to_text(value)});
+// Libraries load and hosts differ, so a short --timeout holds only from the first step on.
+double start_up_timeout_s(const std::string& command, const std::vector<std::string>& arguments) {
+  constexpr double kLeastS = 10;
+  try {
+    return std::max(kLeastS, Options(command, arguments).time("timeout"));
+  } catch (const Error&) {
+    return Context::kDefaultTimeoutS;  // the ranks will say what is wrong, once
   }
-  for (const auto& [name, value] : facts) claims.push_back({"the " + name, to_text(value)});
-  require_agreement(context, claims);
 }
 
 class Job {
@@ -73,6 +74,7 @@ class Job {
 
  private:
   void start_all_ranks() {
+    require_same_setup(world_, *options_, {});
     hardware_->assign_devices(*options_, Group::of_first(world_.size()), false);
     hardware_->start(timeout_s_);
   }
@@ -80,8 +82,8 @@ class Job {
   // Checks everything. No work starts until all ranks are through it.
   void prepare_experiment(const Backends& backends) {
     Options& options = *options_;
-    set_default_chunk(options, hardware_->topology(), hardware_->may_use_gpus());
-    experiment_ = make_experiment(options, backends, world_.size());
+    experiment_ = read_experiment(options, backends, world_.size(), hardware_->topology(),
+                                  hardware_->may_use_gpus());
     const SyncOptions& sync = experiment_->sync();
     const ResultOptions result(options);
     Attributes facts = experiment_->facts();
@@ -94,8 +96,7 @@ class Job {
         sync.one_rank_a_gpu() || std::ranges::any_of(exchanges, &ExchangeKind::one_rank_a_gpu);
     hardware_->assign_devices(options, sync.settings.workers, uses_nccl);
     experiment_->lay_out(hardware_->nodes());
-    hardware_->require_memory([&](int rank) { return experiment_->memory_bytes(rank); },
-                              experiment_->memory_advice());
+    require_memory(*experiment_, hardware_->memory_pool());
     if (uses_nccl && hardware_->gpu() != nullptr) facts["nccl"] = nccl_version();
     if (world_.rank() == 0) session_.emplace(result, options.command(), kind(), world_.size());
 
@@ -127,13 +128,14 @@ class Job {
   }
 
   void run_experiment() {
-    Transport& transport = hardware_->transport();
-    Collector* collector = session_ ? &session_->collector() : nullptr;
-    Recorder recorder(transport, collector, [this](RankRecord& record) { describe_rank(record); });
-    ProgressLine progress(collector);
     PlanCache plans(PlanCache::For::one_rank);
-    experiment_->run({transport, recorder, progress, &world_, plans, paths_ ? &*paths_ : nullptr});
-    recorder.finish();
+    run_recorded(*experiment_,
+                 {.transport = hardware_->transport(),
+                  .collector = session_ ? &session_->collector() : nullptr,
+                  .plans = plans,
+                  .network = paths_ ? &*paths_ : nullptr,
+                  .mpi = &world_,
+                  .describe_rank = [this](RankRecord& record) { describe_rank(record); }});
     if (session_) session_->close();
   }
 
@@ -161,13 +163,17 @@ class Job {
 
 void run_under_mpi(const std::string& command, const std::vector<std::string>& arguments,
                    const Backends& backends) {
-  MpiWorld world(stop_signal());
+  MpiWorld world(stop_signal(), start_up_timeout_s(command, arguments));
   catch_stop_signals();
   Job job(world);
   if (world.rank() == 0) world.on_failure([&](const Error& error) { job.salvage(error); });
   try {
     job.read_options(command, arguments);
     job.run(backends);
+    release_stop_signals();
+    world.check_alive();
+    // A launcher would wait for ever for a rank that is stopped once nobody else waits for it.
+    if (world.size() > 1) kill_process_after(world.timeout_s() + kLastWordsS);
     world.finalize();
   } catch (const std::exception& exception) {
     job.abandon();

@@ -9,7 +9,7 @@ namespace synclab {
 
 std::optional<Topology> read_topology(Options& options, int ranks) {
   if (!options.given("network")) return std::nullopt;
-  return Topology(find_network(options.text("network")), ranks);
+  return Topology(options.once<Network>("network", find_network), ranks);
 }
 
 int read_ranks_per_node(Options& options, const std::optional<Topology>& topology) {

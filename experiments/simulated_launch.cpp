@@ -1,10 +1,11 @@
 #include "experiments/simulated_launch.h"
 
 #include "core/host.h"
-#include "core/units.h"
+
 #include "device/cpu/cpu_device.h"
 #include "experiments/network_options.h"
 #include "experiments/result_session.h"
+#include "experiments/run_setup.h"
 #include "experiments/stop_signal.h"
 #include "experiments/sync_options.h"
 #include "network/network.h"
@@ -41,14 +42,10 @@ void check_experiment(const Experiment& experiment, int ranks, bool computes) {
   }
   if (!computes) return;
   experiment.require_arithmetic();
-  int64_t needed = 0;
-  for (int rank = 0; rank < ranks; ++rank) needed += experiment.memory_bytes(rank);
-  if (const int64_t available = available_memory_bytes(); needed > available) {
-    refuse(
-        "real arithmetic on {} ranks needs about {} of memory, but {} is available; use --device "
-        "modelled",
-        ranks, format_size(needed), format_size(available));
-  }
+  require_memory(experiment,
+                 {fmt::format("{} ranks with real arithmetic", ranks),
+                  Group::of_first(ranks).ranks(), available_memory_bytes()},
+                 "use --device modelled");
 }
 
 }  // namespace
@@ -59,8 +56,7 @@ PreparedSimulation prepare_simulation(Options& options, int ranks, const Backend
   // Virtual time is free, and only a deadlock runs into this.
   options.default_to("timeout", "1000000s");
   prepared.timeout_s = options.time("timeout");
-  set_default_chunk(options, prepared.topology, false);
-  prepared.experiment = make_experiment(options, backends, ranks);
+  prepared.experiment = read_experiment(options, backends, ranks, prepared.topology, false);
   std::vector<int> nodes(ranks);
   for (int rank = 0; rank < ranks; ++rank) nodes[rank] = prepared.topology->node_of(rank);
   prepared.experiment->lay_out(nodes);
@@ -92,11 +88,8 @@ void run_simulated(Options options, int ranks, const Backends& backends) {
                              {"network", to_ini(topology->network())}});
       session.open(options, facts, experiment->warnings());
     }
-    Recorder recorder(transport, collector);
-    ProgressLine progress(collector);
-    experiment->run(
-        {transport, recorder, progress, nullptr, plans, &*topology, !options.given("chunk")});
-    recorder.finish();
+    run_recorded(*experiment,
+                 {transport, collector, plans, &*topology, nullptr, !options.given("chunk")});
     transport.close();
   };
 

@@ -1,6 +1,8 @@
 #include "experiments/stop_signal.h"
 
+#include <algorithm>
 #include <csignal>
+#include <ctime>
 #include <initializer_list>
 
 namespace synclab {
@@ -17,6 +19,20 @@ void catch_stop_signals() {
   action.sa_handler = [](int signal) { received.store(signal, std::memory_order_relaxed); };
   action.sa_flags = SA_RESTART | SA_RESETHAND;
   for (const int signal : {SIGINT, SIGTERM}) ::sigaction(signal, &action, nullptr);
+}
+
+void release_stop_signals() {
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, SIG_DFL);
+}
+
+void kill_process_after(double seconds) {
+  sigevent event{};
+  event.sigev_notify = SIGEV_SIGNAL;
+  event.sigev_signo = SIGKILL;
+  timer_t timer{};
+  const itimerspec once{.it_value = {static_cast<time_t>(std::min(seconds, 1e9)), 0}};
+  if (::timer_create(CLOCK_MONOTONIC, &event, &timer) == 0)
+    ::timer_settime(timer, 0, &once, nullptr);
 }
 
 }  // namespace synclab

@@ -11,4 +11,10 @@ const std::atomic<int>& stop_signal();
 
 void catch_stop_signals();
 
+// For when nothing is left to save: from here on, the first ends the process at once.
+void release_stop_signals();
+
+// The kernel does this, so it works on a stopped process too.
+void kill_process_after(double seconds);
+
 }  // namespace synclab

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -42,6 +43,14 @@ class Options {
     }
   }
 
+  // For a value that costs to make, such as what a file holds: only the first call makes it.
+  template <class T, class Make>
+  const T& once(const std::string& name, Make make) {
+    std::shared_ptr<const void>& made = made_[name];
+    if (!made) made = std::make_shared<const T>(make(text(name)));
+    return *static_cast<const T*>(made.get());
+  }
+
   // As if it stood on the command line; `source` is what a refusal will call it.
   void give(const std::string& name, std::string value, std::string source);
 
@@ -75,6 +84,7 @@ class Options {
   std::map<std::string, Setting> given_;
   std::map<std::string, std::string> defaults_;
   Attributes resolved_;
+  std::map<std::string, std::shared_ptr<const void>> made_;
 };
 
 // As a user would write it.

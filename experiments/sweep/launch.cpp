@@ -4,13 +4,13 @@
 
 #include <algorithm>
 
-#include "core/checksum.h"
 #include "core/text.h"
-#include "core/text_file.h"
 #include "core/units.h"
 #include "experiments/cli/option_table.h"
 #include "experiments/hardware.h"
-#include "experiments/network_options.h"
+#include "experiments/run_setup.h"
+#include "experiments/same_setup.h"
+
 #include "experiments/shape/shape.h"
 #include "experiments/simulated_launch.h"
 #include "experiments/sweep/shell_words.h"
@@ -62,25 +62,6 @@ int64_t dedicated_servers(const Point& point, const Backends& backends) {
   if (!served || lower(point.text("placement", "colocated")) == "colocated") return 0;
   if (point.values.contains("shards")) return count_of(point, "shards");
   return std::ssize(split(point.text("server-ranks"), ','));
-}
-
-uint64_t checksum_of_file(const fs::path& path) {
-  Checksum sum;
-  const TextFile file(path, "input file", int64_t{1} << 40);
-  sum.add(std::as_bytes(std::span(file.text())));
-  return sum.value();
-}
-
-// What a file or a folder holds, as a word. Anything else is itself.
-std::string contents_of(const std::string& text) {
-  std::error_code error;
-  if (fs::is_regular_file(text, error)) return std::to_string(checksum_of_file(text));
-  if (!fs::is_directory(text, error)) return text;
-  uint64_t sum = 0;
-  for (const fs::directory_entry& entry : fs::directory_iterator(text, error)) {
-    if (entry.is_regular_file(error)) sum += checksum_of_file(entry.path());
-  }
-  return std::to_string(sum);
 }
 
 // mpirun would take a word of its own for itself, and the program a dash for an option.
@@ -146,8 +127,7 @@ void Launch::check(const Backends& backends) {
   } else {
     if (launcher_ == "shape") require_shapeable(ranks_);
     const HardwareOptions hardware(options, ranks_, 1);
-    set_default_chunk(options, hardware.topology, false);
-    experiment = make_experiment(options, backends, ranks_);
+    experiment = read_experiment(options, backends, ranks_, hardware.topology, false);
     if (hardware.wishes.device != "auto" && hardware.wishes.device != "modelled") {
       experiment->require_arithmetic();
     }
@@ -165,7 +145,7 @@ void Launch::identify(Options& options, const Experiment& experiment) {
   identity_ = fmt::format("{} {} {} {}\n", point_.command(), launcher_, ranks_,
                           shell_line(launcher_arguments_));
   if (point_.values.contains("hostfile") && (launcher_ == "mpirun" || launcher_ == "srun")) {
-    identity_ += fmt::format("{}\n", checksum_of_file(point_.text("hostfile")));
+    identity_ += fmt::format("{}\n", contents_of(point_.text("hostfile")));
   }
   for (const OptionSpec& option : option_table()) {
     const std::string key(option.name);

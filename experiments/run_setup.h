@@ -1,0 +1,44 @@
+// What every launcher does with an experiment, whether its ranks are processes or fibers.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "experiments/experiment.h"
+#include "network/topology.h"
+
+namespace synclab {
+
+// Reads and checks the options that are left once the network is known.
+std::unique_ptr<Experiment> read_experiment(Options& options, const Backends& backends, int ranks,
+                                            const std::optional<Topology>& topology, bool on_gpus);
+
+// Ranks that draw on one memory.
+struct MemoryPool {
+  std::string who;  // "the ranks on node01"
+  std::vector<int> ranks;
+  int64_t available_bytes = 0;
+};
+
+// Refuses what would not fit, with `advice` or else the experiment's own.
+void require_memory(const Experiment& experiment, const MemoryPool& pool,
+                    const std::string& advice = "");
+
+// What differs between launchers, as in Rank and Recorder.
+struct RunSite {
+  Transport& transport;
+  Collector* collector;
+  PlanCache& plans;
+  const Topology* network;
+  MpiWorld* mpi = nullptr;
+  bool scales_chunks = false;
+  std::function<void(RankRecord&)> describe_rank;
+};
+
+// Collective. Afterwards the collector has every record.
+void run_recorded(const Experiment& experiment, const RunSite& site);
+
+}  // namespace synclab

@@ -1,0 +1,68 @@
+#include "experiments/same_setup.h"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <fstream>
+
+#include "core/checksum.h"
+#include "core/text_file.h"
+#include "experiments/build_info.h"
+#include "experiments/cli/option_table.h"
+
+namespace synclab {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A small file is text, and the same however it was saved. A large one, such as a model's weights,
+// is read a part at a time.
+uint64_t checksum_of(const fs::path& path) {
+  constexpr int64_t kLargestText = 16 << 20;
+  Checksum sum;
+  if (fs::file_size(path) <= kLargestText) {
+    sum.add(std::as_bytes(std::span(TextFile(path, "input file", kLargestText).text())));
+    return sum.value();
+  }
+  std::ifstream file(path, std::ios::binary);
+  for (std::string part(1 << 20, 0); file;) {
+    file.read(part.data(), std::ssize(part));
+    sum.add(std::as_bytes(std::span(part).first(file.gcount())));
+  }
+  return sum.value();
+}
+
+}  // namespace
+
+std::string contents_of(const std::string& text) {
+  std::error_code error;
+  if (fs::is_regular_file(text, error)) return std::to_string(checksum_of(text));
+  if (!fs::is_directory(text, error)) return text;
+  uint64_t sum = 0;
+  for (const fs::directory_entry& entry : fs::directory_iterator(text, error)) {
+    if (entry.is_regular_file(error)) sum += checksum_of(entry.path());
+  }
+  return std::to_string(sum);
+}
+
+void require_same_setup(Context& context, const Options& options, const Attributes& facts) {
+  if (context.size() == 1) return;
+  // The first two may differ by host. What the others hold is among the options and the facts.
+  constexpr std::array kOwn{"threads", "out", "config", "data"};
+  std::vector<Claim> claims{{"the version", version_line()}};
+  std::vector<Claim> defaults;  // which may differ only because of something that was given
+  for (const auto& [name, resolved] : options.resolved()) {
+    if (std::ranges::find(kOwn, name) != kOwn.end()) continue;
+    std::string value = to_text(resolved);
+    if (options.given(name) && find_option(name)->takes_a_file()) {
+      if (const std::string held = contents_of(value); held != value)
+        value = "a file with checksum " + held;
+    }
+    (options.given(name) ? claims : defaults).push_back({"--" + name, value});
+  }
+  claims.insert(claims.end(), defaults.begin(), defaults.end());
+  for (const auto& [name, value] : facts) claims.push_back({"the " + name, to_text(value)});
+  require_agreement(context, claims);
+}
+
+}  // namespace synclab
