@@ -1,5 +1,7 @@
 #include "experiments/result_session.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <array>
 #include <ctime>
@@ -27,6 +29,18 @@ std::string new_name(const Options& options) {
   std::ranges::replace(sync, ',', '+');
   return fmt::format("runs/{}-{}-{}-{:06x}.h5", stamp.data(), options.command(), sync,
                      std::random_device()() & 0xffffff);
+}
+
+// A file without a name, which goes when it is closed. Not every file system has them.
+int reserve_space_beside(const std::filesystem::path& path) {
+  constexpr uintmax_t kMostBytes = 8 << 20;
+  const std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  std::error_code unknown;
+  const uintmax_t bytes =
+      std::min(kMostBytes, std::filesystem::space(folder, unknown).available / 4);
+  const int file = ::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+  if (file >= 0) ::fallocate(file, 0, 0, static_cast<off_t>(bytes));
+  return file;
 }
 
 }  // namespace
@@ -63,6 +77,7 @@ void ResultSession::open(const Options& options, Attributes environment,
   }
   collector_->set("/config", options.resolved());
   collector_->set("/environment", environment);
+  reserve_.emplace(reserve_space_beside(collector_->path()));
   collector_->flush();
   is_open_ = true;
   for (const std::string& note : notes) fmt::print(stderr, "note: {}\n", note);
@@ -73,6 +88,7 @@ void ResultSession::close() { close_as(collector_->wrong_results() == 0 ? "compl
 void ResultSession::close_as(const std::string& status) {
   collector_->close(status);
   is_open_ = false;
+  reserve_.reset();
   summary_ = summarise(collector_->path());
   collector_->set("/", {{"summary", to_stored_json(summary_)}});
   collector_->flush();
@@ -86,6 +102,7 @@ void ResultSession::report() {
 }
 
 void ResultSession::salvage(const Error& error) {
+  reserve_.reset();
   try {
     if (is_open_) {
       collector_->set("/", {{"error", error.what()}});

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/descriptor.h"
 #include "core/error.h"
 #include "experiments/cli/options.h"
 #include "record/collector.h"
@@ -47,6 +48,7 @@ class ResultSession {
 
   bool json_;
   std::optional<Collector> collector_;
+  std::optional<Descriptor> reserve_;  // of disk space, for the last flush after an error
   bool is_open_ = false;
   Summary summary_;
 };

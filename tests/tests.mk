@@ -1,5 +1,5 @@
 # The tests. Included by the Makefile.
-.PHONY: test test-slow test-packages
+.PHONY: test test-slow faults test-packages
 
 TEST_SOURCES := $(filter tests/%_test.cpp,$(ALL_SOURCES)) tests/support/main.cpp tests/support/ranks.cpp
 TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,unit dump-model faulty-synclab star-synclab)
@@ -58,3 +58,6 @@ test: $(BUILD)/synclab $(BUILD)/synclab-peers $(TEST_PROGRAMS)  ## run the tests
 
 test-slow: $(BUILD)/synclab $(TEST_PROGRAMS)  ## run the tests that need minutes and 6 GiB
 	$(PYTEST) -m slow
+
+faults: $(BUILD)/synclab test-packages  ## break 200 runs, and check how they end (SEEDS=0-9,42)
+	@SYNCLAB_BUILD=$(BUILD) $(PYTHON) tests/support/fault_campaign.py $(SEEDS)

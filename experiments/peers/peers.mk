@@ -1,5 +1,5 @@
 # Measurements beside Open MPI and PyTorch. Included by the Makefile.
-.PHONY: peers
+.PHONY: peers scaling
 
 $(BUILD)/obj/experiments/peers/%.o: EXTRA = -O3
 
@@ -14,3 +14,6 @@ $(BUILD)/venv-peers/bin/python:
 
 peers: $(BUILD)/synclab-peers $(PEERS_PYTHON)  ## measure us beside Open MPI and PyTorch (PARTS=...)
 	@$(PEERS_PYTHON) experiments/peers/peers.py $< $(PARTS)
+
+scaling: $(BUILD)/synclab  ## measure what ten times the steps, ranks or data cost
+	@$(PYTHON) experiments/peers/scaling.py $<

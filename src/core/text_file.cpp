@@ -24,12 +24,13 @@ struct Encoding {
   bool big_endian = false;
 };
 
+constexpr std::array<Encoding, 5> kMarked{{{"\xef\xbb\xbf"sv, 1, false},
+                                           {"\xff\xfe\0\0"sv, 4, false},
+                                           {"\0\0\xfe\xff"sv, 4, true},
+                                           {"\xff\xfe"sv, 2, false},
+                                           {"\xfe\xff"sv, 2, true}}};
+
 Encoding detect_encoding(std::string_view raw) {
-  constexpr std::array<Encoding, 5> kMarked{{{"\xef\xbb\xbf"sv, 1, false},
-                                             {"\xff\xfe\0\0"sv, 4, false},
-                                             {"\0\0\xfe\xff"sv, 4, true},
-                                             {"\xff\xfe"sv, 2, false},
-                                             {"\xfe\xff"sv, 2, true}}};
   for (const Encoding& encoding : kMarked) {
     if (raw.starts_with(encoding.mark)) return encoding;
   }
@@ -52,17 +53,21 @@ void append_utf8(std::string& out, uint32_t code) {
   while (more-- > 0) out += static_cast<char>(0x80 | (code >> (6 * more) & 0x3f));
 }
 
+// 0 past the end.
+uint32_t read_unit(std::string_view raw, size_t at, const Encoding& encoding) {
+  const size_t width = encoding.unit_bytes;
+  uint32_t unit = 0;
+  for (size_t i = 0; i < width && at + width <= raw.size(); ++i) {
+    const size_t byte = encoding.big_endian ? i : width - 1 - i;
+    unit = unit << 8 | static_cast<unsigned char>(raw[at + byte]);
+  }
+  return unit;
+}
+
 std::string to_utf8(std::string_view raw, const Encoding& encoding) {
   const size_t width = encoding.unit_bytes;
   if (width == 1) return std::string(raw);
-  const auto unit_at = [&](size_t at) {
-    uint32_t unit = 0;
-    for (size_t i = 0; i < width && at + width <= raw.size(); ++i) {
-      const size_t byte = encoding.big_endian ? i : width - 1 - i;
-      unit = unit << 8 | static_cast<unsigned char>(raw[at + byte]);
-    }
-    return unit;
-  };
+  const auto unit_at = [&](size_t at) { return read_unit(raw, at, encoding); };
   std::string out;
   for (size_t at = 0; at + width <= raw.size(); at += width) {
     uint32_t code = unit_at(at);
@@ -105,7 +110,33 @@ std::string clean_text(std::string_view raw) {
   return text;
 }
 
-TextFile::TextFile(const std::filesystem::path& path, std::string_view role, int64_t most_bytes) {
+std::string TextPart::text() const {
+  return mark.empty() ? std::string(raw) : clean_text(std::string(mark).append(raw));
+}
+
+void cut_text(std::string_view raw, size_t bytes, const std::function<void(TextPart)>& visit) {
+  const Encoding found = detect_encoding(raw);
+  const Encoding& encoding = *std::ranges::find_if(kMarked, [&](const Encoding& marked) {
+    return marked.unit_bytes == found.unit_bytes && marked.big_endian == found.big_endian;
+  });
+  const size_t width = encoding.unit_bytes;
+  // A CR and half a surrogate pair need what follows. Zeros after a mark would make another mark.
+  const auto holds_on = [&](size_t end) {
+    const uint32_t last = read_unit(raw, end - width, encoding);
+    return last == '\r' || last >> 10 == 0x36 || (width == 2 && read_unit(raw, end, encoding) == 0);
+  };
+  for (raw.remove_prefix(found.mark.size()); !raw.empty();) {
+    size_t end = bytes;
+    while (end < raw.size() && holds_on(end)) end += width;
+    const std::string_view part = raw.substr(0, end);
+    const bool is_plain = width == 1 && part.find('\r') == std::string_view::npos;
+    visit({is_plain ? "" : encoding.mark, part});
+    raw.remove_prefix(part.size());
+  }
+}
+
+MappedFile::MappedFile(const std::filesystem::path& path, std::string_view role,
+                       int64_t most_bytes) {
   const std::string name = fmt::format("the {} {}", role, in_quotes(path.string()));
   // Without O_NONBLOCK, opening a pipe that nobody writes would never return.
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
@@ -123,13 +154,22 @@ TextFile::TextFile(const std::filesystem::path& path, std::string_view role, int
 
   void* mapping = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (mapping == MAP_FAILED) refuse("cannot read {}: {}", name, system_message(errno));
-  storage_ = std::shared_ptr<void>(mapping, [size](void* start) { ::munmap(start, size); });
-  text_ = {static_cast<const char*>(mapping), size};
-  if (!is_clean(text_)) {
-    const auto cleaned = std::make_shared<const std::string>(clean_text(text_));
-    storage_ = cleaned;
-    text_ = *cleaned;
-  }
+  mapping_ = std::shared_ptr<void>(mapping, [size](void* start) { ::munmap(start, size); });
+  bytes_ = {static_cast<const char*>(mapping), size};
+}
+
+void MappedFile::release_pages() const {
+  if (mapping_) ::madvise(mapping_.get(), bytes_.size(), MADV_DONTNEED);
+}
+
+TextFile::TextFile(const std::filesystem::path& path, std::string_view role, int64_t most_bytes) {
+  const auto file = std::make_shared<const MappedFile>(path, role, most_bytes);
+  storage_ = file;
+  text_ = file->bytes();
+  if (is_clean(text_)) return;
+  const auto cleaned = std::make_shared<const std::string>(clean_text(text_));
+  storage_ = cleaned;
+  text_ = *cleaned;
 }
 
 }  // namespace synclab

@@ -1,27 +1,24 @@
 #include "model/data.h"
 
 #include <algorithm>
-#include <limits>
-#include <optional>
+
 #include <vector>
 
-#include "core/checksum.h"
 #include "core/error.h"
 #include "core/text.h"
-#include "core/text_file.h"
+
 #include "core/units.h"
+#include "model/corpus.h"
 
 namespace synclab {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
+// Each rank holds a copy of a folder's small files.
+constexpr int64_t kMostCopiedBytes = int64_t{1} << 30;
 
-// A folder is joined in memory on every rank, where one file is only mapped.
-constexpr int64_t kLargestFolderBytes = int64_t{1} << 30;
-
-std::string read_folder(const fs::path& folder) {
+void add_folder(const fs::path& folder, Corpus& corpus) {
   std::vector<fs::path> paths;
   std::error_code error;
   for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
@@ -37,53 +34,43 @@ std::string read_folder(const fs::path& folder) {
     refuse("cannot read the data folder {}: {}", in_quotes(folder.string()), error.message());
   }
   std::ranges::sort(paths);
-  std::string text;
   for (const fs::path& path : paths) {
-    text += TextFile(path, "data file", kLargestFolderBytes).text();
-    if (std::ssize(text) > kLargestFolderBytes) {
-      refuse("the data folder {} holds more than {}; join its files into one",
-             in_quotes(folder.string()), format_size(kLargestFolderBytes));
+    corpus.add(path);
+    if (corpus.copied_bytes() > kMostCopiedBytes) {
+      refuse("the data folder {} holds more than {} in small files; join them into larger ones",
+             in_quotes(folder.string()), format_size(kMostCopiedBytes));
     }
   }
-  return text;
 }
 
 class TextData final : public Dataset {
  public:
   TextData(const fs::path& path, uint64_t seed, int64_t length) : Dataset(seed, length) {
     std::error_code error;
-    if (fs::is_directory(path, error)) {
-      joined_ = read_folder(path);
-      text_ = joined_;
-    } else {
-      text_ = file_.emplace(path, "data file", kNoLimit).text();
-    }
+    const bool is_folder = fs::is_directory(path, error);
+    is_folder ? add_folder(path, text_) : text_.add(path);
     const std::string name =
-        fmt::format("the data {} {}", file_ ? "file" : "folder", in_quotes(path.string()));
-    if (text_.empty()) refuse("{} is empty; give --data a file with text in it", name);
-    if (std::ssize(text_) <= length) {
+        fmt::format("the data {} {}", is_folder ? "folder" : "file", in_quotes(path.string()));
+    if (text_.size() == 0) refuse("{} is empty; give --data a file with text in it", name);
+    if (text_.size() <= length) {
       refuse("{} has {} bytes, but --seq {} needs {}; use more text or a shorter --seq", name,
              text_.size(), length, length + 1);
     }
   }
 
   std::string description() const override {
-    Checksum sum;
-    sum.add(std::as_bytes(std::span(text_)));
-    return fmt::format("{} bytes of text with checksum {:016x}", format_count(std::ssize(text_)),
-                       sum.value());
+    return fmt::format("{} bytes of text with checksum {:016x}", format_count(text_.size()),
+                       text_.checksum());
   }
 
  private:
   void draw(const Random& random, std::span<int32_t> tokens) const override {
-    const int64_t start = random.below(0, std::ssize(text_) - std::ssize(tokens) + 1);
-    std::ranges::transform(text_.substr(start, tokens.size()), tokens.begin(),
+    const int64_t start = random.below(0, text_.size() - std::ssize(tokens) + 1);
+    std::ranges::transform(text_.read({start, std::ssize(tokens)}), tokens.begin(),
                            [](char c) { return static_cast<unsigned char>(c); });
   }
 
-  std::optional<TextFile> file_;
-  std::string joined_;
-  std::string_view text_;
+  Corpus text_;
 };
 
 class GeneratedData final : public Dataset {

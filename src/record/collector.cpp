@@ -9,6 +9,11 @@
 namespace synclab {
 namespace {
 
+constexpr double kFlushS = 2;
+
+// So many records bring a flush as much nearer as that time does, which bounds their memory.
+constexpr double kRecordsPerFlush = 40'000;
+
 // The dispatch and the combine, with their whole durations.
 std::array<OperationRecord, 2> operations_of(const ExchangeRecord& record) {
   const OperationRecord dispatch{.id = record.id,
@@ -69,11 +74,11 @@ Collector::Collector(const std::filesystem::path& path, bool overwrite, const st
 }
 
 void Collector::add(const Record& record) {
+  next_flush_s_ -= kFlushS / kRecordsPerFlush;
   std::visit([this](const auto& kind) { take(kind); }, record);
 }
 
 void Collector::flush() {
-  constexpr double kFlushS = 2;
   constexpr double kMostShareOfTime = 0.05;
   const double start_s = monotonic_s();
   messages_.write_totals();

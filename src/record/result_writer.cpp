@@ -102,9 +102,16 @@ void ResultWriter::update_spare() {
       file.write_rows(*rows.table, rows.first, rows.records);
     }
   };
-  if (reuse) apply(previous_);
-  apply(pending_);
-  file.close();
+  try {
+    if (reuse) apply(previous_);
+    apply(pending_);
+    file.close();
+  } catch (const Error&) {
+    // HDF5 keeps a file open that it could not finish, and so its space, even once it is removed.
+    std::error_code ignored;
+    fs::resize_file(spare_, 0, ignored);
+    throw;
+  }
 }
 
 // Network file systems know neither RENAME_NOREPLACE nor RENAME_EXCHANGE; hard links do the same.

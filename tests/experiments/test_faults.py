@@ -1,95 +1,82 @@
 """Runs that end badly: promptly, with one message, and with a file that opens."""
 
-import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import h5py
+import fault_campaign
 import pytest
-from program import QUICK, command, environment, messages, refusal, result, run
+from fault_campaign import TRAIN, Fault
+from program import QUICK, SYNCLAB, command, environment, messages, refusal, result, run
+
+sandboxed = pytest.mark.skipif(not fault_campaign.can_run(), reason="needs user namespaces")
+SERVERS = f"{TRAIN} --sync ps --placement dedicated"
 
 
-def steps_in_file():
-    try:
-        with h5py.File("run.h5") as file:
-            return len(file["steps/step"])
-    except FileNotFoundError:
-        return 0
+@sandboxed
+def test_a_few_faults_of_the_campaign():
+    faults = [
+        Fault(f"{SERVERS} --shards 3", "kill", 3, ranks=5),
+        Fault(TRAIN, "kill", 0, "flushed"),
+        Fault(f"{TRAIN} --sync mpi", "stop", 0),
+        Fault(f"{SERVERS} --consistency async", "stop", 1),
+        Fault(f"{TRAIN} --sync mpi", "terminate", 1, ranks=2),
+        Fault(f"{TRAIN} --model tiny-moe", "cut", 0),
+        Fault(TRAIN, "fill", 0, "flushed", ranks=2),
+    ]
+    with ThreadPoolExecutor(4) as pool:
+        endings = list(pool.map(fault_campaign.attempt, faults))
+    pairs = zip(faults, endings, strict=True)
+    assert not [f"{fault}\n{said}" for fault, (passed, said) in pairs if not passed]
 
 
-class Job:
-    def __init__(self, process):
-        self.process = process
-
-    def rank_pids(self):
-        children = subprocess.run(
-            ["pgrep", "-P", str(self.process.pid)], capture_output=True, text=True, check=False
-        )
-        pids = {}
-        for pid in map(int, children.stdout.split()):
-            for entry in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
-                if entry.startswith(b"OMPI_COMM_WORLD_RANK="):
-                    pids[int(entry.partition(b"=")[2])] = pid
-        return pids
-
-    def ends_badly(self):
-        stderr = self.process.communicate(timeout=40)[1]
-        assert self.process.returncode != 0
-        assert len(result("show", "run.h5")["loss"]) > 0
-        return messages(stderr)
-
-
-@contextlib.contextmanager
-def training(*options, ranks=None):
-    """An endless run, once it has written some steps."""
-    words = command("train", "--steps", 10**8, *QUICK, "--out", "run.h5", *options, ranks=ranks)
-    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(words, env=environment(), text=True, **pipes) as process:
-        job = Job(process)
-        try:
-            deadline = time.monotonic() + 60
-            while steps_in_file() == 0:
-                assert process.poll() is None and time.monotonic() < deadline
-                time.sleep(0.1)
-            yield job
-        finally:
-            if process.poll() is None:
-                for pid in [*job.rank_pids().values(), process.pid]:
-                    os.kill(pid, signal.SIGKILL)
-
-
-def test_one_of_three_servers_is_killed():
-    with training("--sync", "ps", "--placement", "dedicated", "--shards", 3, ranks=5) as job:
-        os.kill(job.rank_pids()[3], signal.SIGKILL)
-        assert len(job.ends_badly()) <= 1
-
-
-@pytest.mark.parametrize(("sync", "stopped"), [("ring", 1), ("ps", 0), ("mpi", 1)])
-def test_a_rank_that_hangs_times_the_others_out(sync, stopped):
-    with training("--sync", sync, "--timeout", "1s", ranks=3) as job:
-        os.kill(job.rank_pids()[stopped], signal.SIGSTOP)
-        (line,) = job.ends_badly()
-    assert "no progress for 1.00 s" in line
+@pytest.mark.parametrize(
+    ("options", "late", "waiters", "place"),
+    [
+        ("--sync ring", 2, "ranks 0-1, 3", r"bucket 0 \(.*\)"),
+        ("--sync mpi", 0, "ranks 1-3", "MPI_Allreduce"),
+    ],
+)
+def test_a_chain_of_waits_is_blamed_on_the_rank_at_its_end(options, late, waiters, place):
+    words = [*f"{TRAIN} {options}".split(), "--delay", f"{late}:1h", "--timeout", "1s"]
+    line = refusal(*words, "--out", "run.h5", status=1, ranks=4)
+    assert re.search(rf"1.00 s in step 0, {place}: {waiters} wait for rank {late}, last seen", line)
+    shown = result("show", "run.h5")
+    assert (shown["status"], f"synclab: {shown['error']}") == ("failed", line)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_a_file_marked_interrupted(stop):
-    with training() as job:
-        job.process.send_signal(stop)
-        assert len(job.ends_badly()) == 1
+    words = command(*TRAIN.split(), "--steps", 10**8, "--out", "run.h5")
+    with subprocess.Popen(words, env=environment(), text=True, stderr=subprocess.PIPE) as job:
+        while not Path("run.h5").exists() and job.poll() is None:
+            time.sleep(0.02)
+        job.send_signal(stop)
+        (line,) = messages(job.communicate(timeout=60)[1])
+    assert (job.returncode, line.endswith(stop.name)) == (1, True)
     assert result("show", "run.h5")["status"] == "interrupted"
     assert os.listdir() == ["run.h5"]
 
 
-def test_a_killed_writer_leaves_a_file_that_opens():
-    with training() as job:
-        job.process.kill()
-        job.ends_badly()
-    assert result("show", "run.h5")["status"] == "running"
+@pytest.mark.parametrize(
+    ("option", "text", "subject"),
+    [
+        ("--data", "{}" * 200, "the data"),
+        ("--network", "port-rate = {}0gbit\n", "--network"),
+        ("--model", "name,parameters,forward_ms,backward_ms\nonly,{}00,1,1\n", "--model"),
+    ],
+)
+def test_ranks_compare_what_files_hold_and_not_their_names(option, text, subject):
+    for name, digit in (("a", "1"), ("b", "1"), ("c", "2")):
+        Path(name).write_text(text.replace("{}", digit))
+    words = [word for name in "abc" for word in [":", "-np", 1, SYNCLAB, "train", option, name]]
+    line = refusal(*words[4:], ranks=1)
+    assert re.search(rf"disagree on {subject}: ranks 0-1 have .* checksum .*, rank 2 has ", line)
 
 
 def test_divergence_fails_the_run_and_says_what_to_do():

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "transport/request.h"
+
 namespace synclab::sim {
 
 Wires::Wires(Scheduler& scheduler, const SimulationOptions& options)
@@ -65,6 +67,10 @@ void Wires::carry(int number, Transfer transfer) {
   if (topology == nullptr) {
     const auto bytes = static_cast<double>(transfer.send->data.bytes());
     deliver_after(kLatencyS + bytes / kBytesPerS, transfer);
+  } else if (options_.order_seed == 0 && Tag::channel_of(transfer.send->tag) == Channel::records) {
+    // Rank 0 asks for one packet at a time, and with a latency for each would fall ever further
+    // behind.
+    deliver(transfer);
   } else if (!transfer.send->is_payload) {
     deliver_after(topology->latency_s(connection.src, connection.dst), transfer);
   } else {
@@ -86,19 +92,21 @@ double Wires::load_bytes(const Connection& connection) const {
 }
 
 void Wires::deliver_after(double delay_s, Transfer transfer) {
-  scheduler_.at(scheduler_.now_s() + delay_s * stretch(), [this, transfer] {
-    Message& send = *transfer.send;
-    Message& receive = *transfer.receive;
-    const int64_t bytes = send.data.bytes();
-    const bool fits = bytes <= receive.data.bytes();
-    if (fits && bytes > 0 && (options_.payload || !send.is_payload)) {
-      std::memcpy(receive.data.data(), send.data.data(), bytes);
-    }
-    send.complete(bytes);
-    receive.complete(fits ? bytes : Message::kTooLong);
-    scheduler_.wake(send.peer);
-    scheduler_.wake(receive.peer);
-  });
+  scheduler_.at(scheduler_.now_s() + delay_s * stretch(), [this, transfer] { deliver(transfer); });
+}
+
+void Wires::deliver(Transfer transfer) {
+  Message& send = *transfer.send;
+  Message& receive = *transfer.receive;
+  const int64_t bytes = send.data.bytes();
+  const bool fits = bytes <= receive.data.bytes();
+  if (fits && bytes > 0 && (options_.payload || !send.is_payload)) {
+    std::memcpy(receive.data.data(), send.data.data(), bytes);
+  }
+  send.complete(bytes);
+  receive.complete(fits ? bytes : Message::kTooLong);
+  scheduler_.wake(send.peer);
+  scheduler_.wake(receive.peer);
 }
 
 void Wires::close_if_idle(int number) {

@@ -66,6 +66,7 @@ class Wires final : public EventSource {
   void carry(int number, Transfer transfer);
   double load_bytes(const Connection& connection) const;
   void deliver_after(double delay_s, Transfer transfer);
+  void deliver(Transfer transfer);
   void close_if_idle(int number);
 
   Scheduler& scheduler_;
