@@ -19,9 +19,9 @@ Executor::Executor(const Venue& venue, const Recipe& recipe)
   const int member = recipe.group.index_of(venue.transport.rank());
   if (member >= 0) plan_ = &venue.plans.plan(recipe, member);
   const int wanted = std::max(plan_->cut.slices_in_flight, venue.transport.pipeline_depth());
-  lanes_.resize(std::min(wanted, Tag::kSlots / Plan::kTags));
+  lanes_.resize(std::min<int64_t>(wanted, venue.slots.count / Plan::kTags));
   for (int i = 0; i < std::ssize(lanes_); ++i) {
-    lanes_[i].first_tag = i * Plan::kTags;
+    lanes_[i].first_tag = static_cast<int>(venue.slots.begin) + i * Plan::kTags;
     lanes_[i].requests.resize(std::min<size_t>(plan_->steps.size(), Plan::kWindow));
   }
 }
@@ -41,25 +41,38 @@ std::vector<Range> Executor::owned(const Buffer& data) const {
 }
 
 void Executor::start(const Buffer& data) {
-  data_ = data;
-  busy_lanes_ = {};
-  if (data.count == 0 || plan_->steps.empty()) return;
-  slice_count_ = plan_->cut.slice_count(data.count, element_bytes(data.type), venue_.chunk_bytes);
-  slices_ = ceil_div(data.count, slice_count_);
-  busy_lanes_ = std::span(lanes_).first(std::min(slices_, std::ssize(lanes_)));
-  for (int64_t i = 0; i < std::ssize(busy_lanes_); ++i) busy_lanes_[i].slice = i;
+  operations_.clear();
+  reported_ = slices_ = busy_lanes_ = 0;
+  follow(data);
+}
+
+bool Executor::follow(const Buffer& data) {
+  Operation& operation = operations_.emplace_back(Operation{data, 0, {slices_, 0}});
+  if (data.count == 0 || plan_->steps.empty()) return true;
+  operation.slice_count =
+      plan_->cut.slice_count(data.count, element_bytes(data.type), venue_.chunk_bytes);
+  operation.slices.count = ceil_div(data.count, operation.slice_count);
+  slices_ = operation.slices.end();
+  for (; busy_lanes_ < std::min(slices_, std::ssize(lanes_)); ++busy_lanes_) {
+    lanes_[busy_lanes_].slice = busy_lanes_;
+    lanes_[busy_lanes_].operation = 0;
+  }
+  return true;
 }
 
 bool Executor::advance() {
-  bool finished = true;
-  for (Lane& lane : busy_lanes_) {
-    while (lane.slice < slices_ && run_slice(lane)) {
-      lane.slice += std::ssize(lanes_);
-      lane.first = 0;
+  if (reported_ == operations_.size()) return true;
+  int64_t first_open = slices_;
+  for (Lane& lane : std::span(lanes_).first(busy_lanes_)) {
+    for (; lane.slice < slices_; lane.slice += std::ssize(lanes_), lane.first = 0) {
+      while (lane.slice >= operations_[lane.operation].slices.end()) ++lane.operation;
+      if (!run_slice(lane)) break;
     }
-    finished = finished && lane.slice >= slices_;
+    first_open = std::min(first_open, lane.slice);
   }
-  return finished;
+  if (first_open < operations_[reported_].slices.end()) return false;
+  ++reported_;
+  return true;
 }
 
 // Starts every step of the window that waits for nothing. True once the slice is done.
@@ -87,8 +100,9 @@ bool Executor::run_slice(Lane& lane) {
 
 void Executor::post(Lane& lane, int index) {
   const Step& step = plan_->steps[index];
-  const Range slice = Range{0, data_.count}.block(lane.slice, slice_count_);
-  const Buffer chunk = data_.slice(elements_of(slice, step.chunks, plan_->cut.chunks));
+  const auto& [data, slice_count, slices] = operations_[lane.operation];
+  const Range slice = Range{0, data.count}.block(lane.slice - slices.begin, slice_count);
+  const Buffer chunk = data.slice(elements_of(slice, step.chunks, plan_->cut.chunks));
   if (chunk.count == 0) return;  // fewer elements than chunks; the peers skip it too
 
   Transport& transport = venue_.transport;

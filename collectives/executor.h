@@ -1,7 +1,8 @@
 // Runs any plan over the transport, with no barrier between rounds and no allocation.
 //
 // A large buffer is cut into slices, each of which runs the whole plan. Several are in flight at
-// once, which pipelines a deep schedule and keeps what is being passed on in cache.
+// once, which pipelines a deep schedule and keeps what is being passed on in cache. The slices of a
+// buffer that follows another carry on where those end.
 #pragma once
 
 #include <array>
@@ -19,6 +20,7 @@ struct Venue {
   PlanCache& plans;
   int64_t chunk_bytes = 0;
   Channel channel = Channel::gradients;
+  Range slots{0, Tag::kSlots};  // of that channel's tags
 };
 
 class Executor final : public AllReduce {
@@ -27,6 +29,7 @@ class Executor final : public AllReduce {
   Executor(const Venue& venue, const Recipe& recipe);
 
   void start(const Buffer& data) override;
+  bool follow(const Buffer& data) override;
   bool advance() override;
   const char* operation() const override { return name_of(collective_); }
   std::vector<Range> owned(const Buffer& data) const override;
@@ -35,10 +38,17 @@ class Executor final : public AllReduce {
   // Only a swap needs the second.
   using Requests = std::array<Request, 2>;
 
+  struct Operation {
+    Buffer data;
+    int64_t slice_count;  // elements
+    Range slices;         // numbered on from the operation before
+  };
+
   // Runs slices lane, lane + lanes, ... one after another.
   struct Lane {
     int first_tag = 0;
     int64_t slice = 0;
+    size_t operation = 0;
     int first = 0;         // the earliest step that is not done
     uint32_t started = 0;  // bit b is about step first + b
     uint32_t done = 0;
@@ -54,10 +64,11 @@ class Executor final : public AllReduce {
   const Plan* plan_ = &no_plan_;
   std::vector<Lane> lanes_;
 
-  Buffer data_;
-  int64_t slice_count_ = 0;  // elements
+  // Since the latest start().
+  std::vector<Operation> operations_;
+  size_t reported_ = 0;
   int64_t slices_ = 0;
-  std::span<Lane> busy_lanes_;
+  int64_t busy_lanes_ = 0;
 };
 
 }  // namespace synclab

@@ -40,9 +40,7 @@ std::vector<int> spread_servers(Options& options, const Servers& servers, int ra
   if (!servers.listed.empty()) refuse("give either --spread-servers or --server-ranks, not both");
   const int size = read_ranks_per_node(options, read_topology(options, ranks));
   if (size == 0) refuse("--spread-servers needs the nodes; give --ranks-per-node or --network");
-  std::vector<int> nodes(ranks);
-  for (int rank = 0; rank < ranks; ++rank) nodes[rank] = rank / size;
-  return ps::spread_over_nodes(nodes, servers.shards.value_or(1));
+  return ps::spread_over_nodes(equal_nodes(ranks, size), servers.shards.value_or(1));
 }
 
 ps::Consistency read_consistency(Options& options) {

@@ -45,9 +45,8 @@ std::optional<Row> verify(const Backend& backend, Collective collective, int ran
   for (const int size : node_sizes) {
     if (!tried.insert(std::min(size, ranks)).second) continue;
     const Group group = Group::of_first(ranks);
-    std::vector<int> nodes = group.ranks();
-    for (int& node : nodes) node /= size;
-    const Recipe recipe{backend.algorithm, collective, group, Seating(group, nodes)};
+    const Recipe recipe{backend.algorithm, collective, group,
+                        Seating(group, equal_nodes(ranks, size))};
     if (!recipe.is_sound()) continue;
     const std::vector<Plan> plans = compile(recipe, {0, ranks});
     if (!row) row = {backend.name, ranks, "", count(plans), lower_bounds(collective, ranks)};

@@ -9,6 +9,13 @@
 
 namespace synclab {
 
+// By rank, its node, where each node has `size` consecutive ranks.
+inline std::vector<int> equal_nodes(int ranks, int size) {
+  std::vector<int> nodes(ranks);
+  for (int rank = 0; rank < ranks; ++rank) nodes[rank] = rank / size;
+  return nodes;
+}
+
 class Group {
  public:
   Group() = default;

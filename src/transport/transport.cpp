@@ -15,6 +15,7 @@
 #include "core/text.h"
 #include "core/units.h"
 #include "device/formats.h"
+#include "transport/group.h"
 #include "transport/staged_fabric.h"
 
 namespace synclab {
@@ -62,11 +63,7 @@ const Buffer& result_of(const Reduction& reduction) {
 }  // namespace
 
 std::vector<int> assign_nodes(const Context& context, int ranks_per_node) {
-  std::vector<int> nodes = context.hosts();
-  for (int rank = 0; ranks_per_node > 0 && rank < context.size(); ++rank) {
-    nodes[rank] = rank / ranks_per_node;
-  }
-  return nodes;
+  return ranks_per_node > 0 ? equal_nodes(context.size(), ranks_per_node) : context.hosts();
 }
 
 const char* name_of(MemoryPath path) {
@@ -260,10 +257,9 @@ void Transport::end_leg(Leg& leg) {
   open_legs_[leg.peer] -= urgent;
   if (!takes_mapped_path(leg)) {
     on_fabric_ -= urgent;
-    count(leg, leg.incoming, leg.tag % 2 == 1);
+    count(leg, leg.incoming, leg.tag % 2 == 1, false);
   } else if (!leg.incoming) {  // an offer that has come is counted once it has been used
-    count(leg, false, false);
-    if (request.reply_) count(leg, true, true);
+    count(leg, false, false, request.reply_.has_value());
   }
   if (--request.unfinished_ == 0) next_stage(request);
 }
@@ -365,9 +361,8 @@ void Transport::end_batch(Request& request) {
   }
   for (const Leg& leg : request.legs_) {
     if (!takes_mapped_path(leg)) continue;
-    count(leg, true, false);
-    if (request.reduction_.reply) count(leg, false, true);
     mapped_.release(leg);
+    count(leg, true, false, request.reduction_.reply);
   }
   request.batch_ = {};
   request.stage_ = Request::Stage::replying;
@@ -385,11 +380,16 @@ void Transport::reply_to_batch(Request& request) {
   if (request.unfinished_ == 0) request.finish();
 }
 
-void Transport::count(const Leg& leg, bool incoming, bool is_reply) {
+void Transport::count(const Leg& leg, bool incoming, bool is_reply, bool with_reply) {
   const Tag tag = leg.request->tag_;
   if (!is_counted(tag.channel) || !leg.is_payload || leg.peer == rank_) return;
-  traffic_.add({leg.posted_s, context_.now_s(), leg.data.bytes(), incoming ? leg.peer : rank_,
-                incoming ? rank_ : leg.peer, tag.number(is_reply), incoming});
+  const double now_s = context_.now_s();
+  const auto add = [&](bool in, bool reply) {
+    traffic_.add({leg.posted_s, now_s, leg.data.bytes(), in ? leg.peer : rank_,
+                  in ? rank_ : leg.peer, tag.number(reply), in});
+  };
+  add(incoming, is_reply);
+  if (with_reply) add(!incoming, true);
 }
 
 std::vector<int> Transport::missing_peers() const {

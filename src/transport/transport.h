@@ -157,7 +157,7 @@ class Transport : public Interface {
   void sum_batch(Request& request);
   void end_batch(Request& request);
   void reply_to_batch(Request& request);
-  void count(const Leg& leg, bool incoming, bool is_reply);
+  void count(const Leg& leg, bool incoming, bool is_reply, bool with_reply);
 
   std::vector<int> missing_peers() const;
 

@@ -8,9 +8,7 @@ namespace synclab::testing {
 inline Recipe recipe_of(Algorithm algorithm, int ranks, int ranks_per_node = 1,
                         Collective collective = Collective::all_reduce) {
   const Group group = Group::of_first(ranks);
-  std::vector<int> nodes = group.ranks();
-  for (int& node : nodes) node /= ranks_per_node;
-  return {algorithm, collective, group, Seating(group, nodes)};
+  return {algorithm, collective, group, Seating(group, equal_nodes(ranks, ranks_per_node))};
 }
 
 }  // namespace synclab::testing
