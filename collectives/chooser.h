@@ -18,12 +18,20 @@ class Chooser final : public AllReduce {
     Recipe recipe;
   };
 
-  // All ranks must pass the same topology. Only buffers like `buckets` of `format` can be started.
-  // Of candidates that tie, and where the topology is null, the first wins.
-  Chooser(const Venue& venue, std::span<const Candidate> candidates, const Topology* topology,
-          std::span<const Range> buckets, ElementType format);
+  using Choices = std::map<int64_t, const Candidate*>;  // by the number of elements
+
+  // All ranks must pass the same topology. Of candidates that tie, and where the topology is null,
+  // the first wins.
+  static Choices choose(const Venue& venue, std::span<const Candidate> candidates,
+                        const Topology* topology, std::span<const Range> buckets,
+                        ElementType format);
+
+  // Only buffers of the sizes in `choices` can be started. `collective` need not be the one by
+  // which the choices were made.
+  Chooser(const Venue& venue, const Choices& choices, Collective collective);
 
   void start(const Buffer& data) override;
+  bool follow(const Buffer& data) override;
   bool advance() override { return running_->executor->advance(); }
   const char* operation() const override { return running_->executor->operation(); }
   const char* choice() const override { return running_->name.c_str(); }

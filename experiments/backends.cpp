@@ -7,19 +7,39 @@
 #include "ps/stale.h"
 #include "ps/synchronous.h"
 #include "train/all_reduce_sync.h"
+#include "train/sharded_sync.h"
 #include "transport/nccl/nccl_all_reduce.h"
 #include "transport/staged_all_reduce.h"
 
 namespace synclab {
 namespace {
 
-Venue venue_at(const BackendSite& site, const SyncSetup& setup) {
-  return {site.transport, site.plans, site.settings.chunk_bytes, setup.channel};
+Recipe recipe_at(const BackendSite& site, const SyncSetup& setup, Algorithm algorithm) {
+  return {algorithm, setup.zero > 0 ? Collective::reduce_scatter : site.settings.collective,
+          setup.workers, Seating(setup.workers, site.transport.nodes(), site.settings.node_ports)};
 }
 
-Recipe recipe_at(const BackendSite& site, const SyncSetup& setup, Algorithm algorithm) {
-  return {algorithm, site.settings.collective, setup.workers,
-          Seating(setup.workers, site.transport.nodes(), site.settings.node_ports)};
+// Around the one or two collectives that it needs, each from make(venue, collective).
+template <class Make>
+std::unique_ptr<GradientSync> make_collective_sync(const BackendSite& site, SyncSetup setup,
+                                                   Make make) {
+  Venue venue{site.transport, site.plans, site.settings.chunk_bytes, setup.channel};
+  if (setup.zero == 0) {
+    auto collective = make(venue, site.settings.collective);
+    return std::make_unique<AllReduceSync>(site.transport, std::move(setup), std::move(collective));
+  }
+  // Chunks of equally many elements have the same owners, whatever their format.
+  const int64_t chunk = std::max<int64_t>(1, venue.chunk_bytes / element_bytes(setup.wire.type));
+  const Range slots = venue.slots;
+  const auto make_half = [&](int half, Collective collective, ElementType format) {
+    venue.chunk_bytes = chunk * element_bytes(format);
+    venue.slots = slots.part(half, 2);
+    return make(venue, collective);
+  };
+  auto scatter = make_half(0, Collective::reduce_scatter, setup.wire.type);
+  auto gather = make_half(1, Collective::all_gather, ShardedSync::gathered_as(setup.wire.type));
+  return std::make_unique<ShardedSync>(site.transport, std::move(setup), std::move(scatter),
+                                       std::move(gather));
 }
 
 std::unique_ptr<GradientSync> make_auto(const BackendSite& site, SyncSetup setup) {
@@ -28,9 +48,13 @@ std::unique_ptr<GradientSync> make_auto(const BackendSite& site, SyncSetup setup
     if (other.algorithm == nullptr) continue;
     candidates.push_back({other.name, recipe_at(site, setup, other.algorithm)});
   }
-  auto chooser = std::make_unique<Chooser>(venue_at(site, setup), candidates, site.network,
-                                           setup.buckets, setup.wire.type);
-  return std::make_unique<AllReduceSync>(site.transport, std::move(setup), std::move(chooser));
+  const Chooser::Choices choices =
+      Chooser::choose({site.transport, site.plans, site.settings.chunk_bytes}, candidates,
+                      site.network, setup.buckets, setup.wire.type);
+  return make_collective_sync(site, std::move(setup),
+                              [&](const Venue& venue, Collective collective) {
+                                return std::make_unique<Chooser>(venue, choices, collective);
+                              });
 }
 
 std::unique_ptr<GradientSync> make_ps(const BackendSite& site, SyncSetup setup) {
@@ -52,10 +76,14 @@ std::unique_ptr<GradientSync> make_mpi(const BackendSite& site, SyncSetup setup)
   return std::make_unique<AllReduceSync>(site.transport, std::move(setup), std::move(all_reduce));
 }
 
+Stream stream_of(Channel channel) {
+  if (channel == Channel::slices) return Stream::slices;
+  if (channel == Channel::tied) return Stream::tied;
+  return channel == Channel::experts ? Stream::experts : Stream::communication;
+}
+
 std::unique_ptr<GradientSync> make_nccl(const BackendSite& site, SyncSetup setup) {
-  auto all_reduce = make_nccl_all_reduce(
-      site.transport, setup.workers,
-      setup.channel == Channel::experts ? Stream::experts : Stream::communication);
+  auto all_reduce = make_nccl_all_reduce(site.transport, setup.workers, stream_of(setup.channel));
   return std::make_unique<AllReduceSync>(site.transport, std::move(setup), std::move(all_reduce));
 }
 
@@ -105,15 +133,32 @@ Algorithm algorithm_named(std::string_view name) {
   return std::ranges::find(all, name, &Backend::name)->algorithm;
 }
 
+ActivationLinks::MakeSum tensor_sums(Transport& transport, PlanCache& plans,
+                                     const SyncSettings& settings, bool scales_chunks) {
+  return [&transport, &plans, settings, scales_chunks](const Group& group, int64_t count,
+                                                       Range slots) {
+    constexpr int64_t kChunksAMember = 2;
+    const int64_t scaled = ceil_div(count, kChunksAMember * group.size()) * kFloatBytes;
+    const Venue venue{transport, plans, std::max(settings.chunk_bytes, scales_chunks ? scaled : 0),
+                      Channel::activations, slots};
+    return std::make_unique<Executor>(
+        venue, Recipe{algorithm_named("ring"), Collective::all_reduce, group,
+                      Seating(group, transport.nodes(), settings.node_ports)});
+  };
+}
+
 Backend scheduled(std::string name, std::string description, Algorithm algorithm) {
   const auto make = [algorithm, name](const BackendSite& site, SyncSetup setup) {
-    const Recipe recipe = recipe_at(site, setup, algorithm);
+    Recipe recipe = recipe_at(site, setup, algorithm);
     if (!recipe.is_sound()) {
       refuse("--sync {} has no {} in it on {} workers; use ring, halving, direct or auto", name,
              name_of(recipe.collective), setup.workers.size());
     }
-    auto executor = std::make_unique<Executor>(venue_at(site, setup), recipe);
-    return std::make_unique<AllReduceSync>(site.transport, std::move(setup), std::move(executor));
+    return make_collective_sync(site, std::move(setup),
+                                [&](const Venue& venue, Collective collective) {
+                                  recipe.collective = collective;
+                                  return std::make_unique<Executor>(venue, recipe);
+                                });
   };
   return {std::move(name), std::move(description), make, Backend::Kind::schedule, algorithm};
 }

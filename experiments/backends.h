@@ -9,6 +9,7 @@
 
 #include "collectives/plan_cache.h"
 #include "ps/options.h"
+#include "train/activation_links.h"
 #include "train/gradient_sync.h"
 #include "transport/mpi/mpi_all_reduce.h"
 
@@ -57,6 +58,11 @@ Backends standard_backends();
 
 // One of the standard algorithms.
 Algorithm algorithm_named(std::string_view name);
+
+// The sums of tensor parallelism. They are the ring's whatever the backend is, so that a comparison
+// of backends changes one thing. With `scales_chunks`, a buffer of any size has only a few.
+ActivationLinks::MakeSum tensor_sums(Transport& transport, PlanCache& plans,
+                                     const SyncSettings& settings, bool scales_chunks = false);
 
 // A backend that runs an algorithm's schedule.
 Backend scheduled(std::string name, std::string description, Algorithm algorithm);

@@ -169,7 +169,7 @@ class BenchRun {
       if (iteration < 0) return;
       rank_.recorder.add(entrant.record);
       record_operations(rank_.recorder, *entrant.sync, rank_.recorder.take_operation_ids(1),
-                        iteration, entrant.record.sync.text(), "");
+                        iteration, entrant.record.sync.text(), false);
     });
     if (iteration >= 0) entrant.record.wrong = 0;
   }

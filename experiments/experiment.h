@@ -2,6 +2,7 @@
 // input is refused before any work starts.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -44,6 +45,10 @@ class Experiment : public Interface {
   // Roughly what this rank will allocate, and the options that would lower it.
   virtual int64_t memory_bytes(int rank) const = 0;
   virtual std::string memory_advice() const = 0;
+
+  // Options with which the same job would fit, as a user would write them; or nothing.
+  using Fits = std::function<bool(const Experiment&)>;
+  virtual std::vector<std::string> ways_to_fit(const Fits& /*fits*/) const { return {}; }
 
   // What the options alone do not say, for /environment. All ranks must have the same.
   virtual Attributes facts() const { return {}; }

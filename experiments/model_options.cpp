@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "core/units.h"
+#include "experiments/parallel_options.h"
 #include "model/layer_table.h"
 #include "model/transformer.h"
 #include "moe/expert_layer.h"
@@ -15,13 +16,17 @@ namespace {
 constexpr std::array<std::pair<std::string_view, LayerList (*)()>, 2> kTables{
     {{"vgg16", vgg16_layers}, {"resnet50", resnet50_layers}}};
 
-ModelChoice choose_table(Options& options, LayerList layers) {
+ModelChoice choose_table(Options& options, LayerList layers, const Grid& grid) {
+  if (grid.cuts_model() || options.flag("recompute"))
+    refuse(
+        "a table of layers cannot be cut or recomputed; of the ways to save memory only --zero "
+        "applies");
   for (const char* name : {"layers", "data", "seq"}) {
     if (options.given(name)) refuse("--{} does not apply to a table of layers; leave it out", name);
   }
   options.default_to("seq", "1");
   options.resolve("layers", std::ssize(layers));
-  return {std::make_unique<LayerTable>(std::move(layers)), true};
+  return {.model = std::make_unique<LayerTable>(std::move(layers)), .is_table = true, .grid = grid};
 }
 
 void read_depth(Options& options, std::string_view name, TransformerConfig& config) {
@@ -30,17 +35,21 @@ void read_depth(Options& options, std::string_view name, TransformerConfig& conf
   config.layers = options.integer("layers", 1, 4096);
 }
 
-ModelChoice choose_experts(Options& options, moe::MoePreset preset, const Group& workers,
-                           bool in_step) {
+ModelChoice choose_experts(Options& options, moe::MoePreset preset, Grid grid, bool in_step) {
   if (!preset.can_train()) {
     refuse("--model: {} is only a shape for `synclab exchange`; train tiny-moe or small-moe",
            preset.name);
   }
   read_depth(options, preset.name, preset.transformer);
-  auto experts =
-      std::make_unique<MoeTraining>(read_moe_training(options, preset, workers, in_step));
-  return {moe::make_transformer(experts->setup, nullptr), false, preset.transformer.vocabulary,
-          preset.adamw_learning_rate, std::move(experts)};
+  auto experts = std::make_unique<MoeTraining>(read_moe_training(options, preset, grid, in_step));
+  grid.members = experts->setup.members();
+  return {moe::make_transformer(experts->setup, nullptr),
+          false,
+          preset.transformer.vocabulary,
+          preset.adamw_learning_rate,
+          std::move(experts),
+          {},
+          grid};
 }
 
 std::string describe(const moe::MoePreset& preset) {
@@ -60,26 +69,32 @@ std::string describe(const moe::MoePreset& preset) {
 
 }  // namespace
 
-ModelChoice read_model(Options& options, const Group& workers, bool in_step) {
+ModelChoice read_model(Options& options, const Grid& grid, bool in_step) {
   options.default_to("model", "tiny");
   const std::string given = options.text("model");
   const std::string name = lower(given);
   if (const moe::MoePreset* preset = find_moe_preset(name))
-    return choose_experts(options, *preset, workers, in_step);
+    return choose_experts(options, *preset, grid, in_step);
   refuse_moe_options(options);
   for (TransformerPreset preset : transformer_presets()) {
     if (preset.name != name) continue;
     read_depth(options, name, preset.config);
-    return {std::make_unique<Transformer>(preset.config), false, preset.config.vocabulary,
-            preset.adamw_learning_rate};
+    cut_transformer(options, grid, preset.config);
+    return {std::make_unique<Transformer>(preset.config),
+            false,
+            preset.config.vocabulary,
+            preset.adamw_learning_rate,
+            nullptr,
+            {},
+            grid};
   }
   for (const auto& [preset, make] : kTables) {
     if (preset != name) continue;
     options.resolve("model", name);
-    return choose_table(options, make());
+    return choose_table(options, make(), grid);
   }
   if (std::error_code error; std::filesystem::exists(given, error))
-    return choose_table(options, read_layers(given));
+    return choose_table(options, read_layers(given), grid);
 
   std::vector<std::string> known;
   for (const auto& [preset, description] : model_presets()) {

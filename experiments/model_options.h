@@ -8,6 +8,7 @@
 #include "experiments/cli/options.h"
 #include "experiments/moe_options.h"
 #include "model/model.h"
+#include "train/grid.h"
 
 namespace synclab {
 
@@ -21,10 +22,11 @@ struct ModelChoice {
   std::unique_ptr<MoeTraining> experts;
 
   Weights weights;  // if the model comes with its own
+  Grid grid;
 };
 
 // Workers that are not `in_step` cannot share experts.
-ModelChoice read_model(Options& options, const Group& workers, bool in_step);
+ModelChoice read_model(Options& options, const Grid& grid, bool in_step);
 
 // Each preset's name and description.
 std::vector<std::pair<std::string, std::string>> model_presets();

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "core/units.h"
 #include "experiments/cli/option_table.h"
+#include "experiments/parallel_options.h"
 #include "experiments/sync_options.h"
 
 namespace synclab {
@@ -187,7 +188,7 @@ std::vector<moe::Placement> read_expert_placements(Options& options, std::span<c
   return moe::read_placements(path, layers, experts, members);
 }
 
-MoeTraining read_moe_training(Options& options, const moe::MoePreset& preset, const Group& workers,
+MoeTraining read_moe_training(Options& options, const moe::MoePreset& preset, const Grid& grid,
                               bool in_step) {
   MoeOptions read = read_moe_options(options, preset.moe);
   if (read.exchanges.size() != 1) {
@@ -196,7 +197,7 @@ MoeTraining read_moe_training(Options& options, const moe::MoePreset& preset, co
   MoeConfig& config = read.config;
   read_layer_options(options, config, preset.transformer.layers);
   config.bias_rate = read_number(options, "bias-rate", in_step ? config.bias_rate : 0);
-  const int members = read_expert_parallel(options, workers.size(), config.experts, in_step);
+  const int members = read_expert_parallel(options, grid.replicas(), config.experts, in_step);
   if (!in_step && (members > 1 || config.bias_rate > 0)) {
     refuse(
         "--{} needs workers that keep in step; leave it out, or else --consistency, --priority and "
@@ -204,12 +205,14 @@ MoeTraining read_moe_training(Options& options, const moe::MoePreset& preset, co
         members > 1 ? "expert-parallel" : "bias-rate");
   }
 
+  TransformerConfig transformer = preset.transformer;
+  cut_transformer(options, grid, transformer, config.expert_width);
   std::vector<int> layers(preset.transformer.layers - config.dense_layers);
   std::iota(layers.begin(), layers.end(), config.dense_layers);
   return {read.exchanges[0],
           {.config = config,
-           .transformer = preset.transformer,
-           .workers = workers,
+           .transformer = transformer,
+           .workers = grid.by_replica(),
            .placements = read_expert_placements(options, layers, config.experts, members),
            .forced = read.routing,
            .traces_routes = read.traces_routes,

@@ -8,6 +8,7 @@
 #include "experiments/cli/options.h"
 #include "experiments/exchanges.h"
 #include "moe/setup.h"
+#include "train/grid.h"
 
 namespace synclab {
 
@@ -33,7 +34,7 @@ struct MoeTraining {
 };
 
 // Workers that are not `in_step` cannot share experts.
-MoeTraining read_moe_training(Options& options, const moe::MoePreset& preset, const Group& workers,
+MoeTraining read_moe_training(Options& options, const moe::MoePreset& preset, const Grid& grid,
                               bool in_step);
 
 // For a model without experts.

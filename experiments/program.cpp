@@ -12,6 +12,7 @@
 #include "experiments/cli/options.h"
 #include "experiments/mpi_launch.h"
 #include "experiments/network_options.h"
+#include "experiments/plan/plan.h"
 #include "experiments/process.h"
 #include "experiments/report/report.h"
 #include "experiments/shape/shape.h"
@@ -76,7 +77,7 @@ int dispatch(const std::string& command, const std::vector<std::string>& argumen
              const Backends& backends) {
   const bool help =
       asks_for_help(command) || command == "help" || std::ranges::any_of(arguments, asks_for_help);
-  const bool is_launched = find_option("network")->applies_to(command);
+  const bool is_launched = find_option("transport")->applies_to(command);
   if (!help && is_launched && !(command == "calibrate" && mentions_log(arguments))) {
     run_under_mpi(command, arguments, backends);
     return 0;
@@ -98,6 +99,8 @@ int dispatch(const std::string& command, const std::vector<std::string>& argumen
     run_verify(Options(command, arguments), backends);
   } else if (command == "balance") {
     run_balance(Options(command, arguments));
+  } else if (command == "plan") {
+    run_plan(Options(command, arguments), backends);
   } else if (command == "show") {
     show(Options(command, arguments));
   } else if (command == "list") {

@@ -48,16 +48,15 @@ Collective read_collective(Options& options) {
   return static_cast<Collective>(number);
 }
 
-SyncChoice SyncOptions::bind(const Backend& backend, const Rank& rank) const {
+SyncChoice SyncOptions::bind(const Backend& backend, const Rank& rank, int64_t most_chunks) const {
   return {backend.name, settings.workers,
-          [this, &backend, &rank](SyncSetup setup) {
-            constexpr int64_t kMostChunks = 256;  // of a bucket
+          [this, &backend, &rank, most_chunks](SyncSetup setup) {
             BackendSite site{rank.transport, rank.mpi, settings, rank.plans, rank.network, known};
             if (rank.scales_chunks) {
               const int64_t largest = std::ranges::max(setup.buckets, {}, &Range::count).count;
               site.settings.chunk_bytes =
                   std::max(settings.chunk_bytes,
-                           ceil_div(largest, kMostChunks) * element_bytes(settings.wire));
+                           ceil_div(largest, most_chunks) * element_bytes(settings.wire));
             }
             return backend.make(site, std::move(setup));
           },

@@ -8,11 +8,14 @@
 
 #include "core/text.h"
 #include "experiments/experiment.h"
-#include "train/trainer.h"
+#include "train/partition.h"
+#include "train/train_options.h"
 
 namespace synclab {
 
 struct SyncOptions {
+  static constexpr int64_t kMostChunks = 256;  // of a bucket, where the rank scales chunks
+
   Backends known;
   Backends chosen;
   SyncSettings settings;
@@ -21,7 +24,8 @@ struct SyncOptions {
   std::vector<std::string> warnings;
 
   bool one_rank_a_gpu() const { return std::ranges::any_of(chosen, &Backend::one_rank_a_gpu); }
-  SyncChoice bind(const Backend& backend, const Rank& rank) const;
+  SyncChoice bind(const Backend& backend, const Rank& rank,
+                  int64_t most_chunks = kMostChunks) const;
 };
 
 template <class Entry>

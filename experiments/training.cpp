@@ -3,10 +3,12 @@
 
 #include "core/text.h"
 #include "core/units.h"
-#include "experiments/model_options.h"
-#include "experiments/sync_options.h"
+#include "experiments/checkpoint_options.h"
+#include "experiments/parallel_options.h"
+#include "experiments/training_memory.h"
 #include "moe/expert_layer.h"
 #include "train/buckets.h"
+#include "train/trainer.h"
 
 namespace synclab {
 namespace {
@@ -14,6 +16,9 @@ namespace {
 constexpr int64_t kDefaultBatch = 16;
 constexpr int64_t kImagesPerWorker = 32;
 constexpr int64_t kMostTokensAtOnce = int64_t{1} << 26;
+
+// Where times are reused, a bucket has no more chunks than this.
+constexpr int64_t kFewChunks = 16;
 
 OptimizerOptions read_optimizer(Options& options, const ModelChoice& model) {
   const bool adamw = options.choice("optimizer") == "adamw";
@@ -32,42 +37,45 @@ int64_t read_bucket_bytes(Options& options, const ParameterLayout& layout) {
   return 0;
 }
 
-bool keeps_in_step(Options& options, const ps::Options& ps) {
-  return ps.consistency.kind == ps::Consistency::Kind::bsp && !ps.priority &&
-         options.integer("local-steps", 1, 1'000'000'000) == 1;
-}
-
 class Training final : public Experiment {
  public:
   Training(Options& options, const Backends& backends, int ranks)
-      : sync_(read_sync_options(options, backends, ranks)),
-        chosen_(
-            read_model(options, sync_.settings.workers, keeps_in_step(options, sync_.settings.ps))),
-        model_(*chosen_.model) {
+      : asked_(options),
+        ranks_(ranks),
+        sync_(read_sync_options(options, backends, ranks)),
+        chosen_(read_model(options, read_grid(options, sync_),
+                           keeps_in_step(options, sync_.settings.ps))),
+        model_(*chosen_.model),
+        grid_(chosen_.grid) {
     if (sync_.chosen.size() != 1) {
       refuse(
           "--sync: train takes one backend; run it once for each, and compare with `synclab show`");
     }
+    const int replicas = grid_.replicas();
     options.default_to(
-        "batch", std::to_string(chosen_.is_table ? kImagesPerWorker * workers()
-                                                 : std::max<int64_t>(kDefaultBatch, workers())));
+        "batch", std::to_string(chosen_.is_table ? kImagesPerWorker * replicas
+                                                 : std::max<int64_t>(kDefaultBatch, replicas)));
     train_ = {.steps = options.integer("steps", 1, 1'000'000'000),
               .batch = {options.integer("batch", 1, 1 << 24), options.integer("seq", 1, 1 << 20)},
               .micro_batches = options.integer("micro-batches", 1, 1 << 16),
-              .bucket_bytes = read_bucket_bytes(options, model_.layout()),
               .local_steps = options.integer("local-steps", 1, 1'000'000'000),
               .weights = chosen_.weights ? chosen_.weights : seeded_weights(sync_.seed),
               .optimizer = read_optimizer(options, chosen_),
-              .lateness = sync_.lateness};
-    if (const int64_t tokens = train_.largest_micro_batch(workers()).tokens();
+              .lateness = sync_.lateness,
+              .shares = read_batch_shares(options, grid_, sync_)};
+    if (const int64_t tokens = train_.largest_micro_batch(replicas).tokens();
         tokens > kMostTokensAtOnce) {
       refuse("a worker would hold {} tokens at once, above the limit of {}; {}",
              format_count(tokens), format_count(kMostTokensAtOnce), memory_advice());
     }
-    if (members() > 1) use_nonblocking_mpi(options);
+    partition_.emplace(model_.layout(), grid_, read_bucket_bytes(options, model_.layout()),
+                       read_zero(options, sync_));
+    if (grid_.cuts_model()) use_nonblocking_mpi(options);
+    train_.reuses_times = read_reuse(options);
     const std::string path = options.text("data");
     data_ = path.empty() ? generate_data(chosen_.vocabulary, sync_.seed, train_.batch.length)
                          : read_text_data(path, sync_.seed, train_.batch.length);
+    train_.checkpoints = read_checkpoint_options(options, train_, model_.layout(), *data_);
   }
 
   const SyncOptions& sync() const override { return sync_; }
@@ -77,10 +85,11 @@ class Training final : public Experiment {
   }
 
   void lay_out(const std::vector<int>& nodes) override {
+    nodes_ = nodes;
     if (!chosen_.experts) return;
     auto& [exchange, setup] = *chosen_.experts;
     setup.seed = sync_.seed;
-    setup.tokens = train_.largest_micro_batch(workers()).tokens();
+    setup.tokens = train_.largest_micro_batch(grid_.replicas()).tokens();
     // Integer sums are for gradients.
     const bool is_narrow = sync_.settings.wire == ElementType::bf16;
     setup.find_paths(exchange.algorithm, is_narrow ? ElementType::bf16 : ElementType::f32, nodes);
@@ -88,34 +97,20 @@ class Training final : public Experiment {
 
   bool has_arithmetic() const override { return !chosen_.is_table; }
 
-  int64_t memory_bytes(int rank) const override {
-    const SyncSettings& settings = sync_.settings;
-    const int worker = settings.workers.index_of(rank);
-    const int64_t count = held_count(worker);
-    const bool works = worker >= 0;
-    const int64_t wire_bytes = element_bytes(settings.wire);
-    const bool converts = settings.wire != ElementType::f32;
-    const bool is_local = train_.local_steps > 1;
-
-    int64_t optimised = works ? count : 0;
-    int64_t bytes = 0;
-    if (sync_.chosen[0].has_servers()) {
-      const int64_t shard = served_count(rank);
-      const ps::Consistency& consistency = settings.ps.consistency;
-      if (!is_local) optimised = shard;
-      if (!works || converts || consistency.kind != ps::Consistency::Kind::bsp) {
-        bytes += shard * (kFloatBytes + (consistency.staleness + 1) * wire_bytes);
-      }
-    }
-    if (!chosen_.is_table) bytes += train_.optimizer.state_floats(optimised) * kFloatBytes;
-    if (!works) return bytes;
-    if (chosen_.experts) bytes += chosen_.experts->setup.memory_bytes(worker);
-    return bytes + count * ((is_local ? 3 : 2) * kFloatBytes + (converts ? wire_bytes : 0)) +
-           model_.activation_bytes(train_.largest_micro_batch(workers()));
-  }
+  int64_t memory_bytes(int rank) const override { return memory_of(rank).total(); }
 
   std::string memory_advice() const override {
     return "lower --batch, --seq or --layers, raise --micro-batches, or use --optimizer sgd";
+  }
+
+  std::vector<std::string> ways_to_fit(const Fits& fits) const override {
+    return find_ways_to_fit(grid_, train_, [&](const Changes& changes) {
+      Options options = asked_;
+      for (const auto& [name, value] : changes) options.give(name, value, "--" + name);
+      Training changed(options, sync_.known, ranks_);
+      changed.lay_out(nodes_);
+      return fits(changed);
+    });
   }
 
   Attributes facts() const override {
@@ -124,15 +119,33 @@ class Training final : public Experiment {
 
   std::vector<std::string> warnings() const override {
     std::vector<std::string> warnings = sync_.warnings;
-    if (train_.batch.sequences < workers()) {
-      warnings.push_back(fmt::format("--batch {} is over all {} workers, so some have no samples",
-                                     train_.batch.sequences, workers()));
+    if (train_.batch.sequences < grid_.replicas()) {
+      warnings.push_back(fmt::format("--batch {} is over all {} {}, so some have no samples",
+                                     train_.batch.sequences, grid_.replicas(),
+                                     grid_.slices * grid_.stages > 1 ? "replicas" : "workers"));
     }
+    if (train_.reuses_times && !asked_.given("reuse-times"))
+      warnings.emplace_back(
+          "this run is large, so blocks of a kind reuse one time; see --reuse-times");
     return warnings;
   }
 
   void run(const Rank& rank) const override {
-    if (!chosen_.experts) return run(rank, model_, nullptr);
+    for (int other = 0; rank.transport.rank() == 0 && other < ranks_; ++other)
+      rank.recorder.add(memory_of(other));
+    chosen_.experts ? run_with_experts(rank) : run(rank, model_, nullptr);
+    if (!train_.reuses_times) return;
+    rank.recorder.set("/", {{"reused_times", int64_t{1}}});
+    if (grid_.slices > 1 || chosen_.experts)
+      rank.recorder.set("/", {{"traffic_counted", int64_t{0}}});
+  }
+
+ private:
+  MemoryRecord memory_of(int rank) const {
+    return predict_memory(rank, chosen_, *partition_, train_, sync_);
+  }
+
+  void run_with_experts(const Rank& rank) const {
     const ExchangeKind& exchange = chosen_.experts->exchange;
     const moe::Setup& setup = chosen_.experts->setup;
     moe::Runtime runtime(rank.transport, rank.recorder, setup, [&](const Group& group) {
@@ -144,53 +157,57 @@ class Training final : public Experiment {
     if (exchange.is_library()) rank.recorder.set("/", {{"traffic_counted", int64_t{0}}});
   }
 
- private:
-  int workers() const { return sync_.settings.workers.size(); }
-  int members() const { return chosen_.experts ? chosen_.experts->setup.members() : 1; }
-
-  void run(const Rank& rank, const Model& model, ModelParallelism* parallelism) const {
+  void run(const Rank& rank, const Model& model, ModelParallelism* experts) const {
+    const int64_t most_chunks = train_.reuses_times ? kFewChunks : SyncOptions::kMostChunks;
     const auto after_step = [&](int64_t done) {
       rank.progress.update("step", done, train_.steps,
                            static_cast<double>(done) / static_cast<double>(train_.steps));
     };
-    train(rank.transport, rank.recorder, model, *data_, sync_.bind(sync_.chosen[0], rank), train_,
-          after_step, parallelism);
+    train(rank.transport, rank.recorder,
+          {model, *data_, *partition_, train_, sync_.bind(sync_.chosen[0], rank, most_chunks),
+           tensor_sums(rank.transport, rank.plans, sync_.settings, rank.scales_chunks), experts,
+           after_step});
   }
 
-  // Ranks may start the collectives of tokens and of two gradients in different orders.
+  // Ranks may start the collectives of tokens and of several gradients in different orders.
   void use_nonblocking_mpi(Options& options) {
     if (options.given("mpi-call") && sync_.settings.mpi_call == MpiCall::blocking) {
-      refuse("--mpi-call blocking could deadlock with --expert-parallel; leave it out");
+      refuse(
+          "--mpi-call blocking could deadlock where the model is cut over workers; leave it out");
     }
     sync_.settings.mpi_call = MpiCall::nonblocking;
     options.resolve("mpi-call", "nonblocking");
   }
 
-  int64_t held_count(int worker) const {
-    int64_t count = 0;
-    for (const Tensor& tensor : model_.layout().tensors()) {
-      if (tensor.holder == kEveryWorker || tensor.holder == worker % members())
-        count += tensor.range.count;
-    }
-    return count;
+  // By default, where the full simulation would take minutes.
+  bool read_reuse(Options& options) const {
+    constexpr double kMostWork = 2e6;
+    const std::string choice = options.choice("reuse-times");
+    const bool can = to_text(options.resolved().at("transport")) == "sim" &&
+                     to_text(options.resolved().at("device")) == "modelled";
+    if (choice == "on" && !can)
+      refuse("--reuse-times is for `synclab simulate` without arithmetic");
+    if (choice != "auto") return choice == "on";
+    const double passes =
+        static_cast<double>(model_.layout().tensors().back().layer * train_.micro_batches) *
+        grid_.replicas() * grid_.slices;
+    const double routes =
+        chosen_.experts
+            ? static_cast<double>(train_.largest_micro_batch(grid_.replicas()).tokens()) / 16
+            : 0;
+    return can && !chosen_.is_table && grid_.cuts_model() &&
+           passes * (8 * grid_.slices + 4 * grid_.members + routes) > kMostWork;
   }
 
-  // At most, unless tensors are kept whole.
-  int64_t served_count(int rank) const {
-    const ps::Placement& placement = sync_.settings.ps.placement;
-    if (!placement.servers.contains(rank)) return 0;
-    const bool is_spare = !placement.workers.contains(rank);
-    const int among = is_spare
-                          ? placement.servers.size() -
-                                (placement.servers.contains(placement.workers[0]) ? workers() : 0)
-                          : placement.servers.size();
-    return ceil_div(model_.layout().count(), among);
-  }
-
+  Options asked_;  // before any was read
+  int ranks_;
+  std::vector<int> nodes_;
   SyncOptions sync_;
   ModelChoice chosen_;
   const Model& model_;
+  const Grid& grid_;
   TrainOptions train_;
+  std::optional<Partition> partition_;
   std::unique_ptr<Dataset> data_;
 };
 

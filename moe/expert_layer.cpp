@@ -41,7 +41,7 @@ class ExpertLayer final : public Block {
         experts_(layout, name + ".experts", setup, index) {
     if (config_.shared_experts == 0) return;
     shared_.emplace(layout, name + ".shared", hidden_,
-                    config_.shared_experts * config_.expert_width, setup.transformer.activation);
+                    config_.shared_experts * setup.expert_width(), setup.transformer.activation);
   }
 
   std::unique_ptr<Interface> make_state() const override {
@@ -77,7 +77,7 @@ class ExpertLayer final : public Block {
         state, [&](Part& part) { experts_.forward(pass, *runtime_, *part.exchange, part.saved); },
         [&](Part& part) { return part.exchange->combine(rows_of(pass, y, part)); });
     state.routed = runtime_->read_routes(index_, pass);
-    note_exchanges(pass, state, "forward");
+    note_exchanges(pass, state, pass.is_recomputing ? "recompute" : "forward");
     if (shared_) add(pass, a.beside, y);
   }
 

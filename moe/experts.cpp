@@ -20,14 +20,15 @@ Experts::Experts(ParameterLayout& layout, const std::string& name, const Setup& 
     : placement_(setup.placements[index]),
       index_(index),
       hidden_(setup.transformer.hidden),
-      width_(setup.config.expert_width),
+      width_(setup.expert_width()),
       activation_(formula_of(setup.transformer.activation)),
       first_tensor_(static_cast<int>(layout.tensors().size())) {
   for (int expert = 0; expert < placement_.experts(); ++expert) {
     const int holder = placement_.members() == 1 ? kEveryWorker : placement_.home_of(expert);
     const std::string prefix = fmt::format("{}.{}", name, expert);
-    layout.add(prefix + ".gate_up", 2 * width_, hidden_, Initial::normal, holder);
-    layout.add(prefix + ".down", hidden_, width_, Initial::normal, holder);
+    layout.add(prefix + ".gate_up", 2 * width_, hidden_, Initial::normal, holder,
+               Slicing::by_rows({width_, width_}));
+    layout.add(prefix + ".down", hidden_, width_, Initial::normal, holder, Slicing::by_columns());
   }
 }
 

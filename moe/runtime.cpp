@@ -62,7 +62,7 @@ const Choices& Runtime::force(int index, const Pass& pass) {
 
 Runtime::Routed Runtime::read_routes(int index, const Pass& pass) const {
   Routed routed{routes_->by_expert(), routes_->dropped()};
-  if (!setup_.traces_routes) return routed;
+  if (!setup_.traces_routes || setup_.slice_of(transport_.rank()) > 0) return routed;
   routed.records =
       route_records({pass.place.step, setup_.layer_of(index), group_, setup_.placements[index]},
                     transport_.rank(), pass.place.first_sample * pass.shape.length, *routes_);
@@ -82,7 +82,9 @@ void Runtime::note_exchange(int index, const Exchange& exchange, ExchangeRecord 
   describe(exchange, setup_.placements[index], recorder_, record);
   record.id = exchange_id(exchanges_++, group_index_, setup_.groups());
   record.layer = setup_.layer_of(index);
-  ExchangeRecord& latest = layers_[index].latest[record.pass.text() == "forward" ? 0 : 1];
+  const std::string_view pass = record.pass.text();
+  ExchangeRecord& latest =
+      layers_[index].latest[pass == "forward" ? 0 : (pass == "backward" ? 1 : 2)];
   record.part = latest.participants > 0 && latest.step == record.step ? latest.part + 1 : 0;
   record.buffer_bytes = buffer_bytes_;
   record.exchange = Label(setup_.exchange);
@@ -117,11 +119,28 @@ void Runtime::record(int64_t step) {
   for (const RouteRecord& record : route_records_) recorder_.add(record);
   exchange_records_.clear();
   route_records_.clear();
-  for (int index = 0; index < std::ssize(layers_); ++index) {
+  const Range mine = setup_.indices_of(transport_.rank());
+  const bool reports = setup_.slice_of(transport_.rank()) == 0;  // all slices route alike
+  for (auto index = static_cast<int>(mine.begin); index < mine.end(); ++index) {
     Layer& layer = layers_[index];
-    record_loads(recorder_, {step, setup_.layer_of(index), group_, setup_.placements[index]},
-                 layer.loads, setup_.workers.size());
+    if (reports)
+      record_loads(recorder_, {step, setup_.layer_of(index), group_, setup_.placements[index]},
+                   layer.loads, setup_.replicas());
     std::ranges::fill(layer.loads, ExpertLoad{});
+  }
+}
+
+std::vector<float> Runtime::state() {
+  std::vector<float> biases;
+  for (const Layer& layer : layers_)
+    biases.insert(biases.end(), layer.bias.begin(), layer.bias.end());
+  return biases;
+}
+
+void Runtime::restore(std::span<const float> state) {
+  for (Layer& layer : layers_) {
+    std::copy_n(state.begin(), layer.bias.size(), layer.bias.begin());
+    state = state.subspan(layer.bias.size());
   }
 }
 

@@ -23,10 +23,11 @@ class Runtime final : public ModelParallelism {
   Runtime(Transport& transport, Recorder& recorder, const Setup& setup,
           const MakeLibrary& make_library = {});
 
-  int members() const override { return setup_.members(); }
   void end_backward() override;
   double take_exposed_s() override { return exposed_.take_s(); }
   void record(int64_t step) override;
+  std::vector<float> state() override;  // the biases
+  void restore(std::span<const float> state) override;
 
   // For the layers, which `index` counts among those with experts.
 
@@ -65,7 +66,7 @@ class Runtime final : public ModelParallelism {
   struct Layer {
     std::vector<float> bias;
     std::vector<ExpertLoad> loads;         // of this step
-    std::array<ExchangeRecord, 2> latest;  // forward and backward
+    std::array<ExchangeRecord, 3> latest;  // forward, backward and recompute
   };
 
   const Paths& paths() const { return *setup_.paths[group_index_]; }

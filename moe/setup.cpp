@@ -29,13 +29,26 @@ void Setup::find_paths(Algorithm algorithm, ElementType wire, const std::vector<
   }
 }
 
-int64_t Setup::memory_bytes(int worker) const {
-  const int member = worker % members();
+Range Setup::indices_of(int rank) const {
+  Range layers = transformer.layers_of(workers.index_of(rank) / replicas() / transformer.slices);
+  layers.begin -= config.dense_layers;
+  return layers.overlap({0, std::ssize(placements)});
+}
+
+int64_t Setup::activation_bytes(int rank, int64_t micro_batches) const {
+  const int worker = workers.index_of(rank);
   const Paths& mine = *paths[worker / members()];
-  const int64_t routes = mine.hop(0).pads ? parts * mine.rows(member)[0] : tokens * config.top_k;
-  const int64_t kept = (std::ssize(placements) + 1) * routes *
-                       (2 * transformer.hidden + 3 * config.expert_width) * 3 / 2;
-  return parts * mine.bytes(member) + (kept + ReplicaRoom::floats(*this, member)) * kFloatBytes;
+  const int64_t routes =
+      mine.hop(0).pads ? parts * mine.rows(worker % members())[0] : tokens * config.top_k;
+  const int64_t kept = (micro_batches * indices_of(rank).count + 1) * routes;
+  return kept * (2 * transformer.hidden + 3 * expert_width()) * 3 / 2 * kFloatBytes;
+}
+
+int64_t Setup::buffer_bytes(int rank) const {
+  const int worker = workers.index_of(rank);
+  const int member = worker % members();
+  return parts * paths[worker / members()]->bytes(member) +
+         ReplicaRoom::floats(*this, member) * kFloatBytes;
 }
 
 }  // namespace synclab::moe

@@ -14,6 +14,7 @@
 namespace synclab::moe {
 
 // Consecutive workers, as many as a Placement has members, form a group that has all the experts.
+// Under tensor or pipeline parallelism, `workers` is in the order of Grid::by_replica().
 struct Setup {
   MoeConfig config;
   TransformerConfig transformer;
@@ -33,14 +34,23 @@ struct Setup {
   Group group(int index) const;
   int layer_of(int index) const { return config.dense_layers + index; }
 
+  // Of one slice, as all that follows.
+  int64_t expert_width() const { return config.expert_width / transformer.slices; }
+
+  // The place of a worker's rank, and the layers with experts of its stage.
+  int replicas() const { return workers.size() / transformer.slices / transformer.stages; }
+  int slice_of(int rank) const { return workers.index_of(rank) / replicas() % transformer.slices; }
+  Range indices_of(int rank) const;
+
   // An expert's parameters: gate and up, and then down.
-  int64_t expert_floats() const { return 3 * transformer.hidden * config.expert_width; }
+  int64_t expert_floats() const { return 3 * transformer.hidden * expert_width(); }
 
   // Fills in `paths`, once all else is set. `nodes` is by rank.
   void find_paths(Algorithm algorithm, ElementType wire, const std::vector<int>& nodes);
 
   // Roughly, with even routing: what a worker needs beside parameters and the blocks' own arrays.
-  int64_t memory_bytes(int worker) const;
+  int64_t activation_bytes(int rank, int64_t micro_batches) const;
+  int64_t buffer_bytes(int rank) const;
 };
 
 }  // namespace synclab::moe

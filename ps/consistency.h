@@ -22,6 +22,8 @@ struct Consistency {
   bool is_async() const { return kind == Kind::async; }
   int pushes_per_update(int workers) const { return is_async() ? 1 : workers; }
 
+  int updates_per_step(int workers) const { return workers / pushes_per_update(workers); }
+
   // Whether a worker that has pushed `step` may have this version for its next. That step's
   // gradient will be applied to version step + 1.
   bool may_answer(int64_t step, int64_t version) const {

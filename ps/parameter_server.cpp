@@ -10,6 +10,8 @@ ParameterServer::ParameterServer(Transport& transport, SyncSetup setup, const Op
       options_(options),
       duties_(transport, this->setup(), options, chunk_bytes),
       chunks_(buckets()) {
+  if (this->setup().optimizer)
+    round_if_resumed(this->setup().parameters, answers_of(this->setup()));
   for (const Duty& duty : duties_.pushing) {
     clients_.emplace_back(transport, this->setup(), options, duty, duties_.pulls_apart)
         .announce_to(&woken_, static_cast<int>(&duty - duties_.pushing.data()));

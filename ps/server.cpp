@@ -71,6 +71,10 @@ void Server::publish(double all_squares) {
                    [&](int64_t at) { update(Stream::compute, at); });
 }
 
+std::vector<PieceState> Server::state() const {
+  return optimizer_->state([&](int64_t chunk) { return parameters_of(chunk); });
+}
+
 Reduction Server::reduction_at(int64_t position) {
   Reduction reduction{.sum = sum_at(position), .include_own = duties_.shares_arrays};
   if (optimizer_ && !setup_.clips() && !setup_.converts()) {
@@ -112,8 +116,8 @@ Buffer Server::gradient_at(Stream stream, int64_t position) {
   return gradient;
 }
 
-Buffer Server::parameters_at(int64_t position) const {
-  return memory_.parameters.slice({places_[agenda_[position]], agenda_.range_at(position).count});
+Buffer Server::parameters_of(int64_t chunk) const {
+  return memory_.parameters.slice({places_[chunk], shard_.chunks[chunk].count});
 }
 
 // Parameters in bf16 take the place of the sum, which has been used.

@@ -43,6 +43,8 @@ class Server {
   // When clipping: updates the shard, given the sum of squares over all shards.
   void publish(double all_squares);
 
+  std::vector<PieceState> state() const;
+
  private:
   Reduction reduction_at(int64_t position);
   int64_t count_updated();
@@ -50,7 +52,8 @@ class Server {
 
   Buffer sum_at(int64_t position) const;
   Buffer gradient_at(Stream stream, int64_t position);
-  Buffer parameters_at(int64_t position) const;
+  Buffer parameters_of(int64_t chunk) const;
+  Buffer parameters_at(int64_t position) const { return parameters_of(agenda_[position]); }
   Buffer answer_at(int64_t position) const;
 
   Device& device_;

@@ -22,6 +22,9 @@ class Stale final : public ParameterServer {
   bool in_flight() const override { return server_ || GradientSync::in_flight(); }
   std::optional<Turn> next_turn() override;
   std::vector<ServedStep> take_served() override;
+  TrainingState state() const override {
+    return {.pieces = server_ ? server_->state() : std::vector<PieceState>()};
+  }
 
  private:
   struct Asker {
@@ -38,13 +41,13 @@ class Stale final : public ParameterServer {
   int64_t all_turns() const { return setup().steps * setup().workers.size(); }
 
   std::optional<StaleServer> server_;
-  int64_t turns_taken_ = 0;
+  int64_t turns_taken_ = setup().first_step;
   int64_t turn_ = 0;
   std::vector<Request> notes_;  // by client
   std::array<Request, 2> drawing_;
 
   std::vector<Asker> askers_;  // on the dealer, by worker
-  int64_t dealt_ = 0;
+  int64_t dealt_ = setup().first_step * setup().workers.size();
 };
 
 }  // namespace synclab::ps

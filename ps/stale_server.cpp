@@ -13,7 +13,7 @@ constexpr Stream kStream = Stream::communication;
 // Under async a step is n updates, each by one worker's mean gradient at 1/n of the rate.
 OptimizerOptions for_each_update(OptimizerOptions options, const Consistency& consistency,
                                  int workers) {
-  const int updates = workers / consistency.pushes_per_update(workers);
+  const int updates = consistency.updates_per_step(workers);
   options.learning_rate /= updates;
   options.gradient_scale *= updates;
   return options;
@@ -39,9 +39,11 @@ StaleServer::StaleServer(Transport& transport, const SyncSetup& setup,
       optimizer_(device_, for_each_update(*setup.optimizer, consistency, setup.workers.size()),
                  shard_.chunks),
       parameters_(memory.parameters),
-      versions_(shard_.size()),
+      versions_(shard_.size(),
+                setup.first_step * consistency.updates_per_step(setup.workers.size())),
       copies_(memory.copies),
-      decoded_(device_.allocate_floats(setup.converts() ? largest_chunk_ : 0)) {
+      decoded_(device_.allocate_floats(setup.converts() ? largest_chunk_ : 0)),
+      steps_served_(setup.first_step) {
   int64_t owned = 0;
   for (const Range& chunk : shard_.chunks) {
     places_.push_back(owned);

@@ -37,6 +37,9 @@ class StaleServer {
   bool all_have_left() const { return left_ == visitors_.size(); }
 
   Buffer parameters_of(int64_t chunk) const;
+  std::vector<PieceState> state() const {
+    return optimizer_.state([&](int64_t chunk) { return parameters_of(chunk); });
+  }
 
   // The steps that were served since the last call.
   std::vector<ServedStep> take_served() { return std::exchange(served_, {}); }
@@ -94,7 +97,7 @@ class StaleServer {
   int64_t updates_ = 0;
   std::map<int64_t, ServedStep> open_steps_;
   std::vector<ServedStep> served_;
-  int64_t steps_served_ = 0;
+  int64_t steps_served_;
 };
 
 }  // namespace synclab::ps

@@ -17,6 +17,9 @@ class Synchronous final : public ParameterServer {
   Rhythm rhythm() const override { return {.finishes_late = options().priority}; }
   bool in_flight() const override { return is_worker() ? GradientSync::in_flight() : serves_; }
   double measure() override;
+  TrainingState state() const override {
+    return {.pieces = server_ ? server_->state() : std::vector<PieceState>()};
+  }
 
  private:
   void on_begin_step() override;

@@ -95,6 +95,7 @@ Json object_of(const Summary& run, const TrainSummary& train) {
           {"model", run.config.text("model")},
           {"data", run.environment.text("data")},
           {"parameters", run.root.integer("parameters")},
+          {"first_step", train.first_step},
           {"first_step_s", train.first_step_s},
           {"step_s", train.step_s},
           {"samples_per_s", train.samples_per_s},
@@ -107,6 +108,8 @@ Json object_of(const Summary& run, const TrainSummary& train) {
           {"verdict", object_of(train.verdict)},
           {"compute_s", train.compute_s},
           {"exposed_s", train.exposed_s},
+          {"bubble_s", train.bubble_s},
+          {"reused_times", run.root.integer("reused_times") != 0},
           {"launch_s", train.launch_s},
           {"staging_s", train.staging_s},
           {"skew_s", train.skew_s},
@@ -115,6 +118,7 @@ Json object_of(const Summary& run, const TrainSummary& train) {
           {"bytes_sent_per_step", train.bytes_sent_per_step},
           {"recording_share", train.recording_share},
           {"pss_bytes", train.pss_bytes > 0 ? Json(train.pss_bytes) : Json()},
+          {"memory_bytes", train.memory.total()},
           {"checksums", train.checksums},
           {"loss", train.loss},
           {"grad_norm", train.grad_norm}};
@@ -198,6 +202,37 @@ std::string to_json(std::span<const VerifiedRow> rows, Collective collective) {
                             {"messages_bound", row.bounds.messages},
                             {"buffers_sent", row.counts.bytes},
                             {"buffers_sent_bound", row.bounds.bytes}});
+  }
+  return dump(json);
+}
+
+std::string to_json(const plan::Answer& answer) {
+  Json json{{"kind", "simulated"},
+            {"status", "complete"},
+            {"ranks", answer.ranks},
+            {"batch", answer.batch},
+            {"device_memory_bytes",
+             answer.device_memory_bytes > 0 ? Json(answer.device_memory_bytes) : Json()}};
+  for (const plan::Row& row : answer.rows) {
+    const plan::Layout& layout = row.layout;
+    json["rows"].push_back({{"data_parallel", answer.ranks / layout.tensor / layout.pipeline},
+                            {"tensor_parallel", layout.tensor},
+                            {"pipeline_parallel", layout.pipeline},
+                            {"expert_parallel", std::max(1, layout.expert)},
+                            {"zero", layout.zero},
+                            {"micro_batches", layout.micro_batches},
+                            {"recompute", layout.recompute},
+                            {"batch_shares", or_null(layout.shares)},
+                            {"sync", layout.sync},
+                            {"memory_bytes", layout.memory_bytes},
+                            {"step_s", row.simulated.step_s},
+                            {"exposed_s", row.simulated.exposed_s},
+                            {"bubble_s", row.simulated.bubble_s},
+                            {"verdict", object_of(row.simulated.verdict)},
+                            {"faster_network_step_s", row.faster_network_s},
+                            {"faster_devices_step_s", row.faster_devices_s},
+                            {"arguments", row.arguments},
+                            {"command", row.command}});
   }
   return dump(json);
 }

@@ -7,6 +7,7 @@
 
 #include "collectives/counts.h"
 #include "experiments/calibrate/fit.h"
+#include "experiments/plan/answer.h"
 #include "moe/balance.h"
 #include "record/summary.h"
 
@@ -40,6 +41,7 @@ std::string to_json(const Summary& run);
 std::string to_stored_json(const Summary& run);
 
 std::string to_json(const Fit& fit, const std::string& source, const std::string& path);
+std::string to_json(const plan::Answer& answer);
 std::string to_json(const Diagnosis& diagnosis);
 std::string to_json(std::span<const moe::Balanced> layers);
 std::string to_json(std::span<const Summary> runs);

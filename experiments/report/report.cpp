@@ -116,6 +116,22 @@ std::string gpu_times(const Summary& run) {
                      format_time(run.train->launch_s), format_time(run.train->staging_s));
 }
 
+std::string layout(const Summary& run) {
+  std::vector<std::string> cuts;
+  for (const char* kind : {"tensor", "pipeline", "expert"}) {
+    if (const int64_t ways = run.config.integer(fmt::format("{}-parallel", kind)); ways > 1)
+      cuts.push_back(fmt::format("{} {}", kind, ways));
+  }
+  if (run.config.integer("zero") > 0)
+    cuts.push_back(fmt::format("ZeRO {}", run.config.integer("zero")));
+  if (run.train->bubble_s > 0) cuts.push_back("a bubble of " + format_time(run.train->bubble_s));
+  std::string text = cuts.empty() ? "" : "; " + join(cuts, ", ");
+  if (run.train->memory.total() > 0)
+    text += fmt::format("; {} a rank", format_size(run.train->memory.total()));
+  if (run.train->first_step > 0) text += fmt::format("; resumed at step {}", run.train->first_step);
+  return text + (run.root.integer("reused_times") != 0 ? "; with reused times" : "");
+}
+
 TextRow training_row(const Summary& run) {
   const TrainSummary& train = *run.train;
   const double sent = train.bytes_sent_per_step;
@@ -215,7 +231,7 @@ void print_training(std::span<const Summary> runs) {
   if (runs.size() == 1 && !runs[0].exchanges.empty() && !runs[0].train->loss.empty())
     print_layers(runs[0]);
   for (const Summary& run : runs) {
-    fmt::print("{}{}{}\n  {}\n", status_line(run), gpu_times(run), staleness(run),
+    fmt::print("{}{}{}{}\n  {}\n", status_line(run), layout(run), gpu_times(run), staleness(run),
                sentence(run.train->verdict));
   }
 }

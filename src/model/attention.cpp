@@ -23,11 +23,14 @@ struct Attention::Arrays {
 
 Attention::Attention(ParameterLayout& layout, const std::string& name,
                      const TransformerConfig& config)
-    : heads_(config.heads),
-      shared_heads_(config.shared_heads()),
+    : heads_(config.heads / config.slices),
+      shared_heads_(config.shared_heads() / config.slices),
       head_size_(config.head_width()),
-      qkv_(layout, name + ".qkv", config.hidden, (heads_ + 2 * shared_heads_) * head_size_),
-      output_(layout, name + ".output", heads_ * head_size_, config.hidden) {}
+      qkv_(layout, name + ".qkv", config.hidden, (heads_ + 2 * shared_heads_) * head_size_,
+           Slicing::by_rows(
+               {heads_ * head_size_, shared_heads_ * head_size_, shared_heads_ * head_size_})),
+      output_(layout, name + ".output", heads_ * head_size_, config.hidden, Slicing::by_columns()) {
+}
 
 void Attention::measure(Shape shape, Memory& memory) const { carve(shape, memory); }
 

@@ -13,8 +13,8 @@ FeedForward::FeedForward(ParameterLayout& layout, const std::string& name, int64
                          int64_t width, Activation activation)
     : width_(width),
       activation_(formula_of(activation)),
-      gate_up_(layout, name + ".gate_up", hidden, 2 * width),
-      down_(layout, name + ".down", width, hidden) {}
+      gate_up_(layout, name + ".gate_up", hidden, 2 * width, Slicing::by_rows({width, width})),
+      down_(layout, name + ".down", width, hidden, Slicing::by_columns()) {}
 
 void FeedForward::measure(Shape shape, Memory& memory) const { carve(shape, memory); }
 

@@ -14,6 +14,7 @@ constexpr kernels::Activation formula_of(Activation activation) {
 
 class FeedForward final : public Block {
  public:
+  // `width` is that of one slice.
   FeedForward(ParameterLayout& layout, const std::string& name, int64_t hidden, int64_t width,
               Activation activation);
 

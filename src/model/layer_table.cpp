@@ -80,12 +80,12 @@ class LayerTable::Run final : public MicroBatch {
 
   void forward(const Batch& batch, float /*loss_weight*/, ParameterStore& store) override {
     samples_ = static_cast<double>(batch.shape.sequences);
-    for (size_t i = 0; i < model_.layers_.size(); ++i) work(i, model_.layers_[i].forward, store);
+    for (size_t i = 0; i < model_.layers_.size(); ++i) work(i, Phase::forward, store);
   }
 
   void backward(ParameterStore& store) override {
     for (size_t i = model_.layers_.size(); i-- > 0;) {
-      work(i, model_.layers_[i].backward, store);
+      work(i, Phase::backward, store);
       if (model_.tensors_[i] < 0) continue;
       store.acquire_gradient(model_.tensors_[i]);
       store.release_gradient(model_.tensors_[i]);
@@ -95,7 +95,10 @@ class LayerTable::Run final : public MicroBatch {
   double loss_sum() override { return kUnknown; }
 
  private:
-  void work(size_t layer, const Effort& effort, ParameterStore& store) {
+  void work(size_t layer, Phase phase, ParameterStore& store) {
+    const TableLayer& costs = model_.layers_[layer];
+    const Effort& effort = phase == Phase::forward ? costs.forward : costs.backward;
+    store.approach(static_cast<int>(layer), phase);
     const int tensor = model_.tensors_[layer];
     if (tensor >= 0) store.acquire(tensor);
     device_.occupy(Stream::compute, effort * samples_);
@@ -109,12 +112,16 @@ class LayerTable::Run final : public MicroBatch {
 
 LayerTable::LayerTable(LayerList layers) : layers_(std::move(layers)) {
   for (const TableLayer& layer : layers_) {
+    layout_.enter(static_cast<int>(tensors_.size()));
     tensors_.push_back(layer.parameters == 0 ? -1 : layout_.add(layer.name, 1, layer.parameters));
   }
 }
 
-std::unique_ptr<MicroBatch> LayerTable::make_micro_batch(Device& device, Shape /*largest*/) const {
-  return std::make_unique<Run>(*this, device);
+std::vector<std::unique_ptr<MicroBatch>> LayerTable::make_micro_batches(
+    Device& device, Shape /*largest*/, int64_t count, const Surroundings& /*surroundings*/) const {
+  std::vector<std::unique_ptr<MicroBatch>> runs(count);
+  for (auto& run : runs) run = std::make_unique<Run>(*this, device);
+  return runs;
 }
 
 }  // namespace synclab

@@ -34,8 +34,13 @@ class LayerTable final : public Model {
   explicit LayerTable(LayerList layers);
 
   const ParameterLayout& layout() const override { return layout_; }
-  int64_t activation_bytes(Shape /*largest*/) const override { return 0; }
-  std::unique_ptr<MicroBatch> make_micro_batch(Device& device, Shape largest) const override;
+  int64_t activation_bytes(Shape /*largest*/, int /*stage*/,
+                           int64_t /*micro_batches*/) const override {
+    return 0;
+  }
+  std::vector<std::unique_ptr<MicroBatch>> make_micro_batches(
+      Device& device, Shape largest, int64_t count,
+      const Surroundings& surroundings) const override;
 
  private:
   class Run;

@@ -4,8 +4,11 @@
 
 namespace synclab {
 
-Linear::Linear(ParameterLayout& layout, std::string name, int64_t in, int64_t out)
-    : tensor_(layout.add(std::move(name), out, in)), in_(in), out_(out) {}
+Linear::Linear(ParameterLayout& layout, std::string name, int64_t in, int64_t out,
+               const Slicing& slicing)
+    : tensor_(layout.add(std::move(name), out, in, Initial::normal, kEveryWorker, slicing)),
+      in_(in),
+      out_(out) {}
 
 void Linear::forward(const Pass& pass, const float* x, float* y) const {
   const float* weight = pass.store.acquire(tensor_);

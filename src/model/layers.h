@@ -34,6 +34,7 @@ struct Pass {
   const float* rope_angles = nullptr;
   BatchPlace place;
   float loss_weight = 0;  // of a token, for a layer that has a loss of its own
+  bool is_recomputing = false;
 
   void launch(const Kernel& kernel) const { device.launch(Stream::compute, kernel); }
   void gemm(const Gemm& product) const { device.gemm(Stream::compute, product); }
@@ -42,7 +43,9 @@ struct Pass {
 // y[tokens, out] = x[tokens, in] W^T, with W[out, in].
 class Linear {
  public:
-  Linear(ParameterLayout& layout, std::string name, int64_t in, int64_t out);
+  // The sizes are those of one slice.
+  Linear(ParameterLayout& layout, std::string name, int64_t in, int64_t out,
+         const Slicing& slicing = {});
 
   int tensor() const { return tensor_; }
 

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "model/parameters.h"
+#include "model/partners.h"
 
 namespace synclab {
 
@@ -36,18 +36,24 @@ class MicroBatch : public Interface {
   // The gradients will be those of `loss_weight` times the sum of the tokens' losses.
   virtual void forward(const Batch& batch, float loss_weight, ParameterStore& store) = 0;
 
-  // Releases the gradient of every tensor, from the last to the first.
+  // Releases the gradient of every tensor of its stage, from the last to the first.
   virtual void backward(ParameterStore& store) = 0;
 
-  // Of the latest forward pass. Waits for the device.
+  // Of the latest forward pass, on the last stage. Waits for the device.
   virtual double loss_sum() = 0;
 };
 
 class Model : public Interface {
  public:
   virtual const ParameterLayout& layout() const = 0;
-  virtual int64_t activation_bytes(Shape largest) const = 0;
-  virtual std::unique_ptr<MicroBatch> make_micro_batch(Device& device, Shape largest) const = 0;
+
+  // The floats that Partners::term() must have room for.
+  virtual int64_t term_count(Shape /*largest*/) const { return 0; }
+
+  // A stage's, with so many micro-batches under way.
+  virtual int64_t activation_bytes(Shape largest, int stage, int64_t micro_batches) const = 0;
+  virtual std::vector<std::unique_ptr<MicroBatch>> make_micro_batches(
+      Device& device, Shape largest, int64_t count, const Surroundings& surroundings) const = 0;
 };
 
 }  // namespace synclab

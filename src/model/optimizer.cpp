@@ -18,7 +18,7 @@ Optimizer::Optimizer(Device& device, const OptimizerOptions& options, std::span<
     : device_(device), options_(options) {
   int64_t blocks = 0;
   for (const Range& piece : pieces) {
-    pieces_.push_back({owned_, blocks});
+    pieces_.push_back({piece, owned_, blocks});
     owned_ += piece.count;
     blocks += kernels::blocks(piece.count);
   }
@@ -66,6 +66,18 @@ void Optimizer::measure(Stream stream, int64_t piece, const Buffer& gradient) {
 }
 
 double Optimizer::squares(Stream stream) { return total(device_, squares_, stream); }
+
+std::vector<PieceState> Optimizer::state(
+    const std::function<Buffer(int64_t)>& parameters_of) const {
+  std::vector<PieceState> states;
+  for (const auto& [range, first_state, first_block] : pieces_) {
+    PieceState& state = states.emplace_back(PieceState{range, parameters_of(std::ssize(states))});
+    if (options_.kind != OptimizerKind::adamw) continue;
+    state.mean = moments_.slice({first_state, range.count});
+    state.variance = moments_.slice({owned_ + first_state, range.count});
+  }
+  return states;
+}
 
 void Optimizer::clip_by(double all_squares) {
   if (std::isnan(all_squares)) return;

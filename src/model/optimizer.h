@@ -2,6 +2,7 @@
 // What it owns is cut into pieces, which can be updated one by one in any order.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -20,6 +21,14 @@ struct OptimizerOptions {
 
   bool clips() const { return clip > 0; }
   int64_t state_floats(int64_t owned) const { return kind == OptimizerKind::adamw ? 2 * owned : 0; }
+};
+
+// What must be kept of a piece to go on training. Under SGD the moments are empty.
+struct PieceState {
+  Range range;
+  Buffer parameters;
+  Buffer mean;
+  Buffer variance;
 };
 
 class Optimizer {
@@ -44,8 +53,11 @@ class Optimizer {
   // Scales this step's updates as the whole gradient's sum of squares demands.
   void clip_by(double all_squares);
 
+  std::vector<PieceState> state(const std::function<Buffer(int64_t piece)>& parameters_of) const;
+
  private:
   struct Piece {
+    Range range;
     int64_t first_state;
     int64_t first_block;
   };

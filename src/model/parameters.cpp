@@ -1,5 +1,7 @@
 #include "model/parameters.h"
 
+#include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "core/random.h"
@@ -27,33 +29,83 @@ Weights seeded_weights(uint64_t seed) {
 }
 
 int ParameterLayout::add(std::string name, int64_t rows, int64_t columns, Initial initial,
-                         int holder) {
-  tensors_.push_back(
-      {std::move(name), {count(), rows * columns}, columns, initial, holder, count()});
+                         int holder, const Slicing& slicing) {
+  std::vector<int64_t> segments;
+  if (slicing.axis == Slicing::Axis::columns) segments = {columns *= slices_};
+  if (slicing.axis == Slicing::Axis::rows) {
+    segments = slicing.stacked.empty() ? std::vector{rows} : slicing.stacked;
+    for (int64_t& length : segments) length *= slices_ * columns;
+    rows *= slices_;
+  }
+  if (slices_ == 1) segments.clear();
+  tensors_.push_back({std::move(name),
+                      {count(), rows * columns},
+                      columns,
+                      initial,
+                      holder,
+                      count(),
+                      layer_,
+                      stage_,
+                      std::move(segments)});
   return static_cast<int>(tensors_.size()) - 1;
 }
 
-ParameterLayout ParameterLayout::held_by(int holder) const {
-  ParameterLayout part;
-  for (Tensor tensor : tensors_) {
-    tensor.range.begin = part.count();
-    if (tensor.holder == holder) part.tensors_.push_back(std::move(tensor));
+ParameterLayout ParameterLayout::part(const std::vector<int>& numbers, int slice) const {
+  ParameterLayout part(slices_);
+  part.whole_ = this;
+  part.numbers_ = numbers;
+  part.slice_ = slice;
+  for (const int number : numbers) {
+    Tensor tensor = tensors_[number];
+    tensor.range = {part.count(), tensor.range.count / (tensor.segments.empty() ? 1 : slices_)};
+    part.tensors_.push_back(std::move(tensor));
   }
   return part;
+}
+
+// The longest run that begins with this element of the array.
+ParameterLayout::Run ParameterLayout::run_at(size_t tensor, int64_t element) const {
+  const Range range = tensors_[tensor].range;
+  const Tensor& whole = whole_ == nullptr ? tensors_[tensor] : whole_->tensors_[numbers_[tensor]];
+  int64_t offset = element - range.begin;
+  if (whole.range.count == range.count) return {whole, offset, {element, range.count - offset}};
+
+  const int64_t period = std::reduce(whole.segments.begin(), whole.segments.end()) / slices_;
+  int64_t first = offset / period * period * slices_;
+  offset %= period;
+  auto segment = whole.segments.begin();
+  for (; offset >= *segment / slices_; ++segment) {
+    first += *segment;
+    offset -= *segment / slices_;
+  }
+  const int64_t length = *segment / slices_;
+  return {whole, first + slice_ * length + offset, {element, length - offset}};
+}
+
+void ParameterLayout::for_each_run(Range range,
+                                   const std::function<void(const Run&)>& visit) const {
+  for (int64_t at = range.begin; at < range.end();) {
+    const auto tensor =
+        std::ranges::upper_bound(tensors_, at, {}, [](const Tensor& t) { return t.range.end(); });
+    Run run = run_at(tensor - tensors_.begin(), at);
+    run.range = run.range.overlap(range);
+    visit(run);
+    at = run.range.end();
+  }
 }
 
 void ParameterLayout::initialise(Device& device, const Weights& weights, Range range,
                                  const Buffer& values) const {
   if (!device.computes()) return;
   std::vector<float> host;
-  for (const Tensor& tensor : tensors_) {
-    const Range wanted = tensor.range.overlap(range);
-    for (int64_t i = 0; i < ceil_div(wanted.count, kUploadCount); ++i) {
-      const Range part = wanted.block(i, kUploadCount);
-      host.resize(part.count);
-      weights(tensor, part.begin - tensor.range.begin, host);
-      device.upload(std::span(host), values.slice({part.begin - range.begin, part.count}));
-    }
+  for (int64_t i = 0; i < ceil_div(range.count, kUploadCount); ++i) {
+    const Range block = range.block(i, kUploadCount);
+    host.resize(block.count);
+    for_each_run(block, [&](const Run& run) {
+      weights(run.whole, run.first,
+              std::span(host).subspan(run.range.begin - block.begin, run.range.count));
+    });
+    device.upload(std::span(host), values.slice({block.begin - range.begin, block.count}));
   }
 }
 

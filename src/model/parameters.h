@@ -5,6 +5,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/interface.h"
@@ -15,8 +16,17 @@ namespace synclab {
 
 enum class Initial { normal, ones };
 
+enum class Phase { forward, backward };
+
+constexpr const char* name_of(Phase phase) {
+  return phase == Phase::forward ? "forward" : "backward";
+}
+
 // As the holder of a tensor that is not an expert's.
 inline constexpr int kEveryWorker = -1;
+
+// As the stage of a table that the first and the last stage of a pipeline share.
+inline constexpr int kBothEnds = -1;
 
 struct Tensor {
   std::string name;
@@ -25,6 +35,27 @@ struct Tensor {
   Initial initial = Initial::normal;
   int holder = kEveryWorker;  // or the one member of each expert-parallel group that has it
   int64_t origin = 0;         // where it begins in the whole model, which decides its first values
+  int layer = 0;
+  int stage = 0;
+
+  // The tensor is this sequence of lengths, over and over, and each slice of tensor parallelism has
+  // an equal part of each. Empty if every slice has all of it.
+  std::vector<int64_t> segments;
+};
+
+// How tensor parallelism cuts a matrix.
+struct Slicing {
+  enum class Axis { none, rows, columns };
+
+  static Slicing by_columns() { return {Axis::columns}; }
+
+  // `stacked` has a slice's rows of each of several matrices that lie one above the other.
+  static Slicing by_rows(std::vector<int64_t> stacked = {}) {
+    return {Axis::rows, std::move(stacked)};
+  }
+
+  Axis axis = Axis::none;
+  std::vector<int64_t> stacked{};
 };
 
 // Writes a tensor's values, from its element `first` on. Any rank may ask for any part, so a server
@@ -38,21 +69,51 @@ Weights seeded_weights(uint64_t seed);
 // from the end of the array to its start.
 class ParameterLayout {
  public:
-  // Returns the tensor's number.
-  int add(std::string name, int64_t rows, int64_t columns, Initial initial = Initial::normal,
-          int holder = kEveryWorker);
+  // Some elements that follow each other both here and in the whole model.
+  struct Run {
+    const Tensor& whole;
+    int64_t first;  // within that tensor
+    Range range;    // here
+  };
 
-  // The tensors of one holder, end to end.
-  ParameterLayout held_by(int holder) const;
+  explicit ParameterLayout(int slices = 1) : slices_(slices) {}
+
+  // Of the tensors that are added next.
+  void enter(int layer, int stage = 0) {
+    layer_ = layer;
+    stage_ = stage;
+  }
+
+  // Returns the tensor's number. The sizes are those of one slice.
+  int add(std::string name, int64_t rows, int64_t columns, Initial initial = Initial::normal,
+          int holder = kEveryWorker, const Slicing& slicing = {});
+
+  // One slice of some tensors, end to end. It refers to this layout.
+  ParameterLayout part(const std::vector<int>& numbers, int slice) const;
 
   const std::vector<Tensor>& tensors() const { return tensors_; }
   int64_t count() const { return tensors_.empty() ? 0 : tensors_.back().range.end(); }
+
+  // Of a part's tensors, in the whole model.
+  const std::vector<int>& numbers() const { return numbers_; }
+
+  void for_each_run(Range range, const std::function<void(const Run&)>& visit) const;
 
   // Writes any range of the array.
   void initialise(Device& device, const Weights& weights, Range range, const Buffer& values) const;
 
  private:
+  Run run_at(size_t tensor, int64_t element) const;
+
   std::vector<Tensor> tensors_;
+  int slices_;
+  int layer_ = 0;
+  int stage_ = 0;
+
+  // Of a part.
+  const ParameterLayout* whole_ = nullptr;
+  std::vector<int> numbers_;
+  int slice_ = 0;
 };
 
 struct Gradient {
@@ -64,6 +125,9 @@ struct Gradient {
 // also the moments at which communication makes progress.
 class ParameterStore : public Interface {
  public:
+  // Before a pass uses any tensor of this layer, whichever of them it will use.
+  virtual void approach(int /*layer*/, Phase /*phase*/) {}
+
   virtual const float* acquire(int tensor) = 0;
   virtual void release(int tensor) = 0;
 

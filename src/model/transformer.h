@@ -1,5 +1,9 @@
 // A decoder-only transformer: pre-norm RMSNorm, RoPE, causal attention, a gated feed-forward, and
 // no biases.
+//
+// Under tensor parallelism (Shoeybi and others, 2019) each slice has some of every block's heads or
+// inner width, and some of the vocabulary. What a slice adds to the residual stream, or to its
+// gradient, is one term of a sum over the slices.
 #pragma once
 
 #include <functional>
@@ -20,22 +24,55 @@ class Transformer final : public Model {
   explicit Transformer(const TransformerConfig& config, const MakeBlock& make_block = {});
 
   const ParameterLayout& layout() const override { return layout_; }
-  int64_t activation_bytes(Shape largest) const override;
-  std::unique_ptr<MicroBatch> make_micro_batch(Device& device, Shape largest) const override;
+  int64_t term_count(Shape largest) const override;
+  int64_t activation_bytes(Shape largest, int stage, int64_t micro_batches) const override;
+  std::vector<std::unique_ptr<MicroBatch>> make_micro_batches(
+      Device& device, Shape largest, int64_t count,
+      const Surroundings& surroundings) const override;
 
  private:
   class Run;
-  struct Activations;
+
+  // The tables stand before the first layer and after the last.
+  static constexpr int kEmbeddingLayer = -1;
+  int output_layer() const { return static_cast<int>(config_.layers); }
 
   // x += block(norm(x)).
   struct Residual {
+    enum Kind { attention, dense, other };
+
+    Kind kind;
+    int layer;
+    Range tensors;
     Norm norm;
     std::unique_ptr<Block> block;
   };
 
+  struct Activations {
+    struct OfResidual {
+      Norm::Saved normed;
+      Block::Memory memory;
+    };
+
+    std::vector<float*> stream;  // x before each residual, and after the last
+    std::vector<OfResidual> residuals;
+    Norm::Saved final_normed;
+    float* logits;  // their gradient, once the loss is known
+    float* d_stream;
+    float* d_normed;
+    float* norm_scratch;
+  };
+
+  Linear make_table(const char* name, int layer, int stage);
   std::vector<Residual> make_residuals(const MakeBlock& make_block);
-  Activations carve(Shape largest, Carver& memory) const;
+  Norm make_final_norm();
+
+  std::span<const Residual> residuals_of(int stage) const;
   const Linear& output() const { return output_ ? *output_ : embedding_; }
+  int64_t words() const { return config_.vocabulary / config_.slices; }  // of one slice
+
+  // What a micro-batch keeps from forward to backward comes from `own`, and the rest from `shared`.
+  Activations carve(Shape largest, int stage, Carver& own, Carver& shared) const;
 
   // In the order of the forward pass, which is the order in which they enter the layout.
   TransformerConfig config_;

@@ -5,6 +5,8 @@
 #include <span>
 #include <string_view>
 
+#include "core/range.h"
+
 namespace synclab {
 
 enum class Activation { gelu, silu };
@@ -40,6 +42,13 @@ struct TransformerConfig {
   double rope_base = 10000;
   RopeScaling rope_scaling;
   LatentShape latent;
+
+  // How it is computed, which changes no result.
+  int slices = 1;  // of tensor parallelism
+  int stages = 1;  // of a pipeline
+  bool recomputes = false;
+
+  Range layers_of(int stage) const { return Range{0, layers}.part(stage, stages); }
 
   int64_t shared_heads() const { return key_value_heads > 0 ? key_value_heads : heads; }
   int64_t head_width() const { return head_size > 0 ? head_size : hidden / heads; }

@@ -52,6 +52,8 @@ constexpr Unit kByteRate{parse_rate, [](double x) { return fmt::format("{:.12g}G
 constexpr Unit kFlops{parse_flops, [](double x) { return fmt::format("{:.12g}tflops", x / 1e12); }};
 constexpr Unit kDelay{parse_delay, [](double x) { return fmt::format("{:.12g}us", x * 1e6); }};
 constexpr Unit kShare{parse_share, [](double x) { return fmt::format("{:.12g}%", x * 100); }};
+constexpr Unit kSize{[](std::string_view text) { return static_cast<double>(parse_size(text)); },
+                     [](double x) { return fmt::format("{:.12g}M", x / (1 << 20)); }};
 constexpr Unit kRatio{parse_ratio, [](double x) { return fmt::format("{:.12g}", x); }};
 
 // A key and the member that it stands for. Reading and writing share these tables.
@@ -99,7 +101,8 @@ std::vector<Field> fields_of(Network& n) {
           {"port-background", &n.port_background, kShare},
           {"uplink-background", &n.uplink_background, kShare},
           {"device-flops", &n.device.flops_per_s, kFlops},
-          {"device-memory-rate", &n.device.memory_bytes_per_s, kByteRate}};
+          {"device-memory-rate", &n.device.memory_bytes_per_s, kByteRate},
+          {"device-memory", &n.device_memory_bytes, kSize}};
 }
 
 std::vector<Field> fields_of(Override& o) {

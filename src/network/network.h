@@ -67,6 +67,7 @@ struct Network {
   double uplink_background = 0;
 
   DeviceSpeed device;
+  double device_memory_bytes = 0;  // 0: not known
   std::vector<Override> overrides;
 
   std::string nodes_place;  // where `nodes` was given, for the error if they are too few

@@ -243,7 +243,7 @@ ExpertSummary summarise_experts(const Hdf5File& file, size_t steps) {
                         std::vector<double>(steps), std::vector<double>(steps)};
   std::vector<std::map<int64_t, Layer>> layers(steps);
   const auto has = [&](int64_t step) { return step >= 0 && step < std::ssize(layers); };
-  file.for_each<ExpertRecord>([&](const ExpertRecord& row) {
+  file.for_each_step<ExpertRecord>([&](const ExpertRecord& row) {
     if (!has(row.step)) return;
     Layer& layer = layers[row.step][row.layer];
     const auto tokens = static_cast<double>(row.routed);
@@ -255,7 +255,7 @@ ExpertSummary summarise_experts(const Hdf5File& file, size_t steps) {
     for (const auto& [number, layer] : layers[step]) sum += layer.most * layer.experts / layer.sum;
     summary.imbalance[step] = sum / static_cast<double>(layers[step].size());
   }
-  file.for_each<R>([&](const R& row) {
+  file.for_each_step<R>([&](const R& row) {
     if (!has(row.step) || row.pass.text() != "forward") return;
     summary.aux_loss[row.step] += row.aux_loss;
     summary.z_loss[row.step] += row.z_loss;

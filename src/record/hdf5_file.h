@@ -54,6 +54,18 @@ class Hdf5File {
     }
   }
 
+  // The same, with steps counted from the first of a resumed run.
+  template <class R, class Visit>
+  void for_each_step(Visit visit) const {
+    const Attributes root = attributes("/");
+    const auto first = root.find("first_step");
+    const int64_t* offset = first == root.end() ? nullptr : std::get_if<int64_t>(&first->second);
+    for_each<R>([&](R record) {
+      record.step -= offset == nullptr ? 0 : *offset;
+      visit(record);
+    });
+  }
+
   static std::string library_version();
 
  private:

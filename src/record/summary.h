@@ -18,7 +18,8 @@ class Hdf5File;
 // Times are medians over the steps after the first, which pays for page faults and connections.
 // Under ssp, async and local steps they are means, and step_s is the pace of the whole run.
 struct TrainSummary {
-  std::vector<double> loss;  // by step, for the steps that all ranks reported
+  int64_t first_step = 0;    // above 0 in a resumed run
+  std::vector<double> loss;  // from that step on, for the steps that all ranks reported
   std::vector<double> grad_norm;
   double first_step_s = kUnknown;
   double step_s = kUnknown;  // of the slowest worker
@@ -36,6 +37,7 @@ struct TrainSummary {
   // Means over the workers.
   double compute_s = kUnknown;
   double exposed_s = kUnknown;
+  double bubble_s = kUnknown;
   double launch_s = kUnknown;
   double staging_s = kUnknown;
   double skew_s = kUnknown;      // of all a step's operations
@@ -48,6 +50,7 @@ struct TrainSummary {
 
   double recording_share = kUnknown;  // of the steps' time, on the rank that spent most on it
   int64_t pss_bytes = 0;              // of the largest rank
+  MemoryUse memory;                   // of the rank that needs most
   std::vector<std::string> checksums;
 };
 

@@ -73,13 +73,13 @@ class Series {
 // Of all workers together, from the end of the steps before the steady state to the end of the run.
 double samples_per_s(const Hdf5File& file, Steady steady) {
   double from_s = steady.first > 0 ? 0 : std::numeric_limits<double>::infinity();
-  file.for_each<StepRecord>([&](const StepRecord& row) {
+  file.for_each_step<StepRecord>([&](const StepRecord& row) {
     if (steady.first == 0) from_s = std::min(from_s, row.start_s);
     if (row.step < int64_t(steady.first)) from_s = std::max(from_s, row.start_s + row.step_s);
   });
   double until_s = from_s;
   double samples = 0;
-  file.for_each<StepRecord>([&](const StepRecord& row) {
+  file.for_each_step<StepRecord>([&](const StepRecord& row) {
     const double end_s = row.start_s + row.step_s;
     if (row.step >= int64_t(steady.end) || row.step < int64_t(steady.first)) return;
     until_s = std::max(until_s, end_s);
@@ -103,13 +103,16 @@ void add_staleness(const Hdf5File& file, TrainSummary& summary) {
 
 // For each step, the operation in which the workers' gradients were ready furthest apart. The rows
 // of an operation lie together. Who is last at a combine has the most tokens, and is not late.
-Arrivals find_arrivals(const Hdf5File& file, size_t steps) {
+// Nor is the first stage at a table that it shares with the last, among `both_ends` workers.
+Arrivals find_arrivals(const Hdf5File& file, size_t steps, int64_t both_ends) {
   std::vector<std::pair<double, int64_t>> widest(steps, {-1, 0});  // the spread, and who was last
   int64_t id = -1;
   double first_s = 0;
   std::pair<double, int64_t> last;
-  file.for_each<OperationRecord>([&](const OperationRecord& row) {
-    if (row.step < 0 || row.step >= std::ssize(widest) || row.operation.text() == "combine") return;
+  file.for_each_step<OperationRecord>([&](const OperationRecord& row) {
+    if (row.step < 0 || row.step >= std::ssize(widest) || row.operation.text() == "combine" ||
+        row.participants == both_ends)
+      return;
     const std::pair ready(row.start_s - row.queued_s, row.rank);
     const bool same = std::exchange(id, row.id) == row.id;
     first_s = same ? std::min(first_s, ready.first) : ready.first;
@@ -129,8 +132,15 @@ Verdict judge_training(const Hdf5File& file, const Summary& run, const TrainSumm
       train.transfer_s,        train.late_s, train.late_rank};
   if (const auto bottlenecks = find_bottlenecks(file); bottlenecks.contains(0))
     evidence.bottleneck = bottlenecks.at(0);
+  evidence.bubble_s = train.bubble_s;
+  evidence.slices = run.config.integer("tensor-parallel");
   evidence.whole_tensors = run.config.text("sharding") == "tensor";
   return judge(evidence);
+}
+
+bool syncs_only_gradients(const Summary& run) {
+  return std::max({run.config.integer("expert-parallel"), run.config.integer("tensor-parallel"),
+                   run.config.integer("pipeline-parallel"), run.config.integer("zero")}) <= 1;
 }
 
 double most_bytes_sent(const Hdf5File& file) {
@@ -144,9 +154,9 @@ double most_bytes_sent(const Hdf5File& file) {
 }  // namespace
 
 TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
-  TrainSummary summary;
+  TrainSummary summary{.first_step = run.root.integer("first_step")};
   double batch = 0;
-  file.for_each<StepRecord>([&](const StepRecord& row) {
+  file.for_each_step<StepRecord>([&](const StepRecord& row) {
     if (row.step == 0) batch += static_cast<double>(row.samples);
     if (row.step != std::ssize(summary.loss) || row.reported == 0) return;
     summary.loss.push_back(row.batch_loss);
@@ -159,12 +169,14 @@ TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
   Series slowest(steps, steady);
   Series compute = slowest;
   Series exposed = slowest;
+  Series bubble = slowest;
   Series launch = slowest;
   Series staging = slowest;
-  file.for_each<StepRecord>([&](const StepRecord& row) {
+  file.for_each_step<StepRecord>([&](const StepRecord& row) {
     slowest.raise_to(row.step, row.step_s);
     compute.add(row.step, row.compute_s / workers);
     exposed.add(row.step, row.exposed_s / workers);
+    bubble.add(row.step, row.bubble_s / workers);
     launch.add(row.step, row.launch_s / workers);
     staging.add(row.step, row.staging_s / workers);
   });
@@ -175,6 +187,7 @@ TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
   summary.step_p99_s = slowest.steady(0.99);
   summary.compute_s = compute.typical();
   summary.exposed_s = exposed.typical();
+  summary.bubble_s = bubble.typical();
   summary.launch_s = launch.typical();
   summary.staging_s = staging.typical();
 
@@ -182,14 +195,14 @@ TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
   const bool complete = run.root.text("status") == "complete";
   Series skew(complete || steps == 0 ? steps : steps - 1, steady);
   Series transfer = skew;
-  file.for_each<OperationRecord>([&](const OperationRecord& row) {
+  file.for_each_step<OperationRecord>([&](const OperationRecord& row) {
     if (row.layer >= 0 && row.participants == 1) return;  // tokens that stay where they are
     skew.add(row.step, row.skew_s / workers);
     transfer.add(row.step, row.transfer_s / workers);
   });
   summary.skew_s = skew.typical();
   summary.transfer_s = transfer.typical();
-  if (run.root.integer("ranks") > 1 && run.config.integer("expert-parallel") <= 1) {
+  if (run.root.integer("ranks") > 1 && syncs_only_gradients(run)) {
     const auto bytes = static_cast<double>(run.root.integer("parameters") * sizeof(float));
     const auto period =
         static_cast<double>(std::max<int64_t>(1, run.config.integer("local-steps")));
@@ -202,12 +215,19 @@ TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
   add_staleness(file, summary);
 
   // Under async nobody waits for anybody.
-  const Arrivals arrivals = find_arrivals(file, steady.pooled ? 0 : steps);
+  const int64_t stages = run.config.integer("pipeline-parallel");
+  const int64_t slices = run.config.integer("tensor-parallel");
+  const Arrivals arrivals =
+      find_arrivals(file, steady.pooled ? 0 : steps,
+                    stages > 1 ? 2 * run.root.integer("workers") / stages / slices : 0);
   summary.late_s = arrivals.median_spread_s();
   summary.late_rank =
       arrivals.late_rank(summary.step_s, run.environment.real("clock_error_bound_s"));
   summary.verdict = judge_training(file, run, summary);
 
+  file.for_each<MemoryRecord>([&](const MemoryUse& row) {
+    if (row.total() > summary.memory.total()) summary.memory = row;
+  });
   std::map<int64_t, std::string> checksums;
   file.for_each<RankRecord>([&](const RankRecord& row) {
     if (!row.checksum.text().empty()) checksums[row.rank] = row.checksum.text();

@@ -26,6 +26,7 @@ std::string advice_on(const Bottleneck& bottleneck, const Evidence& evidence) {
   if (bottleneck.needs_s() < kSaturated * evidence.transfer_s) {
     return "it is busy but below its rate, so the hosts' memory or cores hold it back; try --chunk";
   }
+  if (evidence.slices > 1) return "keep the ranks of --tensor-parallel inside a node, or lower it";
   if (kind == "uplink" || kind == "pcie") {
     return is_ring ? "the ring already crosses it least; only a faster link or less data helps"
                    : "--sync ring crosses it with the fewest bytes";
@@ -99,6 +100,12 @@ Verdict judge(const Evidence& evidence) {
         fmt::format("bound by rank {}, which is late by {}", *e.late_rank, format_time(e.spread_s)),
         e.shares_cores ? "ranks share cores, so start fewer"
                        : "look at that rank's device, binding or --delay"};
+  }
+  if (e.bubble_s > std::max(e.exposed_s, kLittleExposed * e.time_s)) {
+    return {"bubble",
+            fmt::format("bound by the pipeline: stages wait for each other for {} of a step",
+                        percent(e.bubble_s / e.time_s)),
+            "raise --micro-batches, or lower --pipeline-parallel"};
   }
   if (e.training && e.exposed_s < kLittleExposed * e.time_s) {
     return {"compute",

@@ -53,11 +53,13 @@ struct Evidence {
   std::optional<int64_t> late_rank;
   std::optional<Bottleneck> bottleneck;
   bool whole_tensors = false;
+  double bubble_s = 0;
+  int64_t slices = 1;
 };
 
 struct Verdict {
-  std::string bound;  // compute, port, uplink, pcie, inside, latency, late-rank, stragglers, cores
-                      // or unknown
+  std::string bound;  // compute, port, uplink, pcie, inside, latency, late-rank, stragglers, cores,
+                      // bubble or unknown
   std::string reason;
   std::string advice;
 };

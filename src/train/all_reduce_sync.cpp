@@ -15,7 +15,7 @@ int64_t piece_count(const Device& device) {
 
 AllReduceSync::AllReduceSync(Transport& transport, SyncSetup setup,
                              std::unique_ptr<AllReduce> all_reduce)
-    : GradientSync(transport, std::move(setup)), all_reduce_(std::move(all_reduce)) {
+    : GradientSync(transport, std::move(setup)), queue_(std::move(all_reduce)) {
   const SyncSetup& given = this->setup();
   if (!given.optimizer || !is_worker()) return;
   const int64_t most = piece_count(transport.device());
@@ -29,8 +29,15 @@ AllReduceSync::AllReduceSync(Transport& transport, SyncSetup setup,
   optimizer_.emplace(transport.device(), *given.optimizer, pieces_);
 }
 
+TrainingState AllReduceSync::state() const {
+  if (!optimizer_) return {};
+  return {TrainingState::Kind::alike, optimizer_->state([&](int64_t piece) {
+            return setup().parameters.slice(pieces_[piece]);
+          })};
+}
+
 void AllReduceSync::on_begin_step() {
-  started_ = 0;
+  queue_.begin_step();
   optimised_ = 0;
   squares_.reset();
   if (optimizer_) optimizer_->begin_step(step());
@@ -71,13 +78,12 @@ double AllReduceSync::on_finish_step(std::optional<double> all_squares) {
 }
 
 void AllReduceSync::advance() {
-  while (ended() < ready()) {
-    if (started_ == ended()) {
-      all_reduce_->start(setup().travelling().slice(setup().buckets[started_++]));
-    }
-    if (!all_reduce_->advance()) return;
-    end_bucket(ended(), setup().travelling(), setup().gradients, all_reduce_->choice());
-  }
+  const Buffer& travelling = setup().travelling();
+  queue_.advance(
+      ready(), [&](int bucket) { return travelling.slice(setup().buckets[bucket]); },
+      [&](int bucket) {
+        end_bucket(bucket, travelling, setup().gradients, queue_.collective().choice());
+      });
 }
 
 // When clipping, no piece can be updated until the norm of all is known, so this only measures.

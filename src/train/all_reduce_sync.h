@@ -1,4 +1,4 @@
-// Gradient sync by any all-reduce: buckets are summed one after another, and every worker runs the
+// Gradient sync by any all-reduce: buckets are summed in order, and every worker runs the
 // whole optimiser on the same sums, so their parameters stay equal bit for bit.
 #pragma once
 
@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "train/gradient_sync.h"
-#include "transport/all_reduce.h"
+#include "train/operation_queue.h"
 
 namespace synclab {
 
@@ -17,11 +17,13 @@ class AllReduceSync final : public GradientSync {
 
   void progress() override;
   double measure() override;
-  const char* operation() const override { return all_reduce_->operation(); }
-  bool is_counted() const override { return all_reduce_->is_counted(); }
+  const char* operation() const override { return queue_.collective().operation(); }
+  bool is_counted() const override { return queue_.collective().is_counted(); }
   std::vector<Range> owned(int bucket) const override {
-    return all_reduce_->owned(setup().travelling().slice(setup().buckets[bucket]));
+    return queue_.collective().owned(setup().travelling().slice(setup().buckets[bucket]));
   }
+
+  TrainingState state() const override;
 
  private:
   void on_begin_step() override;
@@ -29,8 +31,7 @@ class AllReduceSync final : public GradientSync {
   void advance() override;
   bool optimise_one_piece();
 
-  std::unique_ptr<AllReduce> all_reduce_;
-  int started_ = 0;
+  OperationQueue queue_;
 
   std::optional<Optimizer> optimizer_;
   std::vector<Range> pieces_;

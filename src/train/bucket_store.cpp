@@ -2,31 +2,42 @@
 
 namespace synclab {
 
-BucketStore::BucketStore(Transport& transport, const ParameterLayout& layout, SyncSet& syncs)
+BucketStore::BucketStore(Transport& transport, const ParameterLayout& layout, SyncSet& syncs,
+                         ActivationLinks& links)
     : context_(transport.context()),
       syncs_(syncs),
+      links_(links),
       homes_(layout.tensors().size()),
       in_sync_(transport) {
-  for (const SyncSet::Part& part : syncs.parts()) {
-    const std::vector<Range>& buckets = part.sync->setup().buckets;
-    auto bucket = static_cast<int>(buckets.size()) - 1;
-    auto held = part.layout.tensors().begin();
-    for (size_t tensor = 0; tensor < homes_.size(); ++tensor) {
-      if (layout.tensors()[tensor].holder != part.holder) continue;
-      const int64_t begin = held++->range.begin;
-      if (begin >= buckets[bucket].end()) --bucket;
-      homes_[tensor] = {part.sync.get(), bucket, begin - buckets[bucket].begin};
+  for (const auto& [holding, sync] : syncs.parts()) {
+    const std::vector<Tensor>& tensors = holding.layout.tensors();
+    auto bucket = static_cast<int>(holding.buckets.size()) - 1;
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      const int64_t begin = tensors[i].range.begin;
+      if (begin >= holding.buckets[bucket].end()) --bucket;
+      const Home home{sync.get(), bucket, begin - holding.buckets[bucket].begin};
+      homes_[holding.layout.numbers()[i]] = home;
+      if (holding.zero >= 2 && (i == 0 || tensors[i].layer != tensors[i - 1].layer))
+        sharded_layers_.emplace(tensors[i].layer, home);
     }
   }
 }
 
 void BucketStore::progress() {
   if (syncs_.in_flight()) in_sync_.time([&] { syncs_.progress(); });
+  links_.progress();
 }
 
 void BucketStore::begin_micro_batch(bool first, bool last) {
   first_ = first;
   last_ = last;
+}
+
+void BucketStore::approach(int layer, Phase phase) {
+  for (auto [entry, end] = sharded_layers_.equal_range(layer); entry != end; ++entry) {
+    const Home home = entry->second;
+    in_sync_.time([&] { home.sync->approach(home.bucket, phase); });
+  }
 }
 
 const float* BucketStore::acquire(int tensor) {
@@ -37,19 +48,19 @@ const float* BucketStore::acquire(int tensor) {
   return home.sync->acquire_parameters(home.bucket).floats() + home.offset;
 }
 
-void BucketStore::release(int tensor) {
-  homes_[tensor].sync->release_parameters(homes_[tensor].bucket);
-  progress();
-}
+void BucketStore::release(int /*tensor*/) { progress(); }
 
 Gradient BucketStore::acquire_gradient(int tensor) {
   const Home home = homes_[tensor];
-  return {home.sync->acquire_gradients(home.bucket).floats() + home.offset, !first_};
+  const bool keeps = home.sync->keeps_gradients();
+  if (!keeps) in_sync_.time([&] { home.sync->acquire_gradients(home.bucket); });
+  return {home.sync->acquire_gradients(home.bucket).floats() + home.offset, keeps && !first_};
 }
 
 // Backward goes from the last tensor to the first, so a bucket is complete with its first tensor.
 void BucketStore::release_gradient(int tensor) {
   const Home home = homes_[tensor];
+  if (home.sync == nullptr) return;
   if (home.offset == 0) {
     in_sync_.time([&] { home.sync->release_gradients(home.bucket, last_); });
   } else {

@@ -2,19 +2,23 @@
 // Each call lets communication progress, and the time that takes is exposed time.
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "model/parameters.h"
+#include "train/activation_links.h"
 #include "train/sync_set.h"
 
 namespace synclab {
 
 class BucketStore final : public ParameterStore {
  public:
-  BucketStore(Transport& transport, const ParameterLayout& layout, SyncSet& syncs);
+  BucketStore(Transport& transport, const ParameterLayout& layout, SyncSet& syncs,
+              ActivationLinks& links);
 
   void begin_micro_batch(bool first, bool last);
 
+  void approach(int layer, Phase phase) override;
   const float* acquire(int tensor) override;
   void release(int tensor) override;
   Gradient acquire_gradient(int tensor) override;
@@ -25,7 +29,7 @@ class BucketStore final : public ParameterStore {
 
  private:
   struct Home {
-    GradientSync* sync = nullptr;  // none for another rank's expert
+    GradientSync* sync = nullptr;  // none for another rank's tensor
     int bucket = 0;
     int64_t offset = 0;  // within the bucket
   };
@@ -34,7 +38,9 @@ class BucketStore final : public ParameterStore {
 
   Context& context_;
   SyncSet& syncs_;
+  ActivationLinks& links_;
   std::vector<Home> homes_;  // by tensor
+  std::multimap<int, Home> sharded_layers_;
   bool first_ = true;
   bool last_ = true;
   Stopwatch in_sync_;

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <span>
 
+#include "model/parameters.h"
+
 namespace synclab {
 
 // A bucket's operation on this rank, on its context's clock.
@@ -12,6 +14,11 @@ struct OperationTimes {
   double start_s = 0;
   double end_s = 0;
   const char* choice = nullptr;  // the algorithm, where the backend picks one
+
+  // Where a bucket has several operations a step.
+  int bucket = -1;
+  const char* operation = nullptr;
+  Phase phase = Phase::backward;
 };
 
 // In turn, an operation starts when its gradients are ready and the one before it has ended.

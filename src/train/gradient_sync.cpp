@@ -18,6 +18,7 @@ GradientSync::GradientSync(Transport& transport, SyncSetup setup)
     : transport_(transport),
       setup_(std::move(setup)),
       worker_index_(setup_.workers.index_of(transport.rank())),
+      turns_(setup_.first_step),
       has_ended_(setup_.buckets.size()),
       times_(is_worker() ? setup_.buckets.size() : 0),
       releases_(times_.size()),
@@ -51,13 +52,8 @@ Buffer GradientSync::acquire_gradients(int bucket) {
 void GradientSync::release_gradients(int bucket, bool last_micro_batch) {
   if (!last_micro_batch) return;
   if (bucket != released_) throw std::logic_error("buckets must be released in order");
-  if (setup_.converts()) {
-    // With every term below this, no sum over the workers can leave the format's range.
-    const float limit = limit_of(setup_.wire.type) / static_cast<float>(setup_.workers.size() + 1);
-    const Range range = setup_.buckets[bucket];
-    convert(transport_.device(), Stream::compute, setup_.gradients.slice(range),
-            setup_.wire.slice(range), {misfit_.as<int64_t>(), limit, range.begin});
-  }
+  const Range range = setup_.buckets[bucket];
+  if (setup_.converts()) encode(bucket, setup_.gradients.slice(range), setup_.wire.slice(range));
   releases_[released_++] = Stamp(transport_);
   progress();
 }
@@ -105,6 +101,24 @@ void GradientSync::end_bucket(int bucket, const Buffer& came, const Buffer& resu
   ++ended_;
 }
 
+// With every term below the limit, no sum over the workers can leave the format's range.
+void GradientSync::encode(int bucket, const Buffer& gradients, const Buffer& wire) {
+  const float limit = limit_of(wire.type) / static_cast<float>(setup_.workers.size() + 1);
+  convert(transport_.device(), Stream::compute, gradients, wire,
+          {misfit_.as<int64_t>(), limit, setup_.buckets[bucket].begin});
+}
+
+void GradientSync::round_if_resumed(const Buffer& parameters, const Buffer& wire) {
+  if (setup_.first_step == 0 || wire.type == ElementType::f32) return;
+  convert(transport_.device(), Stream::compute, parameters, wire);
+  convert(transport_.device(), Stream::compute, wire, parameters);
+}
+
+int GradientSync::open_bucket() const {
+  return static_cast<int>(std::find(has_ended_.begin(), has_ended_.end() - 1, false) -
+                          has_ended_.begin());
+}
+
 void GradientSync::check_range() {
   Device& device = transport_.device();
   if (!device.computes()) return device.synchronize(Stream::compute);
@@ -123,8 +137,7 @@ void GradientSync::check_range() {
 
 std::string GradientSync::whereabouts() const {
   if (!is_worker()) return "serving";
-  const auto open = std::find(has_ended_.begin(), has_ended_.end() - 1, false) - has_ended_.begin();
-  return fmt::format("bucket {} ({})", open, operation());
+  return fmt::format("bucket {} ({})", open_bucket(), operation());
 }
 
 }  // namespace synclab

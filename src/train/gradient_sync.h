@@ -55,6 +55,18 @@ struct ServedStep {
   std::vector<Push> pushes;
 };
 
+// What a rank's optimiser holds, and how that stands to the other ranks'.
+struct TrainingState {
+  enum class Kind {
+    shard,       // no other rank has these pieces
+    alike,       // every worker has them
+    own_moments  // likewise, but with moments of its own
+  };
+
+  Kind kind = Kind::shard;
+  std::vector<PieceState> pieces;
+};
+
 class GradientSync : public Interface {
  public:
   virtual Rhythm rhythm() const { return {}; }
@@ -65,13 +77,18 @@ class GradientSync : public Interface {
 
   void begin_step(int64_t step);
 
+  // A pass is about to reach this bucket's layers. Only sharded state needs to know.
+  virtual void approach(int /*bucket*/, Phase /*phase*/) {}
+
   virtual Buffer acquire_parameters(int bucket);
-  virtual void release_parameters(int /*bucket*/) {}
   virtual Buffer acquire_gradients(int bucket);
-  void release_gradients(int bucket, bool last_micro_batch);
+  virtual void release_gradients(int bucket, bool last_micro_batch);
+
+  // Whether a bucket's gradients stay from one micro-batch to the next.
+  bool keeps_gradients() const { return setup_.zero < 2; }
 
   // Whether acquire_parameters() would have to wait.
-  bool is_away(int bucket) const { return bucket < released_ && !has_ended(bucket); }
+  virtual bool is_away(int bucket) const { return bucket < released_ && !has_ended(bucket); }
 
   // Moves communication on without waiting.
   virtual void progress();
@@ -99,11 +116,18 @@ class GradientSync : public Interface {
   // For a benchmark of half an all-reduce: as in AllReduce.
   virtual std::vector<Range> owned(int /*bucket*/) const { return {}; }
 
+  // Between steps, to save it or to fill it in.
+  virtual TrainingState state() const = 0;
+
+  // Empty where no rank has them all.
+  virtual Buffer all_parameters() const { return setup_.parameters; }
+
   const SyncSetup& setup() const { return setup_; }
   bool is_worker() const { return worker_index_ >= 0; }
   int worker_index() const { return worker_index_; }
 
-  // By bucket, for the step that has just finished. Empty on a rank that took no part.
+  // For the step that has just finished, by bucket unless they say otherwise. Empty on a rank that
+  // took no part.
   virtual std::span<const OperationTimes> times() const { return times_; }
 
  protected:
@@ -143,16 +167,23 @@ class GradientSync : public Interface {
   void end_bucket(int bucket, const Buffer& came, const Buffer& result,
                   const char* choice = nullptr);
 
+  // Puts a bucket's gradients into the wire format, and takes note of any that do not fit it.
+  void encode(int bucket, const Buffer& gradients, const Buffer& wire);
+
+  // A resumed worker must start from what a step would have left it with, rounded by the way.
+  void round_if_resumed(const Buffer& parameters, const Buffer& wire);
+
+  // The first that has not ended, for the message of a wait that times out.
+  virtual int open_bucket() const;
+
  private:
   void check_range();
-
-  // Where this rank is, for the message of a wait that times out.
   std::string whereabouts() const;
 
   Transport& transport_;
   SyncSetup setup_;
   int worker_index_;
-  int64_t turns_ = 0;
+  int64_t turns_;
   int64_t step_ = 0;
   int released_ = 0;
   int ready_ = 0;

@@ -31,6 +31,13 @@ LocalSgd::LocalSgd(Transport& transport, const SyncSetup& setup, const MakeSync&
   device.copy(Stream::compute, setup.parameters, average_);
 }
 
+TrainingState LocalSgd::state() const {
+  if (!optimizer_) return {};
+  return {TrainingState::Kind::own_moments, optimizer_->state([&](int64_t bucket) {
+            return setup().parameters.slice(setup().buckets[bucket]);
+          })};
+}
+
 void LocalSgd::on_begin_step() {
   averages_ = (step() + 1) % period_ == 0 || step() + 1 == setup().steps;
   if (averages_) backend_->begin_step(step());

@@ -29,6 +29,8 @@ class LocalSgd final : public GradientSync {
     return averages_ ? backend_->times() : std::span<const OperationTimes>();
   }
 
+  TrainingState state() const override;
+
  private:
   void on_begin_step() override;
   double on_finish_step(std::optional<double> all_squares) override;

@@ -1,7 +1,9 @@
-// What the trainer needs of a model whose layers talk to other ranks.
+// What the trainer needs of a model whose layers talk to other ranks by themselves, as experts do.
 #pragma once
 
 #include <cstdint>
+#include <span>
+#include <vector>
 
 #include "core/interface.h"
 
@@ -9,10 +11,6 @@ namespace synclab {
 
 class ModelParallelism : public Interface {
  public:
-  // Each so many consecutive workers have one copy of the model between them. A tensor's `holder`
-  // counts among those.
-  virtual int members() const = 0;
-
   // All workers call this once a step, after the last micro-batch.
   virtual void end_backward() = 0;
 
@@ -21,6 +19,10 @@ class ModelParallelism : public Interface {
 
   // Between steps.
   virtual void record(int64_t step) = 0;
+
+  // What it has learned without a gradient, which is the same on all workers.
+  virtual std::vector<float> state() = 0;
+  virtual void restore(std::span<const float> state) = 0;
 };
 
 }  // namespace synclab

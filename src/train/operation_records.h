@@ -8,31 +8,32 @@
 
 namespace synclab {
 
-// One record for each bucket of the step that has just finished, with ids from `first_id`. The ids
-// of a step follow those of the step before. Experts' buckets are numbered after all others.
+// One record for each operation of the step that has just finished, with ids from `first_id`. The
+// ids of a step follow those of the step before.
 inline void record_operations(Recorder& recorder, const GradientSync& sync, int64_t first_id,
-                              int64_t step, std::string_view algorithm, std::string_view pass,
+                              int64_t step, std::string_view algorithm, bool trains,
                               int64_t first_bucket = 0) {
   const SyncSetup& setup = sync.setup();
   const int64_t lag = sync.rhythm().lag;
-  const int64_t buckets = std::ssize(sync.times());
-  for (int64_t bucket = 0; bucket < buckets; ++bucket) {
-    const OperationTimes& times = sync.times()[bucket];
-    recorder.add(
-        OperationRecord{.id = first_id + first_bucket + bucket,
-                        .lag = lag == Rhythm::kNever ? lag : lag * buckets,
-                        .step = step,
-                        .rank = recorder.rank(),
-                        .participants = setup.workers.size(),
-                        .bucket = first_bucket + bucket,
-                        .bytes = setup.buckets[bucket].count * kFloatBytes,
-                        .queued_s = times.start_s - times.ready_s,
-                        .start_s = recorder.aligned(times.start_s),
-                        .transfer_s = times.end_s - times.start_s,
-                        .operation = Label(sync.operation()),
-                        .algorithm = Label(times.choice != nullptr ? times.choice : algorithm),
-                        .pass = Label(pass),
-                        .parallelism = Label("data")});
+  const int64_t operations = std::ssize(sync.times());
+  for (int64_t i = 0; i < operations; ++i) {
+    const OperationTimes& times = sync.times()[i];
+    const int64_t bucket = times.bucket < 0 ? i : times.bucket;
+    recorder.add(OperationRecord{
+        .id = first_id + i,
+        .lag = lag == Rhythm::kNever ? lag : lag * operations,
+        .step = step,
+        .rank = recorder.rank(),
+        .participants = setup.workers.size(),
+        .bucket = first_bucket + bucket,
+        .bytes = setup.buckets[bucket].count * kFloatBytes,
+        .queued_s = times.start_s - times.ready_s,
+        .start_s = recorder.aligned(times.start_s),
+        .transfer_s = times.end_s - times.start_s,
+        .operation = Label(times.operation != nullptr ? times.operation : sync.operation()),
+        .algorithm = Label(times.choice != nullptr ? times.choice : algorithm),
+        .pass = Label(trains ? name_of(times.phase) : ""),
+        .parallelism = Label("data")});
   }
 }
 

@@ -25,10 +25,12 @@ StepLog::StepLog(Recorder& recorder, const SyncSet& syncs, std::string algorithm
       rhythm_(sync_.rhythm()),
       in_step_(rhythm_.servers_apart == 0),
       parts_(in_step_ ? ranks : sync_.setup().workers.size() + rhythm_.servers_apart),
-      first_id_(recorder.take_operation_ids(sync_.setup().steps * syncs.all_buckets())) {
+      ids_a_bucket_(sync_.setup().zero > 0 ? 3 * sync_.setup().micro_batches + 1 : 1),
+      rounds_(sync_.setup().first_step) {
   const bool even = in_step_ && rhythm_.period == 1;
-  recorder.set("/", {{"workers", int64_t{sync_.setup().workers.size()}},
-                     {"buckets", std::ssize(sync_.setup().buckets)},
+  recorder.set("/", {{"workers", int64_t{syncs.partition().grid().workers.size()}},
+                     {"first_step", rounds_},
+                     {"buckets", syncs.partition().all_buckets()},
                      {"traffic_counted", int64_t{sync_.is_counted() ? 1 : 0}},
                      {"uneven_steps", int64_t{even ? 0 : 1}}});
   recorder.align_clocks();
@@ -37,9 +39,11 @@ StepLog::StepLog(Recorder& recorder, const SyncSet& syncs, std::string algorithm
 void StepLog::add(const StepRecord& record) {
   const int64_t steps = sync_.setup().steps;
   recorder_.between_steps([&] {
-    for (const SyncSet::Part& part : syncs_.parts()) {
-      record_operations(recorder_, *part.sync, first_id_ + record.step * syncs_.all_buckets(),
-                        record.step, algorithm_, "backward", part.buckets_before);
+    for (const auto& [holding, sync] : syncs_.parts()) {
+      const int64_t bucket =
+          record.step * syncs_.partition().all_buckets() + holding.buckets_before;
+      record_operations(recorder_, *sync, bucket * ids_a_bucket_, record.step, algorithm_, true,
+                        holding.buckets_before);
     }
     end_rounds(in_step_ ? record.step + 1 : std::min(record.step + 1, steps - 1));
     if (in_step_ || sync_.is_worker()) add_part(record);

@@ -33,9 +33,9 @@ class StepLog {
   bool computes_;
   Rhythm rhythm_;
   bool in_step_;
-  int64_t parts_;  // the records that make a step
-  int64_t first_id_;
-  int64_t rounds_ = 0;
+  int64_t parts_;         // the records that make a step
+  int64_t ids_a_bucket_;  // in one step
+  int64_t rounds_;
 };
 
 }  // namespace synclab

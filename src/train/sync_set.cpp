@@ -2,67 +2,56 @@
 
 #include <algorithm>
 
-#include "train/buckets.h"
 #include "train/local_sgd.h"
 
 namespace synclab {
 namespace {
 
-std::unique_ptr<GradientSync> set_up_sync(Transport& transport, const SyncSet::Part& part,
-                                          const Group& workers, const SyncChoice& backend,
-                                          const TrainOptions& options) {
-  const ParameterLayout& layout = part.layout;
-  const int64_t count = workers.contains(transport.rank()) ? layout.count() : 0;
-  SyncSetup setup{.workers = workers,
-                  .buckets = make_buckets(layout, options.bucket_bytes),
-                  .tensors = layout.tensors(),
-                  .gradients = transport.allocate(count),
-                  .parameters = transport.allocate(count),
-                  .wire = allocate_wire(transport, count, backend.wire),
-                  .optimizer = options.optimizer,
-                  .initialise =
-                      [&](Range range, const Buffer& values) {
-                        layout.initialise(transport.device(), options.weights, range, values);
-                      },
-                  .steps = options.steps,
-                  .channel = part.holder == kEveryWorker ? Channel::gradients : Channel::experts};
+std::unique_ptr<GradientSync> set_up_sync(Transport& transport, const Holding& holding,
+                                          const SyncChoice& backend, const TrainOptions& options,
+                                          const Weights& weights, int64_t first_step) {
+  const auto& [layout, workers, channel, zero, buckets, buckets_before] = holding;
+  const int worker = workers.index_of(transport.rank());
+  const int64_t count = worker >= 0 && zero == 0 ? layout.count() : 0;
+  SyncSetup setup{
+      .workers = workers,
+      .buckets = buckets,
+      .tensors = layout.tensors(),
+      .gradients = transport.allocate(count),
+      .parameters = transport.allocate(count),
+      .wire = allocate_wire(transport, count, backend.wire),
+      .optimizer = options.optimizer,
+      .initialise =
+          [&device = transport.device(), &holding, weights](Range range, const Buffer& values) {
+            holding.layout.initialise(device, weights, range, values);
+          },
+      .steps = options.steps,
+      .channel = channel,
+      .first_step = first_step,
+      .zero = zero,
+      .micro_batches = options.micro_batches};
   setup.initialise({0, count}, setup.parameters);
   if (options.local_steps == 1) return backend.make(std::move(setup));
-  const Range samples = options.samples_of(workers.index_of(transport.rank()), workers.size());
+  const Range samples = options.samples_of(worker, workers.size());
   return std::make_unique<LocalSgd>(
       transport, setup, backend.make, options.local_steps,
       static_cast<double>(samples.count) / static_cast<double>(options.batch.sequences));
 }
 
-Group holders(const Group& workers, int holder, int members) {
-  if (holder == kEveryWorker) return workers;
-  std::vector<int> ranks;
-  for (int worker = holder; worker < workers.size(); worker += members)
-    ranks.push_back(workers[worker]);
-  return Group(std::move(ranks));
-}
-
 }  // namespace
 
-SyncSet::SyncSet(Transport& transport, const ParameterLayout& layout, const SyncChoice& backend,
-                 const TrainOptions& options, const ModelParallelism* parallelism)
-    : transport_(transport),
-      members_(parallelism != nullptr ? parallelism->members() : 1),
-      control_(transport) {
+SyncSet::SyncSet(Transport& transport, const Partition& partition, const SyncChoice& backend,
+                 const TrainOptions& options, const Weights& weights, int64_t first_step)
+    : transport_(transport), partition_(partition), control_(transport) {
   const bool only_serves = !backend.workers.contains(transport.rank());
-  for (int holder = kEveryWorker; holder < members_; ++holder) {
-    Part& part = parts_.emplace_back(Part{holder, layout.held_by(holder), nullptr, all_buckets_});
-    if (part.layout.count() > 0) {
-      part.sync = set_up_sync(transport, part, holders(backend.workers, holder, members_), backend,
-                              options);
-      all_buckets_ += std::ssize(part.sync->setup().buckets);
-    }
-    if (!part.sync || !(only_serves || part.sync->is_worker())) parts_.pop_back();
+  for (const Holding& holding : partition.holdings()) {
+    auto sync = set_up_sync(transport, holding, backend, options, weights, first_step);
+    if (only_serves || sync->is_worker()) parts_.push_back({holding, std::move(sync)});
   }
-  if (parallelism != nullptr) transport.in_background([this] { progress(); });
 }
 
 void SyncSet::begin_step(int64_t step) {
+  open_.clear();
   for (const Part& part : parts_) {
     part.sync->begin_step(step);
     open_.push_back(part.sync.get());
@@ -79,7 +68,7 @@ void SyncSet::progress() {
 
 double SyncSet::finish_step() {
   std::optional<double> all_squares;
-  if (members_ > 1 && common().setup().clips()) {
+  if (partition_.holdings().size() > 1 && common().setup().clips()) {
     double mine = 0;
     for (const Part& part : parts_) mine += part.sync->measure();
     all_squares =
@@ -99,22 +88,45 @@ double SyncSet::take_update_s() {
   return seconds;
 }
 
+// A server that is out of step still has workers to answer.
+void SyncSet::meet(const char* what) {
+  if (common().rhythm().servers_apart > 0) open_ = {&common()};
+  control_.barrier(Group::of_first(transport_.size()), what);
+  open_.clear();
+}
+
 std::optional<uint64_t> SyncSet::checksum() {
-  Device& device = transport_.device();
-  const bool has_values = common().is_worker() && device.computes();
-  const auto sum_of = [&](const Part& part) {
-    return has_values ? synclab::checksum(device, part.sync->setup().parameters) : 0;
-  };
-  uint64_t sum = sum_of(parts_.front());
-  if (members_ > 1) {
-    const uint64_t mine = parts_.size() > 1 ? sum_of(parts_.back()) : 0;
-    const auto of_experts = gather_values(transport_.context(), mine, "comparing the experts");
-    const int first = common().worker_index() / members_ * members_;
-    for (int member = 0; has_values && member < members_; ++member) {
-      sum = scramble(sum) + of_experts[common().setup().workers[first + member]];
+  if (!transport_.device().computes()) return std::nullopt;
+  uint64_t sum = 0;
+  for (const Holding& holding : partition_.holdings()) {
+    const auto part = std::ranges::find(parts_, &holding, [](const Part& p) { return &p.holding; });
+    const bool is_mine = part != parts_.end() && part->sync->is_worker();
+    const auto all = gather_values(transport_.context(), is_mine ? checksum_of(*part) : 0,
+                                   "comparing the parameters");
+    if (holding.zero < 3) {
+      sum += all[is_mine ? transport_.rank() : holding.workers[0]];
+    } else {
+      for (const int rank : holding.workers.ranks()) sum += all[rank];
     }
   }
-  return has_values ? std::optional(sum) : std::nullopt;
+  return common().is_worker() ? std::optional(sum) : std::nullopt;
+}
+
+// Of all the holding's parameters, or under ZeRO's third stage of this worker's shard.
+uint64_t SyncSet::checksum_of(const Part& part) {
+  const Buffer all = part.sync->all_parameters();
+  const std::vector<PieceState> pieces = part.holding.zero < 3
+                                             ? std::vector<PieceState>{{{0, all.count}, all}}
+                                             : part.sync->state().pieces;
+  uint64_t sum = 0;
+  for (const PieceState& piece : pieces) {
+    part.holding.layout.for_each_run(piece.range, [&](const ParameterLayout::Run& run) {
+      const Range range{run.range.begin - piece.range.begin, run.range.count};
+      sum += synclab::checksum(transport_.device(), piece.parameters.slice(range),
+                               run.whole.origin + run.first);
+    });
+  }
+  return sum;
 }
 
 }  // namespace synclab

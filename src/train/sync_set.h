@@ -1,35 +1,32 @@
-// A rank's gradient syncs. The tensors that every worker has are one gradient. Under expert
-// parallelism, each member's experts are another, summed over the workers that have those same
-// experts. All go through the same backend, at the same time.
+// A rank's gradient syncs: one for each holding that it works for or serves. All go through the
+// same backend, at the same time.
 #pragma once
 
-#include <list>
 #include <optional>
+#include <vector>
 
-#include "train/trainer.h"
+#include "train/partition.h"
+#include "train/train_options.h"
 #include "transport/control.h"
 
 namespace synclab {
 
-class SyncSet : public Interface {
+class SyncSet {
  public:
   struct Part {
-    int holder = kEveryWorker;
-    ParameterLayout layout;
+    const Holding& holding;
     std::unique_ptr<GradientSync> sync;
-    int64_t buckets_before = 0;  // of all the other parts, on any rank
   };
 
-  // Collective. A model with `parallelism` waits for other ranks itself, and gradients move on
-  // then.
-  SyncSet(Transport& transport, const ParameterLayout& layout, const SyncChoice& backend,
-          const TrainOptions& options, const ModelParallelism* parallelism);
-  ~SyncSet() override { transport_.in_background({}); }
+  // Collective.
+  SyncSet(Transport& transport, const Partition& partition, const SyncChoice& backend,
+          const TrainOptions& options, const Weights& weights, int64_t first_step);
 
-  // Those that this rank works for or serves. The first is the one of every worker.
-  const std::list<Part>& parts() const { return parts_; }
+  const Partition& partition() const { return partition_; }
+  const std::vector<Part>& parts() const { return parts_; }
+
+  // The one that sets the rhythm.
   GradientSync& common() const { return *parts_.front().sync; }
-  int64_t all_buckets() const { return all_buckets_; }
 
   void begin_step(int64_t step);
   bool in_flight() const;
@@ -39,15 +36,20 @@ class SyncSet : public Interface {
   double finish_step();
   double take_update_s();
 
-  // Collective. Of the copy of the model that this worker's group has.
+  // Returns once all ranks have called it.
+  void meet(const char* what);
+
+  // Collective. Of the whole model, with this worker's own values wherever it has them. It does not
+  // depend on how the model is cut.
   std::optional<uint64_t> checksum();
 
  private:
+  uint64_t checksum_of(const Part& part);
+
   Transport& transport_;
-  int members_;
-  std::list<Part> parts_;
-  int64_t all_buckets_ = 0;
-  std::vector<GradientSync*> open_;  // begun and not finished
+  const Partition& partition_;
+  std::vector<Part> parts_;
+  std::vector<GradientSync*> open_;  // that others' waits must keep moving
   Control control_;
 };
 

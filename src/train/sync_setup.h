@@ -30,8 +30,13 @@ struct SyncSetup {
   // Writes the first values of a range of parameters, for a backend that keeps its own copy.
   std::function<void(Range, const Buffer&)> initialise;
 
-  int64_t steps = 0;                     // for next_turn()
+  int64_t steps = 0;                     // next_turn() gives those from first_step until this
   Channel channel = Channel::gradients;  // backends that run at the same time need their own
+  int64_t first_step = 0;
+
+  // ZeRO's stage. Above 0 the backend allocates, and the arenas above are empty.
+  int zero = 0;
+  int64_t micro_batches = 1;
 
   bool clips() const { return optimizer && optimizer->clips(); }
   bool converts() const { return wire.type != ElementType::f32; }

@@ -1,87 +1,15 @@
 #include "train/trainer.h"
 
 #include <optional>
+#include <utility>
 
-#include "train/bucket_store.h"
+#include "core/error.h"
+#include "train/saved_state.h"
 #include "train/step_log.h"
+#include "train/worker.h"
 
 namespace synclab {
 namespace {
-
-// A worker's part of each step: forward and backward over its samples.
-class Worker {
- public:
-  Worker(Transport& transport, const Model& model, const Dataset& data, SyncSet& syncs,
-         const TrainOptions& options, ModelParallelism* parallelism)
-      : context_(transport.context()),
-        device_(transport.device()),
-        data_(data),
-        options_(options),
-        parallelism_(parallelism),
-        workers_(syncs.common().setup().workers.size()),
-        runs_ahead_(syncs.common().rhythm().finishes_late),
-        store_(transport, model.layout(), syncs),
-        micro_batch_(
-            model.make_micro_batch(transport.device(), options.largest_micro_batch(workers_))) {}
-
-  void compute(Turn turn) {
-    samples_ = options_.samples_of(turn.part, workers_);
-    losses_ = 0;
-    for (int64_t i = 0; i < options_.micro_batches; ++i) {
-      if (i > 0) losses_ += micro_batch_->loss_sum();
-      if (i > 0 || !is_ahead_) forward(turn.step, i);
-      store_.begin_micro_batch(i == 0, i + 1 == options_.micro_batches);
-      context_.enter("backward", turn.step);
-      const uint64_t range = device_.begin_range("backward", turn.step);
-      micro_batch_->backward(store_);
-      device_.end_range(range);
-    }
-    if (parallelism_ != nullptr) parallelism_->end_backward();
-    is_ahead_ = runs_ahead_ && turn.step + 1 < options_.steps;
-    if (!is_ahead_) return;
-
-    // Waiting for the first tensor keeps communication moving, and waiting for the device does not.
-    store_.acquire(0);
-    store_.release(0);
-    losses_ += micro_batch_->loss_sum();
-    forward(turn.step + 1, 0);
-  }
-
-  void fill_in(StepRecord& record) {
-    if (!is_ahead_) losses_ += micro_batch_->loss_sum();
-    const auto tokens = static_cast<double>(samples_.count * options_.batch.length);
-    record.samples = samples_.count;
-    record.loss = tokens > 0 ? losses_ / tokens : kUnknown;
-    record.exposed_s += store_.take_sync_s();
-    if (parallelism_ != nullptr) record.exposed_s += parallelism_->take_exposed_s();
-  }
-
- private:
-  // Every token of the whole batch weighs the same, however unevenly workers share them, and the
-  // gradients' plain sum is that of the mean loss.
-  void forward(int64_t step, int64_t micro_batch) {
-    context_.enter("forward", step);
-    data_.fill(batch_, step, samples_.part(micro_batch, options_.micro_batches));
-    const uint64_t range = device_.begin_range("forward", step);
-    micro_batch_->forward(batch_, 1 / static_cast<float>(options_.batch.tokens()), store_);
-    device_.end_range(range);
-  }
-
-  Context& context_;
-  Device& device_;
-  const Dataset& data_;
-  const TrainOptions& options_;
-  ModelParallelism* parallelism_;
-  int workers_;
-  bool runs_ahead_;
-  BucketStore store_;
-  std::unique_ptr<MicroBatch> micro_batch_;
-
-  Range samples_;
-  Batch batch_;
-  double losses_ = 0;
-  bool is_ahead_ = false;  // the next step's first forward pass has been launched
-};
 
 // A worker that is late is still a server on time, if others can go on without it.
 void be_late(Context& context, GradientSync& sync, const Lateness& lateness, int64_t step) {
@@ -96,62 +24,143 @@ void be_late(Context& context, GradientSync& sync, const Lateness& lateness, int
   }
 }
 
-// All times but launch_s are the compute stream's: on a GPU the host runs far ahead of it.
-StepRecord run_step(Transport& transport, const Recorder& recorder, SyncSet& syncs,
-                    std::optional<Worker>& worker, const TrainOptions& options, Turn turn) {
-  Context& context = transport.context();
-  Device& device = transport.device();
-  const double start_s = context.now_s();
-  context.enter("its delay", turn.step);
-  be_late(context, syncs.common(), options.lateness, turn.step);
-  syncs.begin_step(turn.step);
-  if (worker) worker->compute(turn);
-  const Stamp computed(transport);
-  context.enter("the gradient sync", turn.step);
-  const double squares = syncs.finish_step();
-  const Stamp finished(transport);
-  device.synchronize(Stream::compute);
+class Trainer : public Interface {
+ public:
+  // `folder` is null in a run without checkpoints, and `resumed` in one that starts afresh.
+  Trainer(Transport& transport, Recorder& recorder, const TrainingJob& job,
+          CheckpointFolder* folder, Checkpoint* resumed)
+      : transport_(transport),
+        context_(transport.context()),
+        device_(transport.device()),
+        recorder_(recorder),
+        job_(job),
+        folder_(folder),
+        saved_step_(resumed != nullptr ? resumed->step() : 0),
+        syncs_(transport, job.partition, job.backend, job.options,
+               resumed != nullptr ? resumed->weights() : job.options.weights, saved_step_),
+        links_(
+            transport, job.partition.grid(),
+            job.model.term_count(job.options.largest_micro_batch(job.partition.grid().replicas())),
+            job.make_sum) {
+    if (syncs_.common().is_worker()) worker_.emplace(transport, job, syncs_, links_);
+    if (resumed != nullptr) restore(*resumed);
+    transport.in_background([this] {
+      syncs_.progress();
+      links_.progress();
+    });
+  }
+  ~Trainer() override { transport_.in_background({}); }
 
-  StepRecord record{.step = turn.step,
-                    .rank = context.rank(),
-                    .start_s = recorder.aligned(start_s),
-                    .step_s = finished.time_s(device) - start_s,
-                    .update_s = syncs.take_update_s(),
-                    .staging_s = transport.stager().take_s(),
-                    .gradient_squares = squares};
-  record.exposed_s = finished.time_s(device) - computed.time_s(device) - record.update_s;
-  if (worker) worker->fill_in(record);
-  record.compute_s = record.step_s - record.exposed_s;
-  if (device.time_of(computed.event())) record.launch_s = computed.host_s() - start_s;
-  return record;
-}
+  void run() {
+    recorder_.set("/", {{"parameters", job_.model.layout().count()}});
+    context_.all_gather("", "the start of training");
+    StepLog log(recorder_, syncs_, job_.backend.name, transport_.size(), device_.computes());
+    const int64_t every = job_.options.checkpoints.every;
+    while (const std::optional<Turn> turn = syncs_.common().next_turn()) {
+      if (every > 0 && turn->step / every * every > saved_step_) save(turn->step / every * every);
+      const StepRecord record = run_step(*turn);
+      recorder_.between_steps([&] {
+        links_.record(recorder_);
+        if (worker_ && job_.experts != nullptr) job_.experts->record(turn->step);
+      });
+      context_.enter("recording", turn->step);
+      log.add(record);
+      context_.check_alive();
+      if (job_.after_step) job_.after_step(turn->step + 1);
+    }
+    context_.enter("the end of the run");
+    log.close();
+    if (folder_ != nullptr) save(job_.options.steps);
+    recorder_.add_rank(syncs_.checksum());
+  }
+
+ private:
+  // All times but launch_s are the compute stream's: on a GPU the host runs far ahead of it.
+  StepRecord run_step(Turn turn) {
+    const double start_s = context_.now_s();
+    context_.enter("its delay", turn.step);
+    be_late(context_, syncs_.common(), job_.options.lateness, turn.step);
+    syncs_.begin_step(turn.step);
+    if (worker_) worker_->compute(turn);
+    const Stamp computed(transport_);
+    context_.enter("the gradient sync", turn.step);
+    const double squares = syncs_.finish_step();
+    const Stamp synced(transport_);
+    if (worker_) links_.end_step();
+    const Stamp finished(transport_);
+    device_.synchronize(Stream::compute);
+
+    StepRecord record{.step = turn.step,
+                      .rank = context_.rank(),
+                      .start_s = recorder_.aligned(start_s),
+                      .step_s = finished.time_s(device_) - start_s,
+                      .bubble_s = links_.take_bubble_s(),
+                      .update_s = syncs_.take_update_s(),
+                      .staging_s = transport_.stager().take_s(),
+                      .gradient_squares = squares};
+    record.exposed_s = synced.time_s(device_) - computed.time_s(device_) - record.update_s;
+    if (worker_) worker_->fill_in(record);
+    if (record.exposed_s < 0 && record.bubble_s > 0)  // updates ran in the bubble
+      record.bubble_s += std::exchange(record.exposed_s, 0);
+    record.compute_s = record.step_s - record.exposed_s - record.bubble_s;
+    if (device_.time_of(computed.event())) record.launch_s = computed.host_s() - start_s;
+    return record;
+  }
+
+  // Ranks that are out of step come here too, each before its first turn of this step, so that the
+  // servers have had all the earlier turns and no later one.
+  void save(int64_t step) {
+    context_.enter("writing a checkpoint", step);
+    const bool is_first = job_.backend.workers[0] == context_.rank();
+    const std::vector<float> model_state =
+        is_first && job_.experts != nullptr ? job_.experts->state() : std::vector<float>();
+    folder_->add(
+        step, [&] { syncs_.meet("the checkpoint"); },
+        [&](const std::filesystem::path& path) {
+          save_state(device_, syncs_, model_state,
+                     {step, context_.size(), job_.options.checkpoints.facts}, path);
+        });
+    saved_step_ = step;
+  }
+
+  void restore(Checkpoint& checkpoint) {
+    load_moments(device_, syncs_, checkpoint);
+    if (job_.experts == nullptr) return;
+    std::vector<float> model_state = job_.experts->state();
+    checkpoint.read(Checkpoint::kModelState, 0, model_state);
+    job_.experts->restore(model_state);
+  }
+
+  Transport& transport_;
+  Context& context_;
+  Device& device_;
+  Recorder& recorder_;
+  const TrainingJob& job_;
+  CheckpointFolder* folder_;
+  int64_t saved_step_;
+  SyncSet syncs_;
+  ActivationLinks links_;
+  std::optional<Worker> worker_;
+};
 
 }  // namespace
 
-void train(Transport& transport, Recorder& recorder, const Model& model, const Dataset& data,
-           const SyncChoice& backend, const TrainOptions& options,
-           const std::function<void(int64_t)>& after_step, ModelParallelism* parallelism) {
-  Context& context = transport.context();
-  SyncSet syncs(transport, model.layout(), backend, options, parallelism);
-  std::optional<Worker> worker;
-  if (syncs.common().is_worker())
-    worker.emplace(transport, model, data, syncs, options, parallelism);
-  recorder.set("/", {{"parameters", model.layout().count()}});
-  context.all_gather("", "the start of training");
+void train(Transport& transport, Recorder& recorder, const TrainingJob& job) {
+  const TrainOptions& options = job.options;
+  if (options.checkpoints.folder.empty())
+    return Trainer(transport, recorder, job, nullptr, nullptr).run();
 
-  StepLog log(recorder, syncs, backend.name, transport.size(), transport.device().computes());
-  while (const std::optional<Turn> turn = syncs.common().next_turn()) {
-    const StepRecord record = run_step(transport, recorder, syncs, worker, options, *turn);
-    if (worker && parallelism != nullptr)
-      recorder.between_steps([&] { parallelism->record(turn->step); });
-    context.enter("recording", turn->step);
-    log.add(record);
-    context.check_alive();
-    after_step(turn->step + 1);
-  }
-  context.enter("the end of the run");
-  log.close();
-  recorder.add_rank(syncs.checksum());
+  if (!transport.device().computes())
+    refuse(
+        "a modelled device has no parameters to save; use --device cpu, or leave out --checkpoint "
+        "and --save");
+  CheckpointFolder folder(transport.context(), options.checkpoints);
+  Checkpoint* resumed = folder.resumed();
+  if (resumed != nullptr && resumed->step() >= options.steps)
+    refuse("the checkpoint has done {} steps already; raise --steps above that", resumed->step());
+  Trainer(transport, recorder, job, &folder, resumed).run();
+  if (job.use_result && transport.rank() == 0)
+    job.use_result(Checkpoint(folder.path_of(options.steps)).weights());
 }
 
 }  // namespace synclab

@@ -35,9 +35,9 @@ SimulatedTraining tiny() {
   return {.model = transformer_presets()[0].config,
           .train = {.steps = 2,
                     .batch = {3, 4},
-                    .bucket_bytes = 900'000,
                     .weights = seeded_weights(1),
                     .optimizer = {.kind = OptimizerKind::sgd, .learning_rate = 0.1}},
+          .bucket_bytes = 900'000,
           .chunk_bytes = 128 << 10};
 }
 
@@ -256,7 +256,7 @@ TEST(Gpu, ProfilerRangesNameTheOperationsAndStagingIsTimedApart) {
   std::vector<std::string> ranges;
   SimulatedTraining training{.sync = {"ps"}, .ranks = {2, 1, 1}};
   training.train.steps = 1;
-  training.train.bucket_bytes = 1 << 20;
+  training.bucket_bytes = 1 << 20;
   training.on_ranks = GpuRanks{.path = staged, .ranges = &ranges};
   EXPECT_GT(training.run().staging_s, 0);
   EXPECT_THAT(ranges, ::testing::UnorderedElementsAre("forward 0", "backward 0", "push-pull 0"));

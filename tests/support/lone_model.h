@@ -11,7 +11,7 @@ class LoneModel final : public ParameterStore {
       : parameters(device.allocate_floats(model.layout().count())),
         gradients(device.allocate_floats(model.layout().count())),
         layout_(model.layout()),
-        micro_batch_(model.make_micro_batch(device, shape)) {
+        micro_batch_(std::move(model.make_micro_batches(device, shape, 1, {})[0])) {
     layout_.initialise(device, seeded_weights(seed), {0, layout_.count()}, parameters);
   }
 

@@ -8,6 +8,7 @@
 #include "tests/support/ranks.h"
 #include "tests/support/syncs.h"
 #include "tests/support/values.h"
+#include "train/trainer.h"
 
 namespace synclab::testing {
 
@@ -36,10 +37,11 @@ struct SimulatedTraining {
       .vocabulary = 31, .hidden = 24, .layers = 2, .heads = 2, .feed_forward = 37};
   TrainOptions train{.steps = 10,
                      .batch = {10, 7},
-                     .bucket_bytes = 6000,
                      .weights = seeded_weights(3),
                      .optimizer = {.kind = OptimizerKind::sgd, .learning_rate = 0.3}};
+  int64_t bucket_bytes = 6000;
   int64_t chunk_bytes = 1000;
+  int zero = 0;
   std::function<void(const SimulationOptions&, const RankBody&)> on_ranks = on_simulated_ranks;
   std::optional<SimulatedExperts> experts;
 
@@ -53,7 +55,7 @@ struct SimulatedTraining {
       Recorder recorder(t, t.rank() == 0 ? &collector : nullptr);
       const SyncChoice backend = sync.bind(t, chunk_bytes);
       experts ? train_experts(t, recorder, *data, backend)
-              : synclab::train(t, recorder, transformer, *data, backend, train, [](int64_t) {});
+              : train_model(t, recorder, transformer, *data, backend, nullptr);
       recorder.finish();
     });
     collector.close("complete");
@@ -62,17 +64,31 @@ struct SimulatedTraining {
 
   TrainSummary run() const { return *run(ScratchFolder().path() / "run.h5").train; }
 
+  Grid grid(const Group& workers) const {
+    return {workers, model.slices, model.stages, experts ? experts->members : 1};
+  }
+
+  void train_model(Transport& t, Recorder& recorder, const Model& made, const Dataset& data,
+                   const SyncChoice& backend, ModelParallelism* runtime) const {
+    const Partition partition(made.layout(), grid(backend.workers), bucket_bytes, zero);
+    PlanCache plans(PlanCache::For::one_rank);
+    synclab::train(t, recorder,
+                   {made, data, partition, train, backend,
+                    tensor_sums(t, plans, {.chunk_bytes = chunk_bytes}), runtime});
+  }
+
   void train_experts(Transport& t, Recorder& recorder, const Dataset& data,
                      const SyncChoice& backend) const {
     const auto& [config, exchange, members, parts, slots, forced] = *experts;
     const ExchangeKind& kind = exchange_named(exchange);
-    moe::Setup setup{.config = config,
-                     .transformer = model,
-                     .workers = backend.workers,
-                     .forced = forced,
-                     .exchange = exchange,
-                     .parts = parts,
-                     .tokens = train.largest_micro_batch(backend.workers.size()).tokens()};
+    moe::Setup setup{
+        .config = config,
+        .transformer = model,
+        .workers = grid(backend.workers).by_replica(),
+        .forced = forced,
+        .exchange = exchange,
+        .parts = parts,
+        .tokens = train.largest_micro_batch(grid(backend.workers).replicas()).tokens()};
     setup.placements.assign(model.layers - config.dense_layers,
                             slots.empty() ? moe::Placement(config.experts, members)
                                           : moe::Placement(slots, config.experts, members));
@@ -81,9 +97,7 @@ struct SimulatedTraining {
     moe::Runtime runtime(t, recorder, setup, [&](const Group& group) {
       return kind.is_library() ? kind.make_library({t, nullptr, group, 0, {}}) : nullptr;
     });
-    synclab::train(
-        t, recorder, *moe::make_transformer(setup, &runtime), data, backend, train, [](int64_t) {},
-        &runtime);
+    train_model(t, recorder, *moe::make_transformer(setup, &runtime), data, backend, &runtime);
   }
 };
 

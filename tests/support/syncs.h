@@ -7,7 +7,7 @@
 
 #include "device/formats.h"
 #include "experiments/backends.h"
-#include "train/trainer.h"
+#include "train/train_options.h"
 
 namespace synclab::testing {
 

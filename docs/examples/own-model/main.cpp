@@ -67,7 +67,7 @@ void train_own_model(MpiWorld& world, const std::vector<std::string>& arguments)
     if (sync->is_worker()) {
       backward(sync->acquire_parameters(0).floats(), sync->acquire_gradients(0).floats(),
                turn->part, workers.size());
-      sync->release_parameters(0);
+
       sync->release_gradients(0, true);
     }
     sync->finish_step();

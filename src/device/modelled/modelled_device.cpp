@@ -113,8 +113,8 @@ class ModelledDevice final : public Device {
   }
 
   void occupy(Stream stream, const Effort& effort) override {
-    keep_busy(stream,
-              effort.seconds * options_.slowdown + effort.flops / options_.speed.flops_per_s);
+    keep_busy(stream, effort.exact_s + effort.seconds * options_.slowdown +
+                          effort.flops / options_.speed.flops_per_s);
   }
 
   // An event's number is the bits of its time.

@@ -47,7 +47,7 @@ TEST_P(TrainerSuite, SoDoesClipping) {
 TEST_P(TrainerSuite, SoDoMicroBatchesAndABucketForEachTensor) {
   SimulatedTraining training;
   training.train.micro_batches = 3;
-  training.train.bucket_bytes = 0;
+  training.bucket_bytes = 0;
   expect_as_on_one_rank(training, {1, 4});
 }
 
@@ -55,7 +55,7 @@ TEST_P(TrainerSuite, SoDoMicroBatchesAndABucketForEachTensor) {
 TEST_P(TrainerSuite, ALateRankShowsAsSkewAndNotAsTransfer) {
   const ScratchFolder folder;
   SimulatedTraining training{.sync = GetParam(), .ranks = {.ranks = 3, .clock_offset_s = 3600}};
-  training.train.bucket_bytes = 1 << 20;
+  training.bucket_bytes = 1 << 20;
   training.train.lateness.delay_s = {{1, 0.02}};
   const Summary run = training.run(folder.path() / "run.h5");
   EXPECT_LT(run.environment.real("clock_error_bound_s"), 1e-5);
@@ -80,7 +80,7 @@ TEST(Trainer, InFixed64EveryBackendTrainsTheVerySameModel) {
   for (const double clip : {0.0, 0.3}) {
     SimulatedTraining training{.ranks = {5, 2, 1}, .chunk_bytes = 4000};
     training.train.steps = 20;
-    training.train.bucket_bytes = 20'000;
+    training.bucket_bytes = 20'000;
     training.train.optimizer = {OptimizerKind::adamw, 3e-3, 0.1, clip};
     const TrainSummary in_fp32 = training.run();
     std::set<std::string> checksums;

@@ -1,0 +1,13 @@
+// --checkpoint and the options that go with it.
+#pragma once
+
+#include "experiments/cli/options.h"
+#include "model/data.h"
+#include "train/train_options.h"
+
+namespace synclab {
+
+CheckpointOptions read_checkpoint_options(Options& options, const TrainOptions& train,
+                                          const ParameterLayout& layout, const Dataset& data);
+
+}  // namespace synclab

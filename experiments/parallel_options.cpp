@@ -1,0 +1,97 @@
+#include "experiments/parallel_options.h"
+
+#include <array>
+
+#include "core/units.h"
+
+namespace synclab {
+namespace {
+
+constexpr int64_t kMostWays = 4096;
+
+void require_in_step(Options& options, const SyncOptions& sync, const char* name) {
+  if (keeps_in_step(options, sync.settings.ps)) return;
+  refuse(
+      "--{} needs workers that keep in step; leave it out, or else --consistency, --priority and "
+      "--local-steps",
+      name);
+}
+
+}  // namespace
+
+bool keeps_in_step(Options& options, const ps::Options& ps) {
+  return ps.consistency.kind == ps::Consistency::Kind::bsp && !ps.priority &&
+         options.integer("local-steps", 1, 1'000'000'000) == 1;
+}
+
+Grid read_grid(Options& options, const SyncOptions& sync) {
+  Grid grid{sync.settings.workers,
+            static_cast<int>(options.integer("tensor-parallel", 1, kMostWays)),
+            static_cast<int>(options.integer("pipeline-parallel", 1, kMostWays))};
+  if (grid.slices > 1) require_in_step(options, sync, "tensor-parallel");
+  if (grid.stages > 1) require_in_step(options, sync, "pipeline-parallel");
+  if (grid.workers.size() % (grid.slices * grid.stages) != 0) {
+    refuse(
+        "--tensor-parallel {} times --pipeline-parallel {} must divide the number of workers, {}",
+        grid.slices, grid.stages, grid.workers.size());
+  }
+  return grid;
+}
+
+void cut_transformer(Options& options, const Grid& grid, TransformerConfig& config,
+                     int64_t expert_width) {
+  config.slices = grid.slices;
+  config.stages = grid.stages;
+  config.recomputes = options.flag("recompute");
+  if (grid.stages > config.layers) {
+    refuse("--pipeline-parallel {} is more than the model's {} layers; lower it", grid.stages,
+           config.layers);
+  }
+  if (grid.slices > 1 && !config.has_arithmetic())
+    refuse(
+        "--tensor-parallel does not cut latent attention; use --expert-parallel and "
+        "--pipeline-parallel");
+  const std::array<std::pair<const char*, int64_t>, 5> sizes{
+      {{"heads", config.heads},
+       {"key and value heads", config.shared_heads()},
+       {"feed-forward width", config.feed_forward},
+       {"experts' width", expert_width},
+       {"vocabulary", config.vocabulary}}};
+  for (const auto& [name, size] : sizes) {
+    if (size % grid.slices == 0) continue;
+    refuse("--tensor-parallel {} does not divide the model's {}, {}; choose a number that does",
+           grid.slices, name, size);
+  }
+}
+
+int read_zero(Options& options, const SyncOptions& sync) {
+  const auto zero = static_cast<int>(options.integer("zero", 0, 3));
+  if (zero == 0) return 0;
+  const Backend& backend = sync.chosen[0];
+  if (backend.has_servers() || backend.is_library()) {
+    refuse(
+        "--zero needs a reduce-scatter and an all-gather of ours, and --sync {} has none; use ring "
+        "or auto",
+        backend.name);
+  }
+  require_in_step(options, sync, "zero");
+  return zero;
+}
+
+std::vector<int64_t> read_batch_shares(Options& options, const Grid& grid,
+                                       const SyncOptions& sync) {
+  if (!options.given("batch-shares")) return {};
+  if (sync.settings.ps.consistency.is_async())
+    refuse("under async a fast worker takes more samples by itself; leave out --batch-shares");
+  return options.read("batch-shares", [&](std::string_view list) {
+    std::vector<int64_t> shares;
+    for (const std::string_view share : split(list, ','))
+      shares.push_back(parse_integer(share, 1, 1'000'000));
+    if (std::ssize(shares) != grid.replicas())
+      refuse("expected a number for each of the {} replicas, not {}", grid.replicas(),
+             shares.size());
+    return shares;
+  });
+}
+
+}  // namespace synclab

@@ -1,0 +1,25 @@
+// The options that cut a model over the workers, and its state over the replicas.
+#pragma once
+
+#include "experiments/sync_options.h"
+#include "model/transformer_config.h"
+
+namespace synclab {
+
+// Whether all workers begin and end each step together, which every cut needs.
+bool keeps_in_step(Options& options, const ps::Options& ps);
+
+// Without experts, whose members the model decides.
+Grid read_grid(Options& options, const SyncOptions& sync);
+
+// Refuses a transformer that cannot be cut so. `expert_width` is 0 for a dense one.
+void cut_transformer(Options& options, const Grid& grid, TransformerConfig& config,
+                     int64_t expert_width = 0);
+
+// ZeRO's stage.
+int read_zero(Options& options, const SyncOptions& sync);
+
+// TrainOptions::shares.
+std::vector<int64_t> read_batch_shares(Options& options, const Grid& grid, const SyncOptions& sync);
+
+}  // namespace synclab

@@ -1,0 +1,137 @@
+#include "experiments/training_memory.h"
+
+#include "train/sharded_sync.h"
+
+namespace synclab {
+namespace {
+
+int64_t wire_bytes(ElementType format) {
+  return format == ElementType::f32 ? 0 : element_bytes(format);
+}
+
+// Returns the elements that the worker's optimiser owns, as the next two do.
+int64_t add_whole(MemoryUse& use, const Holding& holding, const TrainOptions& train,
+                  ElementType wire) {
+  const int64_t count = holding.layout.count();
+  use.parameters += (train.local_steps > 1 ? 2 : 1) * count * kFloatBytes;
+  use.gradients += count * kFloatBytes;
+  use.buffers += count * wire_bytes(wire);
+  return count;
+}
+
+int64_t add_sharded(MemoryUse& use, const Holding& holding, const TrainOptions& train,
+                    ElementType wire) {
+  const int64_t shard = ceil_div(holding.layout.count(), holding.workers.size());
+  const int64_t gradients = BucketRoom(holding.buckets, holding.zero >= 2).count();
+  const int64_t parameters = BucketRoom(holding.buckets, holding.zero >= 3).count();
+  const bool keeps_sums =
+      ShardedSync::keeps_sums(holding.zero, train.micro_batches, train.optimizer.clips());
+  use.parameters += (parameters + shard) * kFloatBytes;
+  use.gradients += (gradients + (keeps_sums ? shard : 0)) * kFloatBytes;
+  use.buffers +=
+      gradients * wire_bytes(wire) + parameters * wire_bytes(ShardedSync::gathered_as(wire));
+  return shard;
+}
+
+// At most, unless tensors are kept whole.
+int64_t add_served(MemoryUse& use, int rank, const Holding& holding, const TrainOptions& train,
+                   const SyncSettings& settings) {
+  const ps::Placement placement = settings.ps.placement.among(holding.workers);
+  if (!placement.servers.contains(rank)) return 0;
+  const bool works = placement.workers.contains(rank);
+  const bool is_hybrid = !works && placement.servers.contains(placement.workers[0]);
+  const int64_t shard =
+      ceil_div(holding.layout.count(),
+               placement.servers.size() - (is_hybrid ? placement.workers.size() : 0));
+  const ps::Consistency& consistency = settings.ps.consistency;
+  const bool is_plain =
+      settings.wire == ElementType::f32 && consistency.kind == ps::Consistency::Kind::bsp;
+  if (works && is_plain) return shard;
+  use.parameters += shard * kFloatBytes;
+  if (!is_plain || train.optimizer.clips())
+    use.buffers += shard * (consistency.staleness + 1) * element_bytes(settings.wire);
+  return shard;
+}
+
+}  // namespace
+
+MemoryRecord predict_memory(int rank, const ModelChoice& model, const Partition& partition,
+                            const TrainOptions& train, const SyncOptions& sync) {
+  const SyncSettings& settings = sync.settings;
+  const Grid& grid = partition.grid();
+  const int worker = grid.workers.index_of(rank);
+  MemoryRecord use{.rank = rank};
+  for (const Holding& holding : partition.holdings()) {
+    const bool holds = holding.workers.contains(rank);
+    int64_t owned = 0;
+    if (holds)
+      owned = (holding.zero > 0 ? add_sharded : add_whole)(use, holding, train, settings.wire);
+    if (sync.chosen[0].has_servers() && (holds || worker < 0)) {
+      const int64_t served = add_served(use, rank, holding, train, settings);
+      if (train.local_steps == 1) owned = served;
+    }
+    if (!model.is_table) use.optimizer += train.optimizer.state_floats(owned) * kFloatBytes;
+  }
+  if (worker < 0) return use;
+
+  const auto [replica, stage, slice] = grid.position_of(worker);
+  const Shape largest = train.largest_micro_batch(grid.replicas());
+  const int64_t under_way = grid.under_way(stage, train.micro_batches);
+  use.replica = replica;
+  use.stage = stage;
+  use.slice = slice;
+  use.activations = model.model->activation_bytes(largest, stage, under_way);
+  use.buffers += ActivationLinks::arrays(grid) * model.model->term_count(largest) * kFloatBytes;
+  if (model.experts) {
+    const moe::Setup& setup = model.experts->setup;
+    use.activations += setup.activation_bytes(rank, under_way);
+    use.buffers += setup.buffer_bytes(rank);
+  }
+  return use;
+}
+
+std::vector<std::string> find_ways_to_fit(const Grid& grid, const TrainOptions& train,
+                                          const std::function<bool(const Changes&)>& fits) {
+  const int64_t samples = ceil_div(train.batch.sequences, grid.replicas());
+  const auto doubling = [](const char* name, int64_t now, int64_t most) {
+    std::vector<Changes> steps;
+    for (int64_t value = 2 * now; value < 2 * most && now < most; value *= 2)
+      steps.push_back({{name, std::to_string(std::min(value, most))}});
+    return steps;
+  };
+  const int64_t spare = std::min(grid.replicas(), 64);
+  const std::vector<std::vector<Changes>> remedies{
+      doubling("micro-batches", train.micro_batches, samples),
+      {{{"recompute", "on"}}},
+      {{{"zero", "1"}}, {{"zero", "2"}}, {{"zero", "3"}}},
+      doubling("tensor-parallel", grid.slices, grid.slices * spare),
+      doubling("pipeline-parallel", grid.stages, grid.stages * spare)};
+
+  std::vector<std::string> ways;
+  const auto try_each = [&](const std::vector<Changes>& steps, const Changes& beside) {
+    for (Changes changes : steps) {
+      changes.insert(changes.end(), beside.begin(), beside.end());
+      try {
+        if (!fits(changes)) continue;
+      } catch (const Error&) {
+        continue;
+      }
+      std::vector<std::string> words;
+      for (const auto& [name, value] : changes)
+        words.push_back("--" + name + (value == "on" ? "" : " " + value));
+      return ways.push_back(join(words, " "));
+    }
+  };
+  for (const std::vector<Changes>& steps : remedies) try_each(steps, {});
+  if (!ways.empty()) return ways;
+
+  // Then with as few activations as there can be.
+  Changes lean{{"recompute", "on"}};
+  if (samples > train.micro_batches) lean.emplace_back("micro-batches", std::to_string(samples));
+  try_each({{}}, lean);
+  if (!ways.empty()) return ways;
+  for (const std::vector<Changes>& steps : std::span(remedies).subspan(2)) try_each(steps, lean);
+  return ways;
+}
+
+}  // namespace synclab

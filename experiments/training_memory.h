@@ -1,0 +1,19 @@
+// What each rank of a training run will allocate, from its options alone.
+#pragma once
+
+#include "experiments/model_options.h"
+#include "experiments/sync_options.h"
+
+namespace synclab {
+
+MemoryRecord predict_memory(int rank, const ModelChoice& model, const Partition& partition,
+                            const TrainOptions& train, const SyncOptions& sync);
+
+using Changes = std::vector<std::pair<std::string, std::string>>;  // options and their values
+
+// A few sets of options for which fits() holds, of those that leave the training itself as it is.
+// fits() may refuse a set.
+std::vector<std::string> find_ways_to_fit(const Grid& grid, const TrainOptions& train,
+                                          const std::function<bool(const Changes&)>& fits);
+
+}  // namespace synclab

@@ -1,0 +1,42 @@
+// What a model needs of the ranks that hold the rest of it.
+#pragma once
+
+#include <functional>
+
+#include "model/parameters.h"
+
+namespace synclab {
+
+// A worker's place: which part of the batch, which layers, and which part of each matrix.
+struct Position {
+  int replica = 0;
+  int stage = 0;
+  int slice = 0;
+};
+
+// The calls that communicate return once the compute stream may use the result.
+class Partners : public Interface {
+ public:
+  // Room for a micro-batch's residual stream. sum() adds its first `count` floats over the slices.
+  virtual float* term() = 0;
+  virtual void sum(int64_t count, int layer, Phase phase) = 0;
+
+  // To the stage that comes next in this phase, and from the one before.
+  virtual void send(Phase phase, const float* values, int64_t count) = 0;
+  virtual void receive(Phase phase, float* values, int64_t count) = 0;
+};
+
+// A simulation's short cut: blocks of one kind take the same time.
+class Repeater : public Interface {
+ public:
+  // Calls `work`, or only takes as long as that did before and returns false.
+  virtual bool run(int kind, Phase phase, const std::function<void()>& work) = 0;
+};
+
+struct Surroundings {
+  Position position;
+  Partners* partners = nullptr;  // needed by a model with several stages or slices
+  Repeater* repeater = nullptr;
+};
+
+}  // namespace synclab

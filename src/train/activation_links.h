@@ -1,0 +1,87 @@
+// Carries a worker's activations to its partners: sums over the slices of tensor parallelism, and
+// messages between the stages of a pipeline.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "record/recorder.h"
+#include "train/grid.h"
+#include "train/stopwatch.h"
+#include "transport/all_reduce.h"
+#include "transport/control.h"
+
+namespace synclab {
+
+class ActivationLinks final : public Partners {
+ public:
+  // What sums buffers of up to so many floats over a group, with these slots of the channel.
+  using MakeSum =
+      std::function<std::unique_ptr<AllReduce>(const Group&, int64_t count, Range slots)>;
+
+  // The arrays of `count` floats that a worker needs.
+  static int arrays(const Grid& grid) {
+    return (grid.slices > 1 ? 1 : 0) + (grid.stages > 1 ? 4 : 0);
+  }
+
+  // Collective. Only a worker may use it.
+  ActivationLinks(Transport& transport, const Grid& grid, int64_t count, const MakeSum& make_sum);
+
+  void begin_step(int64_t step, int64_t micro_batches);
+
+  float* term() override { return term_.floats(); }
+  void sum(int64_t count, int layer, Phase phase) override;
+  void send(Phase phase, const float* values, int64_t count) override;
+  void receive(Phase phase, float* values, int64_t count) override;
+
+  // Moves messages on without waiting.
+  void progress();
+
+  // Until the compute stream has caught up, with communication moving on.
+  void wait_for_device();
+
+  // Waits for the other stages, so that a step has the same length on all.
+  void end_step();
+
+  // Since the last call: how long sums held up the compute stream, and how long other stages did.
+  double take_exposed_s() { return exposed_.take_s(); }
+  double take_bubble_s() { return bubble_.take_s(); }
+
+  // Between steps.
+  void record(Recorder& recorder);
+
+ private:
+  // Both ends of the messages that go in one phase.
+  struct Way {
+    Buffer outgoing;
+    Buffer incoming;
+    Request sending;
+    Request receiving;
+    int64_t expected = 0;  // messages of this step that have no receive yet
+    int64_t open = -1;     // the record of the send under way
+  };
+
+  int neighbour(Phase phase, int hops) const;
+  void look();
+  void listen(Phase phase);
+  void note(const char* operation, int64_t count, int layer, Phase phase);
+
+  Transport& transport_;
+  const Grid& grid_;
+  int worker_;
+  Position position_;
+  Buffer term_;
+  std::unique_ptr<AllReduce> sum_;
+  std::array<Way, 2> ways_;
+  Control control_;
+  Stopwatch exposed_;
+  Stopwatch bubble_;
+
+  int64_t step_ = 0;
+  int64_t operations_ = 0;
+  std::vector<OperationRecord> records_;
+};
+
+}  // namespace synclab

@@ -1,0 +1,50 @@
+// A run's checkpoints on a file system that all ranks share: finding the one to resume from, and
+// adding a new one so that it is there whole or not at all.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+
+#include "train/checkpoint.h"
+#include "transport/context.h"
+
+namespace synclab {
+
+struct CheckpointOptions {
+  std::filesystem::path folder;  // empty for none
+  int64_t every = 0;             // steps; 0 for one at the end alone
+  bool resume = false;
+  RunFacts facts;
+};
+
+class CheckpointFolder {
+ public:
+  // Collective. Makes the folder, and refuses one that this run might spoil.
+  CheckpointFolder(Context& context, const CheckpointOptions& options);
+
+  // The latest that is whole, if the run is to resume and there is any.
+  Checkpoint* resumed() { return resumed_ ? &*resumed_ : nullptr; }
+
+  // Collective. Each rank calls write(path) for its part, between two calls of meet(), which
+  // returns once all ranks have called it. The checkpoint before this one is kept, and older ones
+  // go.
+  void add(int64_t step, const std::function<void()>& meet,
+           const std::function<void(const std::filesystem::path&)>& write);
+
+  std::filesystem::path path_of(int64_t step) const;
+
+ private:
+  void take_over();
+  std::vector<int64_t> list() const;
+  std::string try_to_open(int64_t step);
+  void resume(const std::vector<int64_t>& steps);
+
+  Context& context_;
+  const CheckpointOptions& options_;
+  std::optional<Descriptor> lock_;
+  std::optional<Checkpoint> resumed_;
+  int64_t latest_ = -1;  // that is known to be whole
+};
+
+}  // namespace synclab

@@ -1,0 +1,102 @@
+#include "train/worker.h"
+
+namespace synclab {
+
+Worker::Worker(Transport& transport, const TrainingJob& job, SyncSet& syncs, ActivationLinks& links)
+    : context_(transport.context()),
+      device_(transport.device()),
+      job_(job),
+      grid_(job.partition.grid()),
+      position_(grid_.position_of(grid_.workers.index_of(transport.rank()))),
+      runs_ahead_(syncs.common().rhythm().finishes_late),
+      links_(links),
+      store_(transport, job.model.layout(), syncs, links) {
+  if (job.options.reuses_times) reused_.emplace(transport, [this] { return layers_exposed_s(); });
+  micro_batches_ =
+      job.model.make_micro_batches(device_, job.options.largest_micro_batch(grid_.replicas()),
+                                   grid_.under_way(position_.stage, job.options.micro_batches),
+                                   {position_, &links, reused_ ? &*reused_ : nullptr});
+}
+
+// 1F1B (Narayanan and others, 2021): a stage fills the pipeline behind it with forward passes, then
+// takes one forward and one backward by turns. With one stage that is plain accumulation.
+void Worker::compute(Turn turn) {
+  const int64_t count = job_.options.micro_batches;
+  const int64_t lead = std::ssize(micro_batches_) - 1;
+  samples_ =
+      job_.options.samples_of(grid_.cuts_model() ? position_.replica : turn.part, grid_.replicas());
+  losses_ = 0;
+  links_.begin_step(turn.step, count);
+  for (int64_t i = 0; i < count + lead; ++i) {
+    if (i > 0) take_loss();
+    if (i < count && (i > 0 || !is_ahead_)) forward(turn.step, i);
+    if (i >= lead) backward(turn.step, i - lead);
+  }
+  if (job_.experts != nullptr) job_.experts->end_backward();
+  is_ahead_ = runs_ahead_ && turn.step + 1 < job_.options.steps;
+  if (!is_ahead_) return;
+
+  // Waiting for the first tensor keeps communication moving, and waiting for the device does not.
+  store_.acquire(0);
+  store_.release(0);
+  take_loss();
+  forward(turn.step + 1, 0);
+}
+
+// Of the workers that compute the same samples, one reports them.
+void Worker::fill_in(StepRecord& record) {
+  if (!is_ahead_) take_loss();
+  const bool reports = position_.stage + 1 == grid_.stages && position_.slice == 0;
+  record.samples = reports ? samples_.count : 0;
+  const auto tokens = static_cast<double>(record.samples * job_.options.batch.length);
+  record.loss = tokens > 0 ? losses_ / tokens : kUnknown;
+  record.exposed_s += store_.take_sync_s() + layers_exposed_s();
+  layers_exposed_s_ = 0;
+  if (reused_) record.exposed_s += reused_->take_exposed_s();
+}
+
+// Every token of the whole batch weighs the same, however unevenly workers share them, and the
+// gradients' plain sum is that of the mean loss.
+void Worker::forward(int64_t step, int64_t number) {
+  context_.enter("forward", step);
+  if (reused_) reused_->begin_micro_batch(sizes_in_group(number));
+  job_.data.fill(batch_, step, samples_.part(number, job_.options.micro_batches));
+  const uint64_t range = device_.begin_range("forward", step);
+  micro_batch(number).forward(batch_, 1 / static_cast<float>(job_.options.batch.tokens()), store_);
+  device_.end_range(range);
+}
+
+void Worker::backward(int64_t step, int64_t number) {
+  context_.enter("backward", step);
+  if (reused_) reused_->begin_micro_batch(sizes_in_group(number));
+  store_.begin_micro_batch(number == 0, number + 1 == job_.options.micro_batches);
+  const uint64_t range = device_.begin_range("backward", step);
+  micro_batch(number).backward(store_);
+  device_.end_range(range);
+}
+
+// Of this micro-batch, on the replicas that share experts with this one.
+std::vector<int64_t> Worker::sizes_in_group(int64_t number) const {
+  std::vector<int64_t> sizes;
+  const int first = position_.replica / grid_.members * grid_.members;
+  for (int replica = first; replica < first + grid_.members; ++replica) {
+    const Range samples = job_.options.samples_of(replica, grid_.replicas());
+    sizes.push_back(samples.part(number, job_.options.micro_batches).count);
+  }
+  return sizes;
+}
+
+// The last stage has one micro-batch under way.
+void Worker::take_loss() {
+  links_.wait_for_device();
+  if (position_.stage + 1 == grid_.stages) losses_ += micro_batch(0).loss_sum();
+}
+
+// In this step so far.
+double Worker::layers_exposed_s() {
+  layers_exposed_s_ += links_.take_exposed_s();
+  if (job_.experts != nullptr) layers_exposed_s_ += job_.experts->take_exposed_s();
+  return layers_exposed_s_;
+}
+
+}  // namespace synclab

@@ -1,0 +1,51 @@
+// A worker's part of each step: forward and backward over its micro-batches.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "train/bucket_store.h"
+#include "train/reused_times.h"
+#include "train/trainer.h"
+
+namespace synclab {
+
+class Worker {
+ public:
+  Worker(Transport& transport, const TrainingJob& job, SyncSet& syncs, ActivationLinks& links);
+
+  void compute(Turn turn);
+
+  // Adds the loss, and the waits inside compute(). The device must have caught up.
+  void fill_in(StepRecord& record);
+
+ private:
+  MicroBatch& micro_batch(int64_t number) {
+    return *micro_batches_[number % micro_batches_.size()];
+  }
+  void forward(int64_t step, int64_t number);
+  void backward(int64_t step, int64_t number);
+  std::vector<int64_t> sizes_in_group(int64_t number) const;
+  void take_loss();
+  double layers_exposed_s();
+
+  Context& context_;
+  Device& device_;
+  const TrainingJob& job_;
+  const Grid& grid_;
+  Position position_;
+  bool runs_ahead_;
+  ActivationLinks& links_;
+  BucketStore store_;
+  std::optional<ReusedTimes> reused_;
+  std::vector<std::unique_ptr<MicroBatch>> micro_batches_;
+
+  Range samples_;
+  Batch batch_;
+  double losses_ = 0;
+  double layers_exposed_s_ = 0;
+  bool is_ahead_ = false;  // the next step's first forward pass has been launched
+};
+
+}  // namespace synclab

@@ -1,0 +1,68 @@
+"""Checkpoints of real ranks, which are really killed."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from program import ROOT, command, environment, messages, refusal, result, run
+
+JOB = ["train", "--batch", 4, "--seq", 16, "--layers", 2, "--optimizer", "adamw", "--device", "cpu"]
+SAVED = ["--checkpoint", "saved", "--checkpoint-every", 10, "--resume"]
+
+
+def kill_after_the_first_checkpoint(job):
+    """The delay keeps the run from reaching its second."""
+    words = command(*job, *SAVED, "--steps", 20, "--delay", "1:100ms", ranks=2)
+    with subprocess.Popen(words, env=environment(), stderr=subprocess.DEVNULL) as launcher:
+        while not Path("saved/step-00000010").exists():
+            assert launcher.poll() is None
+            time.sleep(0.005)
+        ranks = subprocess.check_output(["pgrep", "-P", str(launcher.pid)]).split()
+        for rank in ranks:
+            os.kill(int(rank), signal.SIGKILL)
+    assert launcher.returncode != 0
+
+
+@pytest.mark.parametrize("how", [["--sync", "ps"], ["--sync", "ring"], ["--model", "tiny-moe"]])
+def test_a_killed_run_resumes_to_the_checksum_of_an_unbroken_one(how):
+    kill_after_the_first_checkpoint([*JOB, *how])
+    resumed = result(*JOB, *how, *SAVED, "--steps", 20, ranks=2)
+    unbroken = result(*JOB, *how, "--steps", 20, ranks=2)
+    assert resumed["first_step"] == 10
+    assert resumed["loss"] == unbroken["loss"][10:]
+    assert resumed["checksums"] == unbroken["checksums"]
+
+
+def test_a_truncated_checkpoint_is_named_once_and_the_one_before_it_is_used():
+    unbroken = result(*JOB, *SAVED, "--steps", 20, ranks=2)
+    os.truncate("saved/step-00000020/part-1.bin", 100_000)
+    done = run(*JOB, *SAVED, "--steps", 20, "--json", ranks=2)
+    (line,) = messages(done.stderr)
+    assert "step-00000020/part-1.bin" in line and "the checkpoint before it" in line
+    assert '"first_step":10' in done.stdout.replace(" ", "")
+    assert unbroken["checksums"][0] in done.stdout
+
+
+def test_a_stored_checkpoint_of_format_1_resumes():
+    """Two ranks wrote it, after 2 steps of this job."""
+    shutil.copytree(ROOT / "tests/data/checkpoint-1", "saved")
+    job = ["train", "--model", "saved/config.json", "--batch", 2, "--seq", 8, "--steps", 4]
+    resumed = result(*job, "--checkpoint", "saved", "--resume")
+    assert resumed["first_step"] == 2
+    assert resumed["loss"] == pytest.approx(result(*job)["loss"][2:], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        (["--resume"], "--resume needs --checkpoint"),
+        (["--checkpoint", "/dev/null/x"], "cannot write checkpoints in"),
+        (["--checkpoint", "a", "--local-steps", 3, "--checkpoint-every", 4], "a multiple of"),
+    ],
+)
+def test_bad_options_are_refused(more, words):
+    assert words in refusal(*JOB, *more)
