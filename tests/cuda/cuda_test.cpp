@@ -190,7 +190,7 @@ int64_t bytes_to_host_in_a_step(SimulatedTraining training, int64_t length) {
 TEST(Gpu, OnlyCountsOfTheRoutingReturnToTheHostHoweverManyTheTokens) {
   SimulatedTraining training{.ranks = {2, 1, 1}, .experts = SimulatedExperts{.members = 2}};
   training.model.layers = 1;
-  training.train.bucket_bytes = training.chunk_bytes = 1 << 20;
+  training.bucket_bytes = training.chunk_bytes = 1 << 20;
   training.experts->config.capacity_factor = 0.8;
   training.experts->config.bias_rate = 0.01;
   for (const MemoryPath path : {ipc, direct}) {

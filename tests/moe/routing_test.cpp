@@ -32,7 +32,7 @@ TEST(Routes, DropTheLowestWeightsOrTheLastTokensAndKeepTheEarlierOfEquals) {
     EXPECT_EQ(routes.by_expert()[0].routed, 4);
     EXPECT_EQ(routes.by_expert()[0].dropped, 2);
     std::vector<int> tokens;
-    for (const Route& route : routes.download_routes()) {
+    for (const moe::Route& route : routes.download_routes()) {
       if (route.slot != kNone) tokens.push_back(route.token);
     }
     return tokens;

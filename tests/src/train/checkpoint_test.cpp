@@ -98,7 +98,7 @@ TEST_F(Checkpoints, HoldExactlyTheStepsBeforeThem) {
 
   for (uint64_t seed = 1; seed <= 10; ++seed) {
     fs::remove_all(folder);
-    training.ranks.seed = seed;
+    training.ranks.order_seed = seed;
     training.sync = {"ps",
                      seed % 2 == 0 ? ps::PlacementKind::colocated : ps::PlacementKind::dedicated,
                      2,

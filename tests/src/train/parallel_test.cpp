@@ -59,7 +59,7 @@ SimulatedTraining draw_job(Draw& draw) {
 // How.
 SimulatedTraining draw_layout(Draw& draw, SimulatedTraining job, uint64_t seed) {
   const int workers = std::array{2, 3, 4, 4, 6, 8, 8, 8}[draw.below(8)];
-  job.ranks = {.ranks = workers, .ranks_per_host = 1 + draw.below(workers), .seed = seed};
+  job.ranks = {.ranks = workers, .ranks_per_host = 1 + draw.below(workers), .order_seed = seed};
   job.model.slices = draw.divisor(workers, 8, true);
   job.model.stages = draw.divisor(workers / job.model.slices, 4);
   job.model.recomputes = draw.chance(3);
