@@ -1,5 +1,5 @@
 # Measurements beside Open MPI and PyTorch. Included by the Makefile.
-.PHONY: peers scaling
+.PHONY: peers scaling large-models
 
 $(BUILD)/obj/experiments/peers/%.o: EXTRA = -O3
 
@@ -17,3 +17,6 @@ peers: $(BUILD)/synclab-peers $(PEERS_PYTHON)  ## measure us beside Open MPI and
 
 scaling: $(BUILD)/synclab  ## measure what ten times the steps, ranks or data cost
 	@$(PYTHON) experiments/peers/scaling.py $<
+
+large-models: $(BUILD)/synclab  ## measure sharded state, large simulations and the planner; needs 22 GiB
+	@$(PYTHON) experiments/peers/large_models.py $< $(PARTS)
