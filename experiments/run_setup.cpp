@@ -1,5 +1,6 @@
 #include "experiments/run_setup.h"
 
+#include "core/text.h"
 #include "core/units.h"
 #include "experiments/network_options.h"
 
@@ -13,11 +14,18 @@ std::unique_ptr<Experiment> read_experiment(Options& options, const Backends& ba
 
 void require_memory(const Experiment& experiment, const MemoryPool& pool,
                     const std::string& advice) {
-  int64_t needed = 0;
-  for (const int rank : pool.ranks) needed += experiment.memory_bytes(rank);
-  if (needed <= pool.available_bytes) return;
-  refuse("{} need about {} of memory, but {} is available; {}", pool.who, format_size(needed),
-         format_size(pool.available_bytes), advice.empty() ? experiment.memory_advice() : advice);
+  const auto needs = [&](const Experiment& candidate) {
+    int64_t bytes = 0;
+    for (const int rank : pool.ranks) bytes += candidate.memory_bytes(rank);
+    return bytes;
+  };
+  if (needs(experiment) <= pool.available_bytes) return;
+  const std::vector<std::string> ways = experiment.ways_to_fit(
+      [&](const Experiment& changed) { return needs(changed) <= pool.available_bytes; });
+  const std::string general = advice.empty() ? experiment.memory_advice() : advice;
+  refuse("{} need about {} of memory, but {} is available; {}", pool.who,
+         format_size(needs(experiment)), format_size(pool.available_bytes),
+         ways.empty() ? general : "it would fit with " + join(ways, ", or with "));
 }
 
 void run_recorded(const Experiment& experiment, const RunSite& site) {

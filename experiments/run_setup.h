@@ -23,7 +23,8 @@ struct MemoryPool {
   int64_t available_bytes = 0;
 };
 
-// Refuses what would not fit, with `advice` or else the experiment's own.
+// Refuses what would not fit, with options that would; failing those, with `advice` or else the
+// experiment's own.
 void require_memory(const Experiment& experiment, const MemoryPool& pool,
                     const std::string& advice = "");
 

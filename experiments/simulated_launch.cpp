@@ -1,6 +1,7 @@
 #include "experiments/simulated_launch.h"
 
 #include "core/host.h"
+#include "core/units.h"
 
 #include "device/cpu/cpu_device.h"
 #include "experiments/network_options.h"
@@ -48,6 +49,21 @@ void check_experiment(const Experiment& experiment, int ranks, bool computes) {
                  "use --device modelled");
 }
 
+std::vector<std::string> warnings_on(const Experiment& experiment, const Topology& topology) {
+  std::vector<std::string> warnings = experiment.warnings();
+  const auto limit = static_cast<int64_t>(topology.network().device_memory_bytes);
+  int64_t most = 0;
+  for (int rank = 0; limit > 0 && rank < topology.ranks(); ++rank)
+    most = std::max(most, experiment.memory_bytes(rank));
+  if (most > limit) {
+    warnings.push_back(
+        fmt::format("a rank would need {}, and this network's devices have {}; `synclab plan` "
+                    "finds layouts that fit",
+                    format_size(most), format_size(limit)));
+  }
+  return warnings;
+}
+
 }  // namespace
 
 PreparedSimulation prepare_simulation(Options& options, int ranks, const Backends& backends) {
@@ -86,7 +102,7 @@ void run_simulated(Options options, int ranks, const Backends& backends) {
                              {"memory_path", "messages"},
                              {"device", device->description()},
                              {"network", to_ini(topology->network())}});
-      session.open(options, facts, experiment->warnings());
+      session.open(options, facts, warnings_on(*experiment, *topology));
     }
     run_recorded(*experiment,
                  {transport, collector, plans, &*topology, nullptr, !options.given("chunk")});

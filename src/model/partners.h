@@ -21,7 +21,7 @@ class Partners : public Interface {
   virtual float* term() = 0;
   virtual void sum(int64_t count, int layer, Phase phase) = 0;
 
-  // To the stage that comes next in this phase, and from the one before.
+  // To the stage that comes next in this pass, and from the one before.
   virtual void send(Phase phase, const float* values, int64_t count) = 0;
   virtual void receive(Phase phase, float* values, int64_t count) = 0;
 };
@@ -29,8 +29,10 @@ class Partners : public Interface {
 // A simulation's short cut: blocks of one kind take the same time.
 class Repeater : public Interface {
  public:
-  // Calls `work`, or only takes as long as that did before and returns false.
-  virtual bool run(int kind, Phase phase, const std::function<void()>& work) = 0;
+  // Calls `work`, or only takes as long as that did before and returns false. `is_at_turn` marks
+  // the last kRuns blocks of a kind, whose backward passes come first and need their forward ones.
+  static constexpr int kRuns = 2;
+  virtual bool run(int kind, Phase phase, bool is_at_turn, const std::function<void()>& work) = 0;
 };
 
 struct Surroundings {

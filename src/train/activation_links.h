@@ -42,8 +42,8 @@ class ActivationLinks final : public Partners {
   // Until the compute stream has caught up, with communication moving on.
   void wait_for_device();
 
-  // Waits for the other stages, so that a step has the same length on all.
-  void end_step();
+  // Waits until all stages have ended their backward passes.
+  void flush();
 
   // Since the last call: how long sums held up the compute stream, and how long other stages did.
   double take_exposed_s() { return exposed_.take_s(); }
@@ -53,7 +53,7 @@ class ActivationLinks final : public Partners {
   void record(Recorder& recorder);
 
  private:
-  // Both ends of the messages that go in one phase.
+  // Both ends of the messages that go one way.
   struct Way {
     Buffer outgoing;
     Buffer incoming;

@@ -1,4 +1,4 @@
-// The short cut of a large simulation. Each kind of block is simulated twice in each phase: the
+// The short cut of a large simulation. Each kind of block is simulated twice in each pass: the
 // first time lines the ranks up, and the second is timed. All later ones just take that long.
 //
 // The messages of those later ones do not exist, so they are in no record and contend with nothing.
@@ -23,9 +23,10 @@ class ReusedTimes final : public Repeater {
   // Times hold for micro-batches of one size. Ranks that talk must pass the same `sizes`.
   void begin_micro_batch(const std::vector<int64_t>& sizes) { current_ = &by_sizes_[sizes]; }
 
-  bool run(int kind, Phase phase, const std::function<void()>& work) override {
+  bool run(int kind, Phase phase, bool is_at_turn, const std::function<void()>& work) override {
     Known& known = (*current_)[{kind, phase}];
-    if (++known.runs > 2) {
+    const bool is_needed = phase == Phase::forward && is_at_turn && known.at_turn++ < kRuns;
+    if (++known.runs > kRuns && !is_needed) {
       transport_.device().occupy(Stream::compute, {.exact_s = known.time_s});
       skipped_exposed_s_ += known.exposed_s;
       return false;
@@ -44,6 +45,7 @@ class ReusedTimes final : public Repeater {
  private:
   struct Known {
     int64_t runs = 0;
+    int64_t at_turn = 0;
     double time_s = 0;
     double exposed_s = 0;
   };

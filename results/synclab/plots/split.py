@@ -14,17 +14,20 @@ from .labels import series_labels, time_unit
 from .style import COMPUTE, EDGE, SKEW, TRANSFER, literal, sheet_on
 
 EXPOSED = {"facecolor": "white"}
+BUBBLE = {"facecolor": "white", "hatch": "...."}
 
 
 def step_split(frame: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """A pair of bars for each point. Above is the step: compute, then exposed communication.
-    Below, ending with the step, are the skew and the transfer of all its operations.
+    """A pair of bars for each point. Above is the step: compute, a pipeline's bubble, then exposed
+    communication. Below, ending with the step, are the skew and the transfer of all its
+    operations.
 
     They are not stacked because they overlap: what lies under compute was hidden by it.
     """
     runs = measurements(frame)
     parts = ["compute_s", "exposed_s", "skew_s", "transfer_s"]
     require_columns(runs, parts)
+    runs = runs.assign(bubble_s=runs.get("bubble_s", 0.0)).fillna({"bubble_s": 0.0})
     points = runs.assign(label=series_labels(runs)).groupby(["label", "kind"], sort=False)
     sheet = sheet_on(ax, runs, 0.6 + 0.27 * len(points))
     unit, scale = time_unit(runs["step_s"].max())
@@ -32,10 +35,12 @@ def step_split(frame: pd.DataFrame, ax: Axes | None = None) -> Axes:
     labels = []
     for y, ((label, kind), repeats) in enumerate(points):
         compute, exposed, skew, transfer = repeats[parts].median() * scale
-        start = max(0, compute + exposed - skew - transfer)
+        bubble = repeats["bubble_s"].median() * scale
+        start = max(0, compute + bubble + exposed - skew - transfer)
         for left, width, offset, look in (
             (0, compute, -0.19, COMPUTE),
-            (compute, exposed, -0.19, EXPOSED),
+            *([(compute, bubble, -0.19, BUBBLE)] if bubble > 0 else []),
+            (compute + bubble, exposed, -0.19, EXPOSED),
             (start, skew, 0.19, SKEW),
             (start + skew, transfer, 0.19, TRANSFER),
         ):
@@ -50,6 +55,7 @@ def step_split(frame: pd.DataFrame, ax: Axes | None = None) -> Axes:
     sheet.ax.set_ylim(len(labels) - 0.4, -0.6)
     sheet.ax.set_xlim(left=0)
     looks = {"compute": COMPUTE, "exposed": EXPOSED, "skew": SKEW, "transfer": TRANSFER}
+    looks |= {"bubble": BUBBLE} if runs["bubble_s"].any() else {}
     sheet.entries = [(Patch(**look, **EDGE), name) for name, look in looks.items()]
     sheet.entries.append((step, "step"))
     sheet.flags = flag([runs])

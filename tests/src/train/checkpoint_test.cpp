@@ -25,7 +25,7 @@ class Checkpoints : public ::testing::Test {
 
   TrainSummary until(SimulatedTraining job, int64_t steps, int64_t every = 2) const {
     job.train.steps = steps;
-    job.train.checkpoints = {folder, every, true, facts};
+    job.train.checkpoints = {folder, every, fs::exists(folder), facts};
     return job.run();
   }
 
