@@ -85,7 +85,9 @@ class Transformer::Run final : public MicroBatch {
     const Residual& residual = residuals_[i];
     pass.store.approach(residual.layer, phase);
     if (repeater_ == nullptr) return work();
-    if (repeater_->run(residual.kind, phase, work) || phase == Phase::forward) return;
+    const bool is_at_turn = std::ranges::count(residuals_.subspan(i), residual.kind,
+                                               &Residual::kind) <= Repeater::kRuns;
+    if (repeater_->run(residual.kind, phase, is_at_turn, work) || phase == Phase::forward) return;
     for (int64_t tensor = residual.tensors.end(); tensor-- > residual.tensors.begin;)
       pass.store.release_gradient(static_cast<int>(tensor));
   }

@@ -108,7 +108,7 @@ void ActivationLinks::look() {
   }
 }
 
-void ActivationLinks::flush() {
+void ActivationLinks::end_step() {
   if (grid_.stages == 1) return;
   bubble_.time([&] {
     for (Way& way : ways_) transport_.wait(way.sending, "handing activations to the next stage");

@@ -42,8 +42,8 @@ class ActivationLinks final : public Partners {
   // Until the compute stream has caught up, with communication moving on.
   void wait_for_device();
 
-  // Waits until all stages have ended their backward passes.
-  void flush();
+  // Waits for the other stages, so that a step has the same length on all.
+  void end_step();
 
   // Since the last call: how long sums held up the compute stream, and how long other stages did.
   double take_exposed_s() { return exposed_.take_s(); }
