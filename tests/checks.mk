@@ -10,16 +10,22 @@ BASE_SOURCES := $(call sources,src/core src/network src/device/cpu src/device/mo
     collectives ps) $(wildcard src/device/*.cpp src/transport/*.cpp) src/transport/mpi/launch \
   src/model/optimizer src/train/gradient_sync src/train/all_reduce_sync experiments/backends \
   experiments/process
-BASE_TESTS := $(call sources,tests/src/core tests/src/device tests/src/network tests/src/transport \
-    tests/collectives) tests/ps/ps_test tests/support/ranks tests/support/no_libraries
 
-$(BUILD)/tests/base: $(call objects,$(BASE_TESTS) $(BASE_SOURCES))
+BASE_TESTS := $(call sources,tests/src/core tests/src/device tests/src/network tests/src/transport \
+    tests/collectives) tests/ps/ps_test
+QUICK_TESTS := $(patsubst %,tests/%_test,src/core/files src/device/device src/device/model_kernels \
+    src/transport/transport collectives/plan ps/ps)
+
+$(BUILD)/tests/base: $(call objects,$(BASE_TESTS))
+$(BUILD)/tests/quick: $(call objects,$(QUICK_TESTS))
+$(BUILD)/tests/base $(BUILD)/tests/quick: \
+    $(call objects,tests/support/ranks tests/support/no_libraries $(BASE_SOURCES))
 	@mkdir -p $(@D) && echo "link $@"
 	@$(CXX) $(CODE) $(LDFLAGS) $^ -lgmock_main -lgmock -lgtest -lfmt -lboost_context -o $@
 
 # ---- Sanitizers
 
-# $(1): the folder under $(BUILD); $(2): flags. With these levels, and checks as calls, it builds soonest.
+# $(1): the folder under $(BUILD); $(2): flags. At -Og, and with checks as calls, it builds soonest.
 make_sanitized = $(MAKE) CORES= BUILD=$(BUILD)/$(1) NVCC= OPTIMISE=-Og OPTIMISE_KERNELS=-O1 CXXFLAGS="-g1 $(2)"
 ADDRESS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
   -D_GLIBCXX_ASSERTIONS --param=asan-instrumentation-with-call-threshold=0
@@ -36,16 +42,19 @@ status=$$?; ! grep -rh '' $(BUILD)/$(1)/reports && exit $$status
 endef
 
 sanitize-quick:  ## run some tests of the base under the address and undefined-behaviour sanitizers
-	+$(call make_sanitized,address,$(ADDRESS)) $(BUILD)/address/tests/base
-	$(BUILD)/address/tests/base --gtest_brief=1
+	+$(call make_sanitized,address,$(ADDRESS)) $(BUILD)/address/tests/quick
+	$(BUILD)/address/tests/quick --gtest_brief=1 --gtest_filter='-*sim_19*:*2_threads:Tree.*'
 
 sanitize:  ## run all unit tests, and real ranks, under those two sanitizers
 	+$(call make_sanitized,address,$(ADDRESS)) $(addprefix $(BUILD)/address/,synclab tests/unit)
 	$(BUILD)/address/tests/unit --gtest_brief=1
 	$(call sanitized_runs,address,$(ON_REAL_RANKS))
 
-ON_REAL_RANKS := tests/src/transport/test_conformance.py
-WITH_THREADS := tests/experiments/test_faults.py
+ON_REAL_RANKS := tests/src/transport/test_conformance.py::test_every_backend_is_right_on_the_path_that_was_asked_for \
+  $(addprefix tests/moe/test_moe.py::test_,every_exchange_brings_every_token_back \
+    a_trace_is_replayed_rank_by_rank_and_its_routes_are_recorded) \
+  tests/experiments/test_threads.py tests/experiments/test_result_file.py
+WITH_THREADS := tests/experiments/test_threads.py tests/experiments/test_faults.py
 
 ifneq ($(filter -fsanitize=thread,$(CXXFLAGS)),)
 $(BUILD)/synclab: $(call objects,tests/support/openmp_order)

@@ -162,3 +162,13 @@ def test_a_log_without_sound_timings_is_refused(text, said):
     Path("a.log").write_text(text)
     with pytest.raises(synclab.ResultError, match=said):
         synclab.load_log("a.log")
+
+
+@pytest.mark.parametrize(
+    "row",
+    ["9" * 5000 + " 1.0", "9" * 400 + " 1.0", "8 1e999", "8 1e-320", "0 5.0", "rank 1 " * 9999],
+    ids=lambda row: f"{row[:8]}, {len(row)} long",
+)
+def test_a_row_of_absurd_figures_is_passed_over(row):
+    Path("a.log").write_text(f"# OSU MPI Bandwidth Test\n# Size MB/s\n{row}\n1000 2500.0\n")
+    assert synclab.load_log("a.log")["algbw_gbs"].tolist() == [2.5]

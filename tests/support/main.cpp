@@ -1,8 +1,25 @@
 // With --fabric=ucx or --fabric=mpi, under mpirun, runs the suites that take a Cluster on the real
 // ranks. Otherwise runs everything in this process.
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
-#include "tests/support/ranks.h"
+#include "tests/support/clusters.h"
+#include "transport/mpi/mpi_fabric.h"
+#include "transport/ucx/ucx_fabric.h"
+
+namespace synclab::testing {
+
+void use_real_ranks(MpiWorld& world, const std::string& fabric) {
+  for (const int ranks_per_node : {1, 2, world.size()}) {
+    real_clusters().push_back(
+        {fmt::format("{}_{}_a_node", fabric, ranks_per_node), [=, &world](const RankBody& body) {
+           run_rank(world, fabric == "ucx" ? make_ucx_fabric(world) : make_mpi_fabric(world),
+                    {.ranks_per_node = ranks_per_node}, body);
+         }});
+  }
+}
+
+}  // namespace synclab::testing
 
 int main(int argc, char** argv) {
   constexpr std::string_view kFabric = "--fabric=";

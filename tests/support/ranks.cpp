@@ -3,11 +3,9 @@
 #include <fmt/core.h>
 
 #include "device/cpu/cpu_device.h"
-#include "transport/mpi/mpi_fabric.h"
-#include "transport/ucx/ucx_fabric.h"
+#include "tests/support/clusters.h"
 
 namespace synclab::testing {
-namespace {
 
 std::vector<Cluster>& real_clusters() {
   static std::vector<Cluster> real;
@@ -22,22 +20,10 @@ void run_rank(Context& context, std::unique_ptr<Fabric> fabric, const TransportO
   transport.close();
 }
 
-}  // namespace
-
 void on_simulated_ranks(const SimulationOptions& options, const RankBody& body) {
   simulate(options, [&](Context& context, std::unique_ptr<Fabric> fabric) {
     run_rank(context, std::move(fabric), {}, body);
   });
-}
-
-void use_real_ranks(MpiWorld& world, const std::string& fabric) {
-  for (const int ranks_per_node : {1, 2, world.size()}) {
-    real_clusters().push_back(
-        {fmt::format("{}_{}_a_node", fabric, ranks_per_node), [=, &world](const RankBody& body) {
-           run_rank(world, fabric == "ucx" ? make_ucx_fabric(world) : make_mpi_fabric(world),
-                    {.ranks_per_node = ranks_per_node}, body);
-         }});
-  }
 }
 
 std::vector<Cluster> clusters() {

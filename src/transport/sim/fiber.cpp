@@ -8,6 +8,7 @@
 extern "C" {
 [[gnu::weak]] void __sanitizer_start_switch_fiber(void** saved, const void* bottom, size_t bytes);
 [[gnu::weak]] void __sanitizer_finish_switch_fiber(void* saved, const void** bottom, size_t* bytes);
+[[gnu::weak]] void __asan_unpoison_memory_region(const void* start, size_t bytes);
 [[gnu::weak]] void* __tsan_get_current_fiber();
 [[gnu::weak]] void* __tsan_create_fiber(unsigned flags);
 [[gnu::weak]] void __tsan_destroy_fiber(void* fiber);
@@ -78,6 +79,10 @@ Fiber::Fiber(std::function<void()> body) {
 Fiber::~Fiber() {
   is_cancelled_ = true;
   while (self_) resume();
+  // The first frames never return, and their guards would outlive the stack.
+  if (__asan_unpoison_memory_region) {
+    __asan_unpoison_memory_region(own_stack_.bottom, own_stack_.bytes);
+  }
   if (own_thread_ != nullptr) __tsan_destroy_fiber(own_thread_);
 }
 

@@ -51,7 +51,7 @@ TEST(LayerTable, WhatIsWrongOrAmbiguousIsRefusedWithItsPlace) {
   EXPECT_THAT(error("a;1;1,500;1"), HasSubstr("decimal comma or a group"));
   EXPECT_THAT(error("a;1;1"), HasSubstr("line 2 (backward_ms)"));
   EXPECT_THAT(error("a;1;1;1;1"), HasSubstr("has 5 cells"));
-  EXPECT_THAT(error("a;1;1;1\nTotal;1;1;1"), HasSubstr("line 3 is not a layer"));
+  EXPECT_THAT(error("a;1;1;1\nTotal;2;1;1"), HasSubstr("line 3 is not the total"));
   EXPECT_THAT(error(""), HasSubstr("no layer"));
   EXPECT_THAT(error_of([] { parse_layers("name,parameters,forward,backward\n", "f"); }),
               HasSubstr("forward_ms"));
