@@ -25,7 +25,6 @@ def environment(more=None):
         **os.environ,
         "OMPI_MCA_btl": "^tcp,openib,uct,ofi",
         "OMPI_MCA_oob_tcp_if_include": "lo",
-        "PRTE_MCA_prte_if_include": "lo",
         "CUDA_VISIBLE_DEVICES": "",
         **(more or {}),
     }
