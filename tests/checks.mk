@@ -1,5 +1,8 @@
 # The tests once more, built in other ways, each in a folder of its own. Included by the Makefile.
-.PHONY: sanitize sanitize-quick sanitize-threads test-aarch64 test-conda
+.PHONY: test-programs sanitize sanitize-quick sanitize-threads test-aarch64 test-conda
+
+# All that `make test` builds. After it, other checks can run beside the tests.
+test-programs: $(BUILD)/synclab $(BUILD)/synclab-peers $(TEST_PROGRAMS)
 
 # `CORES=` has the inner make share the jobs of the outer one.
 
