@@ -18,25 +18,30 @@ std::string describe(const ParameterLayout& layout) {
   return fmt::format("{} parameters in shape {:016x}", format_count(layout.count()), sum);
 }
 
+int64_t read_interval(Options& options, int64_t local_steps) {
+  constexpr int64_t kUsualSteps = 100;
+  options.default_to("checkpoint-every", std::to_string(round_up(kUsualSteps, local_steps)));
+  const int64_t every = options.integer("checkpoint-every", 1, 1'000'000'000);
+  if (every % local_steps == 0) return every;
+  refuse(
+      "--checkpoint-every must be a multiple of --local-steps {}, when the workers have one model",
+      local_steps);
+}
+
 }  // namespace
 
 CheckpointOptions read_checkpoint_options(Options& options, const TrainOptions& train,
                                           const ParameterLayout& layout, const Dataset& data) {
-  constexpr int64_t kUsualSteps = 100;
   CheckpointOptions checkpoints{.folder = options.text("checkpoint"),
                                 .resume = options.flag("resume")};
   if (checkpoints.folder.empty()) {
     if (checkpoints.resume || options.given("checkpoint-every"))
       refuse("--{} needs --checkpoint DIR", checkpoints.resume ? "resume" : "checkpoint-every");
-    return checkpoints;
-  }
-  options.default_to("checkpoint-every", std::to_string(round_up(kUsualSteps, train.local_steps)));
-  checkpoints.every = options.integer("checkpoint-every", 1, 1'000'000'000);
-  if (checkpoints.every % train.local_steps != 0) {
-    refuse(
-        "--checkpoint-every must be a multiple of --local-steps {}, when the workers have one "
-        "model",
-        train.local_steps);
+    const std::filesystem::path saved_to = options.text("save");
+    if (saved_to.empty()) return checkpoints;
+    checkpoints.folder = saved_to / "synclab-checkpoint";  // from which rank 0 gets the others' parts
+  } else {
+    checkpoints.every = read_interval(options, train.local_steps);
   }
   // A step's samples follow from its number and these, so they are the place in the data.
   checkpoints.facts = {{"the model", describe(layout)}, {"the data", data.description()}};

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "core/units.h"
 #include "device/cpu/cpu_device.h"
+#include "experiments/hugging_face/config.h"
 #include "experiments/token_check.h"
 
 namespace synclab {
@@ -25,8 +26,10 @@ moe::MoePreset read_shape(Options& options) {
     options.resolve("model", std::string(preset->name));
     return *preset;
   }
-  if (std::error_code error; std::filesystem::exists(given, error))
-    return moe::read_hugging_face(given);
+  if (std::error_code error; std::filesystem::exists(given, error)) {
+    const hugging_face::Description model = hugging_face::read_shape(given);
+    return {"", model.transformer, model.moe};
+  }
   std::vector<std::string> known;
   for (const moe::MoePreset& preset : moe::moe_presets()) known.emplace_back(preset.name);
   known.emplace_back("a Hugging Face config.json");
@@ -51,7 +54,7 @@ ExchangeWorkload::ExchangeWorkload(Options& options, int ranks, uint64_t seed)
   const moe::MoePreset preset = read_shape(options);
   options.default_to("hidden", std::to_string(preset.transformer.hidden));
   hidden_ = options.integer("hidden", 1, 1 << 20);
-  options_ = read_moe_options(options, preset.moe, !options.given("model"));
+  options_ = read_moe_options(options, preset, !options.given("model"));
 
   layers_ = options_.routing->layers();
   const std::set<int> distinct(layers_.begin(), layers_.end());

@@ -36,10 +36,11 @@ class Experiment : public Interface {
   // The launcher calls this before it asks for memory or runs anything. `nodes` is by rank.
   virtual void lay_out(const std::vector<int>& /*nodes*/) {}
 
-  // False for a model that is only a table of layers.
+  // False for a model that is known only by its sizes and costs.
   virtual bool has_arithmetic() const { return true; }
   void require_arithmetic() const {
-    if (!has_arithmetic()) refuse("a table of layers has no arithmetic; use --device modelled");
+    if (!has_arithmetic())
+      refuse("this model has only costs, and no arithmetic; use --device modelled");
   }
 
   // Roughly what this rank will allocate, and the options that would lower it.

@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "core/units.h"
+#include "experiments/hugging_face/weights.h"
 #include "experiments/parallel_options.h"
 #include "model/layer_table.h"
 #include "model/transformer.h"
@@ -21,6 +22,7 @@ ModelChoice choose_table(Options& options, LayerList layers, const Grid& grid) {
     refuse(
         "a table of layers cannot be cut or recomputed; of the ways to save memory only --zero "
         "applies");
+  refuse_moe_options(options);
   for (const char* name : {"layers", "data", "seq"}) {
     if (options.given(name)) refuse("--{} does not apply to a table of layers; leave it out", name);
   }
@@ -29,27 +31,46 @@ ModelChoice choose_table(Options& options, LayerList layers, const Grid& grid) {
   return {.model = std::make_unique<LayerTable>(std::move(layers)), .is_table = true, .grid = grid};
 }
 
-void read_depth(Options& options, std::string_view name, TransformerConfig& config) {
-  options.resolve("model", std::string(name));
+// The options overrule `model`.
+ModelChoice choose_transformer(Options& options, hugging_face::Description model,
+                               double learning_rate, const Grid& grid, bool in_step) {
+  TransformerConfig& config = model.transformer;
   options.default_to("layers", std::to_string(config.layers));
   config.layers = options.integer("layers", 1, 4096);
+  ModelChoice chosen{
+      .vocabulary = config.vocabulary, .adamw_learning_rate = learning_rate, .grid = grid};
+  if (model.has_experts()) {
+    chosen.experts = std::make_unique<MoeTraining>(
+        read_moe_training(options, {"", config, model.moe}, grid, in_step));
+    model.moe = chosen.experts->setup.config;
+    chosen.grid.members = chosen.experts->setup.members();
+    chosen.model = moe::make_transformer(chosen.experts->setup, nullptr);
+  } else {
+    refuse_moe_options(options);
+    cut_transformer(options, grid, config);
+    chosen.model = std::make_unique<Transformer>(config);
+  }
+  chosen.description = std::move(model);
+  return chosen;
 }
 
-ModelChoice choose_experts(Options& options, moe::MoePreset preset, Grid grid, bool in_step) {
-  if (!preset.can_train()) {
-    refuse("--model: {} is only a shape for `synclab exchange`; train tiny-moe or small-moe",
-           preset.name);
+// A folder brings its weights, and a config.json alone does not.
+ModelChoice choose_published(Options& options, const std::filesystem::path& path, bool is_folder,
+                             const Grid& grid, bool in_step) {
+  const hugging_face::Description model = hugging_face::read_model(path);
+  if (model.sliding_window > 0 && options.integer("seq", 1, 1 << 20) > model.sliding_window) {
+    refuse("{}, sliding_window: a window is not supported; keep --seq within its {} tokens",
+           in_quotes(model.source.string()), model.sliding_window);
   }
-  read_depth(options, preset.name, preset.transformer);
-  auto experts = std::make_unique<MoeTraining>(read_moe_training(options, preset, grid, in_step));
-  grid.members = experts->setup.members();
-  return {moe::make_transformer(experts->setup, nullptr),
-          false,
-          preset.transformer.vocabulary,
-          preset.adamw_learning_rate,
-          std::move(experts),
-          {},
-          grid};
+  // A Mixtral normalises even a single weight.
+  if (model.has_experts() && !options.given("normalise"))
+    options.give("normalise", "on", "--model");
+  ModelChoice chosen = choose_transformer(options, model, is_folder ? 2e-5 : 1e-4, grid, in_step);
+  if (is_folder) {
+    chosen.weights = hugging_face::read_weights(chosen.description, chosen.model->layout(),
+                                                model.transformer.layers);
+  }
+  return chosen;
 }
 
 std::string describe(const moe::MoePreset& preset) {
@@ -62,9 +83,10 @@ std::string describe(const moe::MoePreset& preset) {
       .config = config,
       .transformer = preset.transformer,
       .placements = {static_cast<size_t>(preset.transformer.layers), {config.experts, 1}}};
-  return fmt::format("transformer of {} parameters: {} layers of width {}, {}",
+  return fmt::format("transformer of {} parameters: {} layers of width {}, {}{}",
                      format_count(moe::make_transformer(setup, nullptr)->layout().count()),
-                     preset.transformer.layers, preset.transformer.hidden, experts);
+                     preset.transformer.layers, preset.transformer.hidden, experts,
+                     preset.transformer.has_arithmetic() ? "" : "; modelled only");
 }
 
 }  // namespace
@@ -73,33 +95,40 @@ ModelChoice read_model(Options& options, const Grid& grid, bool in_step) {
   options.default_to("model", "tiny");
   const std::string given = options.text("model");
   const std::string name = lower(given);
-  if (const moe::MoePreset* preset = find_moe_preset(name))
-    return choose_experts(options, *preset, grid, in_step);
-  refuse_moe_options(options);
-  for (TransformerPreset preset : transformer_presets()) {
-    if (preset.name != name) continue;
-    read_depth(options, name, preset.config);
-    cut_transformer(options, grid, preset.config);
-    return {std::make_unique<Transformer>(preset.config),
-            false,
-            preset.config.vocabulary,
-            preset.adamw_learning_rate,
-            nullptr,
-            {},
-            grid};
+  const auto choose_preset = [&](const hugging_face::Description& model, double learning_rate) {
+    options.resolve("model", name);
+    return choose_transformer(options, model, learning_rate, grid, in_step);
+  };
+  if (const moe::MoePreset* preset = find_moe_preset(name)) {
+    if (!preset->can_train()) {
+      refuse("--model: {} is only a shape for `synclab exchange`; train tiny-moe or small-moe",
+             name);
+    }
+    return choose_preset({preset->transformer, preset->moe}, preset->adamw_learning_rate);
+  }
+  for (const TransformerPreset& preset : transformer_presets()) {
+    if (preset.name == name) return choose_preset({preset.config}, preset.adamw_learning_rate);
   }
   for (const auto& [preset, make] : kTables) {
     if (preset != name) continue;
     options.resolve("model", name);
     return choose_table(options, make(), grid);
   }
-  if (std::error_code error; std::filesystem::exists(given, error))
+  if (std::error_code error; std::filesystem::exists(given, error)) {
+    const bool is_folder = std::filesystem::is_directory(given, error);
+    if (!is_folder && name.find(".safetensors") != std::string::npos) {
+      refuse("--model: name the folder of {}, which has its config.json too", in_quotes(given));
+    }
+    if (is_folder || name.ends_with(".json"))
+      return choose_published(options, given, is_folder, grid, in_step);
     return choose_table(options, read_layers(given), grid);
+  }
 
   std::vector<std::string> known;
   for (const auto& [preset, description] : model_presets()) {
     if (!description.starts_with("for exchange")) known.push_back(preset);
   }
+  known.emplace_back("a Hugging Face folder or config.json");
   known.emplace_back("a CSV file of layers");
   refuse("--model: unknown model {}; choose {}", in_quotes(given), either(known));
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "experiments/cli/options.h"
+#include "experiments/hugging_face/config.h"
 #include "experiments/moe_options.h"
 #include "model/model.h"
 #include "train/grid.h"
@@ -23,6 +24,10 @@ struct ModelChoice {
 
   Weights weights;  // if the model comes with its own
   Grid grid;
+
+  hugging_face::Description description;  // of a transformer, as the options have left it
+
+  bool has_arithmetic() const { return !is_table && description.transformer.has_arithmetic(); }
 };
 
 // Workers that are not `in_step` cannot share experts.

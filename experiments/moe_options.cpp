@@ -147,14 +147,15 @@ const moe::MoePreset* find_moe_preset(std::string_view name) {
   return found == presets.end() ? nullptr : &*found;
 }
 
-MoeOptions read_moe_options(Options& options, MoeConfig config, bool shape_is_a_guess) {
+MoeOptions read_moe_options(Options& options, const moe::MoePreset& preset, bool shape_is_a_guess) {
+  MoeConfig config = preset.moe;
   MoeOptions read;
   read.exchanges = options.read("exchange", [](std::string_view list) {
     return choose_named(list, standard_exchanges(), "exchange");
   });
   options.resolve("exchange", join(names_of<ExchangeKind>(read.exchanges), ","));
 
-  const bool trains = options.command() == "train";
+  const bool trains = options.command() == "train" && preset.transformer.has_arithmetic();
   const bool has_logits = trains && to_text(options.resolved().at("device")) != "modelled";
   config.experts = read_count(options, "experts", config.experts, 1, moe::kMostExperts);
   const bool counts_experts = shape_is_a_guess && !options.given("experts");
@@ -190,7 +191,7 @@ std::vector<moe::Placement> read_expert_placements(Options& options, std::span<c
 
 MoeTraining read_moe_training(Options& options, const moe::MoePreset& preset, const Grid& grid,
                               bool in_step) {
-  MoeOptions read = read_moe_options(options, preset.moe);
+  MoeOptions read = read_moe_options(options, preset);
   if (read.exchanges.size() != 1) {
     refuse("--exchange: train takes one; run it once for each, and compare with `synclab show`");
   }

@@ -21,8 +21,9 @@ struct MoeOptions {
   bool traces_routes = false;
 };
 
-// The options overrule `config`. If its shape is only a guess, so does what a routing file shows.
-MoeOptions read_moe_options(Options& options, moe::MoeConfig config, bool shape_is_a_guess = false);
+// The options overrule `preset`. If its shape is only a guess, so does what a routing file shows.
+MoeOptions read_moe_options(Options& options, const moe::MoePreset& preset,
+                            bool shape_is_a_guess = false);
 
 // One for each of these layers.
 std::vector<moe::Placement> read_expert_placements(Options& options, std::span<const int> layers,

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
-#include <fstream>
 
 #include "core/checksum.h"
+#include "core/input_file.h"
 #include "core/text_file.h"
 #include "experiments/build_info.h"
 #include "experiments/cli/option_table.h"
@@ -15,8 +15,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A small file is text, and the same however it was saved. A large one, such as a model's weights,
-// is read a part at a time.
+// A small file is text, and the same however it was saved. A large one is read a part at a
+// time, and of a model's weights only some parts: no rank needs them all, and two trainings differ
+// throughout.
 uint64_t checksum_of(const fs::path& path) {
   constexpr int64_t kLargestText = 16 << 20;
   Checksum sum;
@@ -24,10 +25,14 @@ uint64_t checksum_of(const fs::path& path) {
     sum.add(std::as_bytes(std::span(TextFile(path, "input file", kLargestText).text())));
     return sum.value();
   }
-  std::ifstream file(path, std::ios::binary);
-  for (std::string part(1 << 20, 0); file;) {
-    file.read(part.data(), std::ssize(part));
-    sum.add(std::as_bytes(std::span(part).first(file.gcount())));
+  constexpr std::array kWeights{".safetensors", ".bin", ".pth", ".pt", ".onnx", ".gguf"};
+  constexpr int64_t kPartBytes = 256 << 10;
+  const InputFile file(path, "input file");
+  const int64_t parts = ceil_div(file.bytes(), kPartBytes);
+  const bool has_weights = std::ranges::count(kWeights, path.extension().string()) > 0;
+  for (int64_t i = 0; i < parts; i += has_weights ? parts / 64 : 1) {
+    const Range part = Range{0, file.bytes()}.block(i, kPartBytes);
+    sum.add(std::as_bytes(std::span<const char>(file.read(part.begin, part.count))));
   }
   return sum.value();
 }

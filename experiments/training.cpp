@@ -4,6 +4,7 @@
 #include "core/text.h"
 #include "core/units.h"
 #include "experiments/checkpoint_options.h"
+#include "experiments/hugging_face/weights.h"
 #include "experiments/parallel_options.h"
 #include "experiments/training_memory.h"
 #include "moe/expert_layer.h"
@@ -74,8 +75,13 @@ class Training final : public Experiment {
     train_.reuses_times = read_reuse(options);
     const std::string path = options.text("data");
     data_ = path.empty() ? generate_data(chosen_.vocabulary, sync_.seed, train_.batch.length)
-                         : read_text_data(path, sync_.seed, train_.batch.length);
+                         : read_data(path, chosen_.vocabulary, sync_.seed, train_.batch.length);
     train_.checkpoints = read_checkpoint_options(options, train_, model_.layout(), *data_);
+    saved_to_ = options.text("save");
+    if (saved_to_.empty()) return;
+    if (!has_arithmetic())
+      refuse("--save: this model has only costs, and no weights; leave it out");
+    hugging_face::require_savable(saved_to_, chosen_.description, options.flag("overwrite"));
   }
 
   const SyncOptions& sync() const override { return sync_; }
@@ -95,7 +101,7 @@ class Training final : public Experiment {
     setup.find_paths(exchange.algorithm, is_narrow ? ElementType::bf16 : ElementType::f32, nodes);
   }
 
-  bool has_arithmetic() const override { return !chosen_.is_table; }
+  bool has_arithmetic() const override { return chosen_.has_arithmetic(); }
 
   int64_t memory_bytes(int rank) const override { return memory_of(rank).total(); }
 
@@ -114,7 +120,8 @@ class Training final : public Experiment {
   }
 
   Attributes facts() const override {
-    return {{"data", chosen_.is_table ? "none" : data_->description()}};
+    return {{"data", chosen_.is_table ? "none" : data_->description()},
+            {"weights", chosen_.weights ? "read from --model" : "drawn from --seed"}};
   }
 
   std::vector<std::string> warnings() const override {
@@ -127,6 +134,10 @@ class Training final : public Experiment {
     if (train_.reuses_times && !asked_.given("reuse-times"))
       warnings.emplace_back(
           "this run is large, so blocks of a kind reuse one time; see --reuse-times");
+    if (chosen_.weights && data_->is_text()) {
+      warnings.emplace_back(
+          "--data is read a byte a token, not with the model's tokenizer; see synclab-tokenize");
+    }
     return warnings;
   }
 
@@ -166,7 +177,16 @@ class Training final : public Experiment {
     train(rank.transport, rank.recorder,
           {model, *data_, *partition_, train_, sync_.bind(sync_.chosen[0], rank, most_chunks),
            tensor_sums(rank.transport, rank.plans, sync_.settings, rank.scales_chunks), experts,
-           after_step});
+           after_step, saved_to_.empty() ? nullptr : std::function([this](const Weights& weights) {
+             save(weights);
+           })});
+  }
+
+  void save(const Weights& weights) const {
+    hugging_face::save(saved_to_, chosen_.description, model_.layout(), weights);
+    std::error_code ignored;
+    if (train_.checkpoints.every == 0)
+      std::filesystem::remove_all(train_.checkpoints.folder, ignored);
   }
 
   // Ranks may start the collectives of tokens and of several gradients in different orders.
@@ -209,6 +229,7 @@ class Training final : public Experiment {
   TrainOptions train_;
   std::optional<Partition> partition_;
   std::unique_ptr<Dataset> data_;
+  std::filesystem::path saved_to_;
 };
 
 }  // namespace

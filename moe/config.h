@@ -3,7 +3,6 @@
 
 #include <cmath>
 #include <cstdint>
-#include <filesystem>
 #include <span>
 #include <string_view>
 
@@ -58,13 +57,10 @@ struct MoePreset {
   MoeConfig moe;
   double adamw_learning_rate = 0;
 
-  // Of a published model we have only what its exchange needs.
+  // Of some published models we have only what their exchange needs.
   bool can_train() const { return transformer.heads > 0; }
 };
 
 std::span<const MoePreset> moe_presets();
-
-// The shape and the router that a Hugging Face config.json, or the one in a folder, describes.
-MoePreset read_hugging_face(const std::filesystem::path& path);
 
 }  // namespace synclab::moe

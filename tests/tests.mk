@@ -1,5 +1,5 @@
 # The tests. Included by the Makefile.
-.PHONY: test test-slow faults test-packages
+.PHONY: transformers-check test test-slow faults test-packages
 
 TEST_SOURCES := $(filter tests/%_test.cpp,$(ALL_SOURCES)) tests/support/main.cpp tests/support/ranks.cpp
 TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,unit dump-model faulty-synclab star-synclab)
@@ -61,3 +61,10 @@ test-slow: $(BUILD)/synclab $(TEST_PROGRAMS)  ## run the tests that need minutes
 
 faults: $(BUILD)/synclab test-packages  ## break 200 runs, and check how they end (SEEDS=0-9,42)
 	@SYNCLAB_BUILD=$(BUILD) $(PYTHON) tests/support/fault_campaign.py $(SEEDS)
+
+TRANSFORMERS_PYTHON ?= $(BUILD)/venv-transformers/bin/python
+$(BUILD)/venv-transformers/bin/python:
+	$(call make_venv,torch transformers pytest)
+
+transformers-check: $(BUILD)/synclab $(TRANSFORMERS_PYTHON)  ## compare with transformers; downloads it and SmolLM2-135M
+	SYNCLAB_BUILD=$(BUILD) $(TRANSFORMERS_PYTHON) -m pytest -q -s tests/experiments/transformers_check.py

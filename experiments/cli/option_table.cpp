@@ -39,7 +39,7 @@ constexpr std::string_view kLaunched = "train bench exchange doctor calibrate";
 constexpr auto kOptions = std::to_array<OptionSpec>({
     {"config", 0, "FILE", "", kLaunched, "an INI file of options; the command line wins"},
     {"out", 0, "FILE", "", "train bench exchange calibrate balance sweep", "the result file (default: a new name under runs/), calibrate's INI file, balance's placement, or a sweep's folder"},
-    {"overwrite", 0, "", "", "train bench exchange calibrate balance", "replace the result file if it exists"},
+    {"overwrite", 0, "", "", "train bench exchange calibrate balance", "replace the result file, or a saved model, if it exists"},
     {"json", 0, "", "", "train bench exchange balance show list doctor calibrate verify sweep plan", "print one JSON object instead of a table"},
     {"name", 0, "TEXT", "", kRuns, "what plots and tables call this run"},
     {"seed", 0, "N", "1", kRuns, "decides the weights, the samples and the jitter"},
@@ -73,9 +73,9 @@ constexpr auto kOptions = std::to_array<OptionSpec>({
     {"server-device", 0, "auto|cpu", "auto", kSyncs, "ps: whether dedicated servers use a GPU where they have one"},
     {"mpi-call", 0, "blocking|nonblocking", "blocking", kRuns, "mpi: the blocking collective, or its MPI_I form, which overlaps"},
 
-    {"model", 0, "PRESET|FILE", "", "train exchange plan", "see `synclab list`; or for train a CSV of layers (default: tiny), for exchange a Hugging Face config.json (default: olmoe's shape)"},
+    {"model", 0, "PRESET|FILE|DIR", "", "train exchange plan", "see `synclab list`; or a Hugging Face config.json or folder; or for train a CSV of layers (default: tiny; for exchange olmoe's shape)"},
     {"layers", 0, "N", "", kPlanned, "layers, in place of the model's own number"},
-    {"data", 0, "FILE|DIR", "", "train", "text, read as byte tokens (default: generated tokens)"},
+    {"data", 0, "FILE|DIR", "", "train", "a token file, or text, read as byte tokens (default: generated tokens)"},
     {"steps", 0, "N", "100", "train", "optimiser steps"},
     {"batch", 0, "N", "", kPlanned, "sequences a step over all workers (default: 16, or one a replica; two a rank in plan)"},
     {"seq", 0, "N", "128", kPlanned, "tokens a sequence"},
@@ -97,6 +97,7 @@ constexpr auto kOptions = std::to_array<OptionSpec>({
     {"checkpoint", 0, "DIR", "", "train", "write checkpoints there, the last at the end; all hosts must share it"},
     {"checkpoint-every", 0, "N", "", "train", "steps from one to the next (default: 100)"},
     {"resume", 0, "", "", "train", "go on from the latest whole checkpoint, if there is one"},
+    {"save", 0, "DIR", "", "train", "write the trained model there for Hugging Face; all hosts must share it"},
 
     {"exchange", 0, "NAME", "direct", "train exchange plan", "experts: how tokens travel (see `synclab list`); a comma list in exchange"},
     {"tokens", 0, "N,...", "", "exchange", "tokens a rank, or one count for each rank (default: 1024, or a trace's)"},

@@ -44,6 +44,14 @@ std::string_view unfenced(std::string_view text) {
   return end > start ? text.substr(start, end - start) : text;
 }
 
+// The parser's own hook for this takes time quadratic in the number of an object's members.
+bool is_deeper(const Node& node, int levels) {
+  if (levels < 0) return true;
+  return node.is_structured() && std::any_of(node.begin(), node.end(), [&](const Node& item) {
+           return is_deeper(item, levels - 1);
+         });
+}
+
 std::string fault_in(std::string_view text, size_t byte) {
   if (byte > text.size()) return "it ends too early";
   const std::string_view before = text.substr(0, byte - 1);
@@ -59,13 +67,10 @@ std::string fault_in(std::string_view text, size_t byte) {
 }  // namespace
 
 JsonValue JsonValue::parse(std::string_view text, std::string place) {
-  const auto limit_depth = [&](int depth, Node::parse_event_t /*event*/, Node& /*node*/) {
-    if (depth > kDeepest) refuse("{} is nested more than {} deep", place, kDeepest);
-    return true;
-  };
   text = unfenced(text);
   try {
-    auto node = std::make_shared<const Node>(Node::parse(text, limit_depth, true, true));
+    auto node = std::make_shared<const Node>(Node::parse(text, nullptr, true, true));
+    if (is_deeper(*node, kDeepest)) refuse("{} is nested more than {} deep", place, kDeepest);
     return {std::move(node), std::move(place)};
   } catch (const Node::parse_error& error) {
     refuse("{} is not valid JSON; {}", place, fault_in(text, error.byte));
@@ -79,13 +84,27 @@ std::optional<JsonValue> JsonValue::find(const std::string& key) const {
   if (!node.is_object()) expected("an object");
   const auto member = node.find(key);
   if (member == node.end() || member->is_null()) return std::nullopt;
-  return JsonValue({node_, &*member}, fmt::format("{}, {}", place_, key));
+  return JsonValue({node_, &*member}, fmt::format("{}, {}", place_, printable(key)));
 }
 
 JsonValue JsonValue::at(const std::string& key) const {
   std::optional<JsonValue> member = find(key);
-  if (!member) refuse("{} has no '{}'", place_, key);
+  if (!member) refuse("{} has no '{}'", place_, printable(key));
   return *std::move(member);
+}
+
+std::vector<std::string> JsonValue::keys() const {
+  const Node& node = node_of(node_);
+  if (!node.is_object()) expected("an object");
+  std::vector<std::string> keys;
+  for (const auto& member : node.items()) keys.push_back(member.key());
+  return keys;
+}
+
+std::string JsonValue::patched(std::string_view patch) const {
+  Node node = node_of(node_);
+  node.merge_patch(Node::parse(patch));
+  return node.dump(2);
 }
 
 std::vector<JsonValue> JsonValue::items() const {

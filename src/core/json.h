@@ -20,6 +20,10 @@ class JsonValue {
   // Of an object. A member that is null counts as missing.
   std::optional<JsonValue> find(const std::string& key) const;
   JsonValue at(const std::string& key) const;
+  std::vector<std::string> keys() const;
+
+  // As JSON, with the members of `patch` in the place of its own. A null one removes its namesake.
+  std::string patched(std::string_view patch) const;
 
   // Of a list.
   std::vector<JsonValue> items() const;

@@ -1,15 +1,12 @@
 #include "core/text_file.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 
-#include "core/descriptor.h"
 #include "core/error.h"
+#include "core/input_file.h"
 #include "core/text.h"
 #include "core/units.h"
 
@@ -137,25 +134,14 @@ void cut_text(std::string_view raw, size_t bytes, const std::function<void(TextP
 
 MappedFile::MappedFile(const std::filesystem::path& path, std::string_view role,
                        int64_t most_bytes) {
-  const std::string name = fmt::format("the {} {}", role, in_quotes(path.string()));
-  // Without O_NONBLOCK, opening a pipe that nobody writes would never return.
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status {};
-  if (!file || ::fstat(file.get(), &status) != 0) {
-    refuse("cannot read {}: {}; check the path", name, system_message(errno));
+  const InputFile file(path, role);
+  if (file.bytes() > most_bytes) {
+    refuse("{} has {}, above the limit of {}; is it the right file?", file.name(),
+           format_size(file.bytes()), format_size(most_bytes));
   }
-  if (!S_ISREG(status.st_mode)) refuse("{} is not a regular file; name a saved file", name);
-  if (status.st_size > most_bytes) {
-    refuse("{} has {}, above the limit of {}; is it the right file?", name,
-           format_size(status.st_size), format_size(most_bytes));
-  }
-  const auto size = static_cast<size_t>(status.st_size);
-  if (size == 0) return;
-
-  void* mapping = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
-  if (mapping == MAP_FAILED) refuse("cannot read {}: {}", name, system_message(errno));
-  mapping_ = std::shared_ptr<void>(mapping, [size](void* start) { ::munmap(start, size); });
-  bytes_ = {static_cast<const char*>(mapping), size};
+  if (file.bytes() == 0) return;
+  mapping_ = file.map();
+  bytes_ = {static_cast<const char*>(mapping_.get()), static_cast<size_t>(file.bytes())};
 }
 
 void MappedFile::release_pages() const {

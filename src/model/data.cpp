@@ -1,14 +1,13 @@
 #include "model/data.h"
 
 #include <algorithm>
-
 #include <vector>
 
 #include "core/error.h"
 #include "core/text.h"
-
 #include "core/units.h"
 #include "model/corpus.h"
+#include "model/token_file.h"
 
 namespace synclab {
 namespace {
@@ -17,6 +16,8 @@ namespace fs = std::filesystem;
 
 // Each rank holds a copy of a folder's small files.
 constexpr int64_t kMostCopiedBytes = int64_t{1} << 30;
+
+constexpr int64_t kCheckedBytes = 1 << 20;  // at a time
 
 void add_folder(const fs::path& folder, Corpus& corpus) {
   std::vector<fs::path> paths;
@@ -35,6 +36,10 @@ void add_folder(const fs::path& folder, Corpus& corpus) {
   }
   std::ranges::sort(paths);
   for (const fs::path& path : paths) {
+    if (lower(path.extension().string()) == ".npy") {
+      refuse("the data folder holds the token file {}; give --data that file",
+             in_quotes(path.string()));
+    }
     corpus.add(path);
     if (corpus.copied_bytes() > kMostCopiedBytes) {
       refuse("the data folder {} holds more than {} in small files; join them into larger ones",
@@ -45,7 +50,8 @@ void add_folder(const fs::path& folder, Corpus& corpus) {
 
 class TextData final : public Dataset {
  public:
-  TextData(const fs::path& path, uint64_t seed, int64_t length) : Dataset(seed, length) {
+  TextData(const fs::path& path, int64_t vocabulary, uint64_t seed, int64_t length)
+      : Dataset(seed, length) {
     std::error_code error;
     const bool is_folder = fs::is_directory(path, error);
     is_folder ? add_folder(path, text_) : text_.add(path);
@@ -56,7 +62,17 @@ class TextData final : public Dataset {
       refuse("{} has {} bytes, but --seq {} needs {}; use more text or a shorter --seq", name,
              text_.size(), length, length + 1);
     }
+    for (int64_t at = 0; vocabulary < 256 && at < text_.size(); at += kCheckedBytes) {
+      const std::string part = text_.read(Range{at, kCheckedBytes}.overlap({0, text_.size()}));
+      const auto byte =
+          std::ranges::find_if(part, [&](unsigned char c) { return c >= vocabulary; });
+      if (byte == part.end()) continue;
+      refuse("{} has byte {} at offset {}, but the model's tokens are 0 to {}; use a token file",
+             name, static_cast<unsigned char>(*byte), at + (byte - part.begin()), vocabulary - 1);
+    }
   }
+
+  bool is_text() const override { return true; }
 
   std::string description() const override {
     return fmt::format("{} bytes of text with checksum {:016x}", format_count(text_.size()),
@@ -71,6 +87,31 @@ class TextData final : public Dataset {
   }
 
   Corpus text_;
+};
+
+class TokenData final : public Dataset {
+ public:
+  TokenData(const fs::path& path, int64_t vocabulary, uint64_t seed, int64_t length)
+      : Dataset(seed, length), file_(path, vocabulary) {
+    sum_.add(file_.bytes());
+    file_.release_pages();
+    if (file_.size() > length) return;
+    refuse("the token file {} has {} tokens, but --seq {} needs {}; use more or a shorter --seq",
+           in_quotes(path.string()), file_.size(), length, length + 1);
+  }
+
+  std::string description() const override {
+    return fmt::format("{} tokens with checksum {:016x}", format_count(file_.size()), sum_.value());
+  }
+
+ private:
+  void draw(const Random& random, std::span<int32_t> tokens) const override {
+    int64_t next = random.below(0, file_.size() - std::ssize(tokens) + 1);
+    for (int32_t& token : tokens) token = static_cast<int32_t>(file_[next++]);
+  }
+
+  TokenFile file_;
+  Checksum sum_;
 };
 
 class GeneratedData final : public Dataset {
@@ -113,8 +154,11 @@ void Dataset::fill(Batch& batch, int64_t step, Range samples) const {
   }
 }
 
-std::unique_ptr<Dataset> read_text_data(const fs::path& path, uint64_t seed, int64_t length) {
-  return std::make_unique<TextData>(path, seed, length);
+std::unique_ptr<Dataset> read_data(const fs::path& path, int64_t vocabulary, uint64_t seed,
+                                   int64_t length) {
+  if (std::error_code error; !fs::is_directory(path, error) && TokenFile::is_at(path))
+    return std::make_unique<TokenData>(path, vocabulary, seed, length);
+  return std::make_unique<TextData>(path, vocabulary, seed, length);
 }
 
 std::unique_ptr<Dataset> generate_data(int64_t vocabulary, uint64_t seed, int64_t length) {

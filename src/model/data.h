@@ -15,6 +15,8 @@ class Dataset : public Interface {
   // Says what the data is, for the result file; equal on ranks that hold the same data.
   virtual std::string description() const = 0;
 
+  virtual bool is_text() const { return false; }
+
   // These samples of the step's whole batch.
   void fill(Batch& batch, int64_t step, Range samples) const;
 
@@ -29,9 +31,10 @@ class Dataset : public Interface {
   int64_t length_;
 };
 
-// The bytes of a text file, or of all the files in a folder in the order of their paths.
-std::unique_ptr<Dataset> read_text_data(const std::filesystem::path& path, uint64_t seed,
-                                        int64_t length);
+// The tokens of a token file; or the bytes of a text file, or of all the files in a folder in the
+// order of their paths.
+std::unique_ptr<Dataset> read_data(const std::filesystem::path& path, int64_t vocabulary,
+                                   uint64_t seed, int64_t length);
 
 // A random chain in which each token has four possible successors, so a loss of ln 4 is the best.
 std::unique_ptr<Dataset> generate_data(int64_t vocabulary, uint64_t seed, int64_t length);

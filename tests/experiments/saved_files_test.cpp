@@ -6,6 +6,7 @@
 #include "core/text.h"
 #include "core/text_file.h"
 #include "experiments/calibrate/nccl_log.h"
+#include "experiments/hugging_face/config.h"
 #include "experiments/sweep/study.h"
 #include "model/layer_table.h"
 #include "moe/routing.h"
@@ -68,7 +69,7 @@ std::string trace_in(const fs::path& file) {
 }
 
 std::string model_in(const fs::path& file) {
-  const moe::MoeConfig moe = moe::read_hugging_face(file).moe;
+  const moe::MoeConfig moe = hugging_face::read_shape(file).moe;
   return fmt::format("{} of {} {} {}", moe.top_k, moe.experts, moe.scale,
                      moe.scoring == moe::Scoring::sigmoid);
 }

@@ -46,7 +46,9 @@ $(eval $(call fuzz_target,network,$(FUZZ_TEXT) src/core/ini $(addprefix src/netw
 $(eval $(call fuzz_target,study,$(FUZZ_TEXT) src/core/ini src/network/rates experiments/cli/options \
   $(addprefix experiments/sweep/,study values shell_words)))
 $(eval $(call fuzz_target,tables,$(FUZZ_TEXT) src/core/csv src/model/layer_table moe/loads))
-$(eval $(call fuzz_target,json,$(FUZZ_TEXT) src/core/json moe/trace moe/config moe/placement))
+$(eval $(call fuzz_target,json,$(FUZZ_TEXT) src/core/json moe/trace moe/placement \
+  experiments/hugging_face/config))
+$(eval $(call fuzz_target,arrays,$(FUZZ_TEXT) src/core/json $(addprefix src/model/,safetensors token_file)))
 $(eval $(call fuzz_target,nccl_log,$(FUZZ_TEXT) experiments/calibrate/nccl_log))
 
 fuzz: fuzz-python_logs

@@ -1,6 +1,7 @@
 // A file as a router trace, a config.json and a placement of experts.
 #include <array>
 
+#include "experiments/hugging_face/config.h"
 #include "moe/placement.h"
 #include "moe/routing.h"
 #include "tests/fuzz/fuzz.h"
@@ -18,8 +19,15 @@ void fuzz(const std::filesystem::path& file) {
     }
   });
   read_or_refuse([&] {
-    const moe::MoeConfig config = moe::read_hugging_face(file).moe;
+    const moe::MoeConfig config = hugging_face::read_shape(file).moe;
     require(config.top_k <= config.experts, "a token chooses among the experts");
+  });
+  read_or_refuse([&] {
+    const hugging_face::Description model = hugging_face::read_model(file);
+    const TransformerConfig& config = model.transformer;
+    require(config.heads % config.shared_heads() == 0 && config.head_width() % 2 == 0,
+            "heads share keys evenly, and can be rotated");
+    require(!hugging_face::config_text(model).empty(), "what was read can be saved");
   });
   read_or_refuse([&] {
     for (const moe::Placement& placement : moe::read_placements(file, std::array{0, 1}, 4, 2)) {

@@ -114,7 +114,7 @@ TEST(Parameters, AnyRangeStartsAsThatPartOfTheWhole) {
 
 TEST(Data, ASampleIsAWindowOfTheTextWithItsNextBytesAsTargets) {
   const ScratchFolder folder;
-  const auto data = read_text_data(folder.file("t", "ab\xff"), 1, 2);
+  const auto data = read_data(folder.file("t", "ab\xff"), 256, 1, 2);
   const Batch batch = batch_of(*data, 0, {0, 1});
   EXPECT_EQ(batch.inputs, (std::vector<int32_t>{'a', 'b'}));
   EXPECT_EQ(batch.targets, (std::vector<int32_t>{'b', 255}));
@@ -133,13 +133,13 @@ TEST(Data, AFolderIsItsVisibleFilesInOrder) {
   folder.file("d/b/two", "second\r\n");
   folder.file("d/a", "first\n");
   folder.file("d/.git/config", "hidden");
-  EXPECT_EQ(read_text_data(folder.path() / "d", 1, 4)->description(),
-            read_text_data(folder.file("joined", "first\nsecond\n"), 1, 4)->description());
+  EXPECT_EQ(read_data(folder.path() / "d", 256, 1, 4)->description(),
+            read_data(folder.file("joined", "first\nsecond\n"), 256, 1, 4)->description());
 }
 
 TEST(Data, TextShorterThanASampleIsRefused) {
   const ScratchFolder folder;
-  EXPECT_THAT(error_of([&] { read_text_data(folder.file("t", "abcd"), 1, 4); }),
+  EXPECT_THAT(error_of([&] { read_data(folder.file("t", "abcd"), 256, 1, 4); }),
               ::testing::HasSubstr("has 4 bytes, but --seq 4 needs 5"));
 }
 

@@ -1,0 +1,205 @@
+#include "experiments/hugging_face/weights.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <fstream>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "model/safetensors.h"
+
+namespace synclab::hugging_face {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kLayers = "model.layers.";
+constexpr const char* kEmbedding = "model.embed_tokens.weight";
+constexpr const char* kOutput = "lm_head.weight";
+constexpr const char* kOneFile = "model.safetensors";
+constexpr const char* kIndex = "model.safetensors.index.json";
+constexpr int64_t kBlockFloats = 1 << 18;
+
+// The tensors of theirs that make up one of ours, whose rows are theirs end to end.
+std::vector<StoredTensor> pieces_of(const Tensor& tensor, const TransformerConfig& config) {
+  const int64_t rows = tensor.range.count / tensor.columns;
+  const std::vector<std::string_view> words = split(tensor.name, '.');  // layers.3.attention.qkv
+  const std::string_view last = words.back();
+  const std::string layer = words.size() > 1 ? fmt::format("{}{}.", kLayers, words[1]) : "";
+  const auto matrix = [&](const std::string& name, int64_t its_rows) {
+    return StoredTensor{layer + name + ".weight", {its_rows, tensor.columns}};
+  };
+  const auto gains = [&](const char* name) {
+    return StoredTensor{layer + name + ".weight", {tensor.columns}};
+  };
+
+  if (tensor.name == "embedding") return {matrix("model.embed_tokens", rows)};
+  if (tensor.name == "final_norm") return {gains("model.norm")};
+  if (tensor.name == "output") return {matrix("lm_head", rows)};
+  if (last == "norm")
+    return {gains(words[2] == "attention" ? "input_layernorm" : "post_attention_layernorm")};
+  if (last == "output") return {matrix("self_attn.o_proj", rows)};
+  if (last == "qkv") {
+    const int64_t shared = config.shared_heads() * config.head_width();
+    return {matrix("self_attn.q_proj", rows - 2 * shared), matrix("self_attn.k_proj", shared),
+            matrix("self_attn.v_proj", shared)};
+  }
+  if (last == "router") return {matrix("block_sparse_moe.gate", rows)};
+  if (words[3] == "experts") {
+    const std::string expert = fmt::format("block_sparse_moe.experts.{}.", words[4]);
+    if (last == "down") return {matrix(expert + "w2", rows)};
+    return {matrix(expert + "w1", rows / 2), matrix(expert + "w3", rows / 2)};
+  }
+  if (last == "down") return {matrix("mlp.down_proj", rows)};
+  return {matrix("mlp.gate_proj", rows / 2), matrix("mlp.up_proj", rows / 2)};
+}
+
+fs::path weights_in(const fs::path& folder) {
+  for (const char* name : {kOneFile, kIndex}) {
+    if (std::error_code error; fs::exists(fs::symlink_status(folder / name, error)))
+      return folder / name;
+  }
+  refuse(
+      "{} has no {} or {}; save the weights as safetensors, or name its config.json to start "
+      "from random ones",
+      in_quotes(folder.string()), kOneFile, kIndex);
+}
+
+// Some files hold a tied table twice. Its start tells whether they are the same.
+bool repeats(const StoredTensor& copy, const StoredTensor& table) {
+  if (copy.shape != table.shape) return false;
+  std::vector<float> one(std::min(kBlockFloats, table.count()));
+  std::vector<float> other(one.size());
+  copy.read(0, one);
+  table.read(0, other);
+  return one == other;
+}
+
+bool can_be_left(const StoredTensor& tensor, const Safetensors& all, Range spare_layers) {
+  if (tensor.name.ends_with("rotary_emb.inv_freq")) return true;  // it follows from the config
+  if (tensor.name == kOutput) return repeats(tensor, all.tensors().at(kEmbedding));
+  if (!tensor.name.starts_with(kLayers)) return false;
+  const int64_t layer = std::strtoll(&tensor.name[kLayers.size()], nullptr, 10);
+  return layer >= spare_layers.begin && layer < spare_layers.end();
+}
+
+// Beside its place first, so that no reader finds half a file.
+template <class Write>
+void write_file(const fs::path& path, Write write) {
+  const fs::path partial = path.string() + ".partial";
+  std::error_code error;
+  try {
+    std::ofstream out;
+    out.exceptions(std::ios::failbit | std::ios::badbit);
+    out.open(partial, std::ios::binary);
+    write(out);
+    out.close();
+    fs::rename(partial, path, error);
+  } catch (const std::ios::failure&) {
+    error = {errno, std::system_category()};
+  }
+  if (!error) return;
+  const std::string why = error.message();
+  fs::remove(partial, error);
+  fail("cannot write {}: {}; make room, or save elsewhere", in_quotes(path.string()), why);
+}
+
+}  // namespace
+
+Weights read_weights(const Description& model, const ParameterLayout& layout,
+                     int64_t stored_layers) {
+  const fs::path path = weights_in(model.source.parent_path());
+  const Safetensors all(path);
+  std::map<std::string, StoredTensor> unused = all.tensors();
+  const auto by_name = std::make_shared<std::map<std::string, std::vector<StoredTensor>>>();
+  for (const Tensor& tensor : layout.tensors()) {
+    for (const StoredTensor& wanted : pieces_of(tensor, model.transformer)) {
+      const auto found = unused.extract(wanted.name);
+      if (!found) {
+        refuse("{} has no tensor '{}'; check config.json, and any option that changes the model",
+               in_quotes(path.string()), wanted.name);
+      }
+      const StoredTensor& stored = (*by_name)[tensor.name].emplace_back(found.mapped());
+      if (stored.shape == wanted.shape) continue;
+      refuse(
+          "{} has the shape {}, but the model needs {}; check config.json, and any option that "
+          "changes the model",
+          stored.place(), describe_shape(stored.shape), describe_shape(wanted.shape));
+    }
+  }
+  const int64_t layers = model.transformer.layers;
+  for (const auto& [name, tensor] : unused) {
+    if (can_be_left(tensor, all, {layers, stored_layers - layers})) continue;
+    refuse(
+        "{} is no part of the model that config.json describes; use the config.json of these "
+        "weights",
+        tensor.place());
+  }
+
+  return [by_name](const Tensor& tensor, int64_t first, std::span<float> values) {
+    int64_t begin = 0;
+    for (const StoredTensor& piece : by_name->at(tensor.name)) {
+      const Range part = Range{begin, piece.count()}.overlap({first, std::ssize(values)});
+      if (part.count > 0)
+        piece.read(part.begin - begin, values.subspan(part.begin - first, part.count));
+      begin += piece.count();
+    }
+  };
+}
+
+void require_savable(const fs::path& folder, const Description& model, bool overwrite) {
+  config_text(model);
+  const std::string name = in_quotes(folder.string());
+  std::error_code error;
+  if (!model.source.empty() && fs::equivalent(folder / "config.json", model.source, error)) {
+    refuse("{} is where the model comes from; save to another folder", name);
+  }
+  for (const char* file : {"config.json", kOneFile, kIndex}) {
+    if (overwrite || !fs::exists(folder / file, error)) continue;
+    refuse("{} already holds a {}; save to another folder, or pass --overwrite", name, file);
+  }
+  fs::path existing = fs::absolute(folder, error);
+  while (existing.has_relative_path() && !fs::exists(existing, error))
+    existing = existing.parent_path();
+  if (!fs::is_directory(existing, error) || ::access(existing.c_str(), W_OK | X_OK) != 0) {
+    refuse("cannot save to {}: {} is no folder that you can write; choose another", name,
+           in_quotes(existing.string()));
+  }
+}
+
+void save(const fs::path& folder, const Description& model, const ParameterLayout& layout,
+          const Weights& weights) {
+  const std::string config = config_text(model);
+  std::vector<StoredTensor> pieces;
+  for (const Tensor& tensor : layout.tensors())
+    std::ranges::move(pieces_of(tensor, model.transformer), std::back_inserter(pieces));
+
+  std::error_code error;
+  fs::create_directories(folder, error);  // if this fails, so will the first file
+  write_file(folder / kOneFile, [&](std::ostream& out) {
+    out << safetensors_header(pieces);
+    std::vector<float> values;
+    for (const Tensor& tensor : layout.tensors()) {
+      for (int64_t i = 0; i < ceil_div(tensor.range.count, kBlockFloats); ++i) {
+        const Range block = Range{0, tensor.range.count}.block(i, kBlockFloats);
+        values.resize(block.count);
+        weights(tensor, block.begin, values);
+        out.write(reinterpret_cast<const char*>(values.data()), block.count * kFloatBytes);
+      }
+    }
+  });
+  write_file(folder / "config.json", [&](std::ostream& out) { out << config; });
+
+  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "tokenizer.model",
+                           "special_tokens_map.json", "added_tokens.json", "vocab.json",
+                           "merges.txt", "chat_template.jinja", "generation_config.json"}) {
+    const fs::path original = model.source.parent_path() / name;
+    if (model.source.empty() || !fs::is_regular_file(original, error)) continue;
+    const InputFile file(original, "tokenizer file");
+    write_file(folder / name, [&](std::ostream& out) { out << file.read(0, file.bytes()); });
+  }
+}
+
+}  // namespace synclab::hugging_face

@@ -1,0 +1,92 @@
+"""synclab-tokenize: makes a token file for `synclab train --data` with a model's own tokenizer."""
+
+import argparse
+import codecs
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+class InputError(ValueError):
+    """The message names the cause and the way out."""
+
+
+def read_text(path: Path) -> str:
+    """With LF line ends and no byte-order mark, as the program reads text."""
+    if not path.is_file():
+        raise InputError(f"{str(path)!r} is not a file; name text files")
+    with path.open("rb") as file:
+        start = file.read(4)
+    encoding = next((name for mark, name in MARKS if start.startswith(mark)), "utf-8-sig")
+    try:
+        text = path.read_bytes().decode(encoding)
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{str(path)!r} is not valid text at byte {error.start}; save it as UTF-8"
+        ) from None
+    if "\0" in text:
+        raise InputError(f"{str(path)!r} holds zero bytes; save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def load_tokenizer(model: Path) -> Any:
+    path = model / "tokenizer.json" if model.is_dir() else model
+    if not path.is_file():
+        raise InputError(f"there is no {str(path)!r}; give --model a folder with a tokenizer.json")
+    try:
+        from tokenizers import Tokenizer
+    except ImportError:
+        raise InputError("this needs the package tokenizers; run pip install tokenizers") from None
+    try:
+        tokenizer = Tokenizer.from_str(read_text(path))
+    except Exception as error:  # it raises nothing narrower
+        raise InputError(f"{str(path)!r} is no tokenizer that can be read: {error}") from None
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def tokenize(model: Path, texts: list[Path], out: Path, overwrite: bool = False) -> int:
+    """Each text is one document, with the special tokens that the tokenizer adds to one."""
+    if out.suffix != ".npy":
+        raise InputError(f"--out {str(out)!r} must end in .npy")
+    if out.exists() and not overwrite:
+        raise InputError(f"{str(out)!r} exists; choose another --out, or pass --overwrite")
+    documents = [read_text(path) for path in texts]
+    if not any(documents):
+        raise InputError("the files are empty; name some with text in them")
+    tokenizer = load_tokenizer(model)
+    tokens = np.concatenate([np.array(tokenizer.encode(text).ids, "<u4") for text in documents])
+    out.parent.mkdir(parents=True, exist_ok=True)
+    np.save(out, tokens.astype("<u2") if tokens.max(initial=0) < 1 << 16 else tokens)
+    return len(tokens)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("synclab-tokenize", description=__doc__, allow_abbrev=False)
+    parser.add_argument("texts", nargs="+", type=Path, metavar="TEXT")
+    parser.add_argument("--model", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.npy")
+    parser.add_argument("--overwrite", action="store_true")
+    given = parser.parse_args()
+    try:
+        count = tokenize(given.model, given.texts, given.out, given.overwrite)
+    except (InputError, OSError) as error:
+        print(f"synclab-tokenize: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    print(f"{given.out}: {count:,} tokens")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
