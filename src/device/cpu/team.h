@@ -45,14 +45,17 @@ struct AtEight {
   int64_t index;
   int64_t count;
 
-  // In whole registers. memcpy would go in halves, and a load that spans two stores stalls.
+  // Through whole registers. One memcpy would go in halves, and a load that spans two stores
+  // stalls. A cast would not do: GCC 15 drops may_alias from a type that depends on T.
   template <class T>
   void move(const T* from, T* to) const {
     constexpr size_t kBytes = std::min(8 * sizeof(T), sizeof(Pack));
-    using Register [[gnu::vector_size(kBytes), gnu::aligned(1), gnu::may_alias]] = int32_t;
+    using Register [[gnu::vector_size(kBytes)]] = int32_t;
     if (count < 8) std::memcpy(to, from, count * sizeof(T));
-    for (size_t i = 0; count == 8 && i < 8 * sizeof(T) / kBytes; ++i) {
-      reinterpret_cast<Register*>(to)[i] = reinterpret_cast<const Register*>(from)[i];
+    for (size_t i = 0; count == 8 && i < 8; i += kBytes / sizeof(T)) {
+      Register lanes;
+      std::memcpy(&lanes, from + i, kBytes);
+      std::memcpy(to + i, &lanes, kBytes);
     }
   }
 
