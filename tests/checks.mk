@@ -11,7 +11,7 @@ test-programs: $(BUILD)/synclab $(BUILD)/synclab-peers $(TEST_PROGRAMS)
 
 BASE_SOURCES := $(call sources,src/core src/network src/device/cpu src/device/modelled src/transport/sim \
     collectives ps) $(wildcard src/device/*.cpp src/transport/*.cpp) src/transport/mpi/launch \
-  src/model/optimizer src/train/gradient_sync src/train/all_reduce_sync experiments/backends \
+  src/model/optimizer $(addprefix src/train/,gradient_sync all_reduce_sync sharded_sync) experiments/backends \
   experiments/process
 
 BASE_TESTS := $(call sources,tests/src/core tests/src/device tests/src/network tests/src/transport \
