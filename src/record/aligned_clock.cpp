@@ -19,7 +19,7 @@ AlignedClock::AlignedClock(Transport& transport)
       control_(transport),
       origin_s_(gather_values(transport.context(), transport.context().now_s(), kWhat)[0]) {
   const std::vector<int>& hosts = transport.context().hosts();
-  for (int rank = 0; rank < transport.size(); ++rank) {
+  for (int rank = 0; transport.rank() == 0 && rank < transport.size(); ++rank) {
     if (hosts[rank] == std::ssize(leaders_)) leaders_.push_back(rank);
   }
   offsets_s_.assign(leaders_.size(), kUnknown);
@@ -37,7 +37,8 @@ void AlignedClock::align() {
       if (hosts[rank] != 0) control_.send(rank, offsets_s_[hosts[rank]], kWhat);
     }
   } else if (hosts[me] != 0) {
-    for (int trip = 0; me == leaders_[hosts[me]] && trip < kRoundTrips; ++trip) {
+    const bool leads = std::ranges::find(hosts, hosts[me]) == hosts.begin() + me;
+    for (int trip = 0; leads && trip < kRoundTrips; ++trip) {
       control_.receive(0, kWhat);
       control_.send(0, context.now_s(), kWhat);
     }

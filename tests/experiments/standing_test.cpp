@@ -67,8 +67,8 @@ TEST(Explain, ADeathComesBeforeAnErrorATimeoutAndASignal) {
   EXPECT_EQ(explain(standings, 1).fault(), Fault::interrupted);
   standings[1] = {timed_out, "step 7, bucket 0", {0}, 7};
   EXPECT_THAT(said(standings), StartsWith("no progress"));
-  standings[2] = {failed, "later", {}, 8};
-  standings[3] = {failed, "earlier", {}, 7, 0, Fault::bad_input};
+  standings[2] = {failed, "", {}, 8, 0, Fault::failed, "later"};
+  standings[3] = {failed, "", {}, 7, 0, Fault::bad_input, "earlier"};
   EXPECT_EQ(said(standings), "earlier");
   EXPECT_EQ(explain(standings, 1).exit_status(), 2);
   standings[4] = {dead};

@@ -66,7 +66,7 @@ class Fault:
         dice = random.Random(seed)
         workload = WORKLOADS[seed % len(WORKLOADS)]
         kind = dice.choices([*SIGNALS, "cut", "fill"], [3, 3, 3, 1, 1])[0]
-        moments = {"start-up": 0.5, "running": 0.5, "flushed": 0.3, "shut-down": 0.03}
+        moments = {"start-up": 0.5, "running": 0.5, "flushed": 0.3, "shut-down": 0.1}
         moment = dice.choices(list(moments), [2, 4, 2, 2 * (kind in SIGNALS)])[0]
         ranks = 4 if "--shards 2" in workload else dice.choice([2, 3, 3, 4])
         victim = dice.choice([0, ranks - 1, dice.randrange(ranks)])  # servers are mostly the last
@@ -299,7 +299,7 @@ def main() -> int:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", nargs="?", type=parse_seeds, default="0-199", help="as in 0-9,42")
-    parser.add_argument("--jobs", type=int, default=4, help="trials at a time")
+    parser.add_argument("--jobs", type=int, default=6, help="trials at a time")
     options = parser.parse_args()
     if not can_run():
         sys.exit("The trials need unprivileged user namespaces.")

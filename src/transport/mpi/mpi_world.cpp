@@ -236,8 +236,10 @@ void MpiWorld::on_failure(std::function<void(const Error&)> salvage) {
 }
 
 void MpiWorld::exit_with(const Error& error) {
-  watchdog_->settle(
-      {.state = Standing::State::failed, .text = error.what(), .fault = error.fault()});
+  watchdog_->settle({.state = Standing::State::failed,
+                     .place = place(activity()),
+                     .fault = error.fault(),
+                     .error = error.what()});
   // A foreign launcher's processes cannot talk, but they do know their ranks.
   const bool is_spoken_for = size_ == 1 && launcher_rank() != 0;
   const int status = is_spoken_for ? error.exit_status() : watchdog_->surrender();

@@ -20,7 +20,7 @@ constexpr double kGraceS = 3;           // for a launcher to end a job of which 
 constexpr double kChairWorksS = 10;     // at least so long, since it may be writing the result
 constexpr int kEveryone = -2;
 
-// A datagram is this, then the peers, then the text.
+// A datagram is this, then the peers, the place, a zero and the error.
 struct Head {
   int64_t step = 0;
   int32_t signal = 0;
@@ -39,7 +39,7 @@ std::string encode(const Standing& standing, bool dismisses = false) {
   std::string bytes(reinterpret_cast<const char*>(&head), sizeof head);
   if (peers > 0)
     bytes.append(reinterpret_cast<const char*>(standing.peers.data()), peers * sizeof(int));
-  return bytes + standing.text;
+  return bytes + standing.place + '\0' + standing.error;
 }
 
 // With whether it dismisses. Nothing for a greeting.
@@ -52,7 +52,8 @@ std::optional<std::pair<Standing, bool>> decode(std::string_view bytes) {
   for (; head.peers-- > 0 && bytes.size() >= sizeof(int); bytes.remove_prefix(sizeof(int))) {
     std::memcpy(&standing.peers.emplace_back(), bytes.data(), sizeof(int));
   }
-  standing.text = bytes;
+  standing.place = bytes.substr(0, bytes.find('\0'));
+  standing.error = bytes.substr(std::min(bytes.size(), standing.place.size() + 1));
   return std::pair(std::move(standing), head.dismisses);
 }
 
@@ -92,7 +93,7 @@ RollCall::Outcome RollCall::defer(const Outcome& outcome) {
 
 void RollCall::dismiss(const Error& error) const {
   constexpr int kCopies = 3;
-  const std::string bytes = encode({.text = error.what(), .fault = error.fault()}, true);
+  const std::string bytes = encode({.fault = error.fault(), .error = error.what()}, true);
   for (int i = 0; channel_ != nullptr && i < kCopies * size_; ++i) {
     if (i % size_ != rank_) channel_->send(i % size_, bytes);
   }
@@ -116,7 +117,7 @@ void RollCall::listen() {
     const auto decoded = decode(datagram->text);
     if (!decoded) continue;
     const auto& [standing, dismisses] = *decoded;
-    if (dismisses) dismissal_ = {{standing.fault, standing.text}, false};
+    if (dismisses) dismissal_ = {{standing.fault, standing.error}, false};
     if (Standing& known = standings_[datagram->sender]; known.state != dead) known = standing;
     heard_s_[datagram->sender] = now_s;
     calling_from_s_ = std::min(calling_from_s_, now_s);

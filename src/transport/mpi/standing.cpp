@@ -58,7 +58,7 @@ const std::string& place_of_wait(const Standings& standings, const Ranks& waiter
         standing.peers, [&](int peer) { return std::ranges::binary_search(culprits, peer); });
     return std::tuple(!is_direct, standing.state != timed_out);
   });
-  return standings.at(witness).text;
+  return standings.at(witness).place;
 }
 
 Ranks waiters_but(const Standings& standings, const Ranks& culprits) {
@@ -78,11 +78,15 @@ std::string in_step(const Standings& standings) {
 
 std::string explain_death(const Standings& standings, const Ranks& gone) {
   const Ranks waiters = waiters_but(standings, gone);
-  const std::string scene =
-      waiters.empty()
-          ? in_step(standings)
-          : fmt::format(", and {} waited for {} in {}", name_ranks(waiters),
+  const Ranks others =
+      ranks_where(standings, [](int, const Standing& s) { return !s.place.empty(); });
+  std::string scene;
+  if (!waiters.empty()) {
+    scene = fmt::format(", and {} waited for {} in {}", name_ranks(waiters),
                         gone.size() == 1 ? "it" : "them", place_of_wait(standings, waiters, gone));
+  } else if (!others.empty()) {
+    scene = fmt::format(" while rank {} was in {}", others[0], standings.at(others[0]).place);
+  }
   return fmt::format(
       "{} died{}; the launcher may say how, and SIGKILL often means too little memory",
       name_ranks(gone), scene);
@@ -108,9 +112,10 @@ std::string explain_stall(const Standings& standings, double timeout_s) {
     awaited = waiters.size() == 1 ? "its device" : "their devices";
   } else if (!culprits.empty()) {
     const Standing& first = standings.at(culprits[0]);
-    awaited = fmt::format("{}, {}{} {}", name_ranks(culprits),
-                          culprits.size() == 1 ? "" : fmt::format("rank {} ", culprits[0]),
-                          first.waits() ? "waiting for its device in" : "last seen in", first.text);
+    awaited =
+        fmt::format("{}, {}{} {}", name_ranks(culprits),
+                    culprits.size() == 1 ? "" : fmt::format("rank {} ", culprits[0]),
+                    first.waits() ? "waiting for its device in" : "last seen in", first.place);
   } else if (waiters.size() > 1) {
     awaited = "each other";
     advice = "check the network between them, or if it is only slow, raise --timeout";
@@ -149,7 +154,7 @@ Error explain(const Standings& standings, double timeout_s) {
   if (const Ranks failing = ranks_in(standings, failed); !failing.empty()) {
     const Standing& first =
         standings.at(std::ranges::min(failing, {}, [&](int r) { return standings.at(r).step; }));
-    return {first.fault, first.text};
+    return {first.fault, first.error};
   }
   if (!ranks_in(standings, timed_out).empty()) {
     return {Fault::failed, explain_stall(standings, timeout_s)};

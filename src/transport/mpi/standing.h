@@ -22,11 +22,12 @@ struct Standing {
   };
 
   State state = State::busy;
-  std::string text;        // where it is, or its error
+  std::string place;
   std::vector<int> peers;  // whom it waits for, as in Context::time_out()
   int64_t step = -1;
   int signal = 0;  // that it has received
   Fault fault = Fault::failed;
+  std::string error;
 
   bool waits() const { return state == State::waiting || state == State::timed_out; }
 };

@@ -129,7 +129,7 @@ Standing Watchdog::standing() {
   Standing now{busy, context_.place(context_.activity()), {}, context_.step()};
   if (const char* call = call_; call != nullptr) {
     now.state = waiting;
-    now.text = context_.place(call);
+    now.place = context_.place(call);
   }
   if (call_is_overdue_) now.state = timed_out;
   const std::lock_guard lock(mutex_);
