@@ -149,16 +149,20 @@ ActivationLinks::MakeSum tensor_sums(Transport& transport, PlanCache& plans,
 
 Backend scheduled(std::string name, std::string description, Algorithm algorithm) {
   const auto make = [algorithm, name](const BackendSite& site, SyncSetup setup) {
-    Recipe recipe = recipe_at(site, setup, algorithm);
-    if (!recipe.is_sound()) {
-      refuse("--sync {} has no {} in it on {} workers; use ring, halving, direct or auto", name,
-             name_of(recipe.collective), setup.workers.size());
+    // A recipe grows with the ranks. So one rank checks it, and none keeps it through a wait, in
+    // which simulated ranks would all hold theirs at once.
+    if (site.transport.rank() == setup.workers[0]) {
+      if (const Recipe recipe = recipe_at(site, setup, algorithm); !recipe.is_sound()) {
+        refuse("--sync {} has no {} in it on {} workers; use ring, halving, direct or auto", name,
+               name_of(recipe.collective), setup.workers.size());
+      }
     }
-    return make_collective_sync(site, std::move(setup),
-                                [&](const Venue& venue, Collective collective) {
-                                  recipe.collective = collective;
-                                  return std::make_unique<Executor>(venue, recipe);
-                                });
+    const auto make_executor = [&, setup](const Venue& venue, Collective collective) {
+      Recipe recipe = recipe_at(site, setup, algorithm);
+      recipe.collective = collective;
+      return std::make_unique<Executor>(venue, recipe);
+    };
+    return make_collective_sync(site, std::move(setup), make_executor);
   };
   return {std::move(name), std::move(description), make, Backend::Kind::schedule, algorithm};
 }

@@ -91,8 +91,24 @@ bool StaleServer::has_turn(Visitor& visitor) {
     visitor.answers.reset();
     visitor.copies = {};
     visitor.taken = visitor.staleness = 0;
+    visitor.silent_s = 0;
+    mind_the_absent();
   }
   return visitor.state == pushing || visitor.state == answering;
+}
+
+// Under async the others keep this server busy, so no wait would ever notice a worker that is gone.
+// A pause of all, as for a checkpoint, counts for little.
+void StaleServer::mind_the_absent() {
+  Context& context = transport_.context();
+  const double now_s = context.now_s();
+  const double passed_s =
+      std::min(now_s - std::exchange(minded_s_, now_s), context.timeout_s() / 4);
+  for (Visitor& visitor : visitors_) {
+    if (visitor.state == Visitor::State::gone || visitor.rank == context.rank()) continue;
+    visitor.silent_s += passed_s;
+    if (visitor.silent_s > context.timeout_s()) context.time_out("serving", {&visitor.rank, 1});
+  }
 }
 
 // Pushes are added to sums that updates leave at zero, so they can come in any order.
@@ -101,6 +117,7 @@ void StaleServer::take_pushes(Visitor& visitor) {
   const int needed = consistency_.pushes_per_update(static_cast<int>(visitors_.size()));
   for (; visitor.taken < visitor.pushes.look(); ++visitor.taken) {
     const int64_t chunk = visitor.taken;
+    visitor.silent_s = 0;
     const int64_t applied_to = consistency_.is_async() ? versions_[chunk] : step;
     visitor.staleness = std::max(visitor.staleness, applied_to - visitor.versions[chunk]);
     int& pushes = sums_[step % std::ssize(sums_)].pushes[chunk];
@@ -124,6 +141,7 @@ void StaleServer::answer(Visitor& visitor) {
   visitor.copies.advance(device_, kStream, allowed, [&](int64_t chunk) {
     convert(device_, kStream, parameters_of(chunk), slot(copies_, visitor, chunk));
     visitor.versions[chunk] = versions_[chunk];
+    visitor.silent_s = 0;
   });
   visitor.answers.advance(visitor.copies.finished(device_), [&](Request& request, int64_t chunk) {
     transport_.send(request, visitor.rank, duty_.down.pull(chunk), slot(copies_, visitor, chunk));

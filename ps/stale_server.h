@@ -58,10 +58,12 @@ class StaleServer {
     int64_t taken = 0;  // chunks
     int64_t staleness = 0;
     Launches copies{};
+    double silent_s = 0;  // since its last message
   };
 
   void advance(Visitor& visitor);
   bool has_turn(Visitor& visitor);
+  void mind_the_absent();
   void take_pushes(Visitor& visitor);
   void answer(Visitor& visitor);
   void update(int64_t chunk, const Buffer& sum);
@@ -95,6 +97,7 @@ class StaleServer {
   std::deque<Visitor> visitors_;
   size_t left_ = 0;
   int64_t updates_ = 0;
+  double minded_s_ = 0;  // when
   std::map<int64_t, ServedStep> open_steps_;
   std::vector<ServedStep> served_;
   int64_t steps_served_;

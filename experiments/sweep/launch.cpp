@@ -182,6 +182,7 @@ Words Launch::launcher_words() const {
     words.insert(words.end(), {launcher_ == "srun" ? "--nodelist" : "--hostfile",
                                fs::absolute(hostfile).string()});
   }
+  if (launcher_ == "srun") words.emplace_back("--kill-on-bad-exit");
   if (launcher_ == "mpirun") {
     if (::geteuid() == 0) words.emplace_back("--allow-run-as-root");
     // On one machine, ranks may outnumber cores. The result file then says so.

@@ -8,7 +8,8 @@ BucketStore::BucketStore(Transport& transport, const ParameterLayout& layout, Sy
       syncs_(syncs),
       links_(links),
       homes_(layout.tensors().size()),
-      in_sync_(transport) {
+      in_sync_(transport),
+      witness_(transport, syncs) {
   for (const auto& [holding, sync] : syncs.parts()) {
     const std::vector<Tensor>& tensors = holding.layout.tensors();
     auto bucket = static_cast<int>(holding.buckets.size()) - 1;
@@ -61,6 +62,7 @@ Gradient BucketStore::acquire_gradient(int tensor) {
 void BucketStore::release_gradient(int tensor) {
   const Home home = homes_[tensor];
   if (home.sync == nullptr) return;
+  if (tensor == witness_.tensor()) witness_.look(acquire_gradient(tensor).data);
   if (home.offset == 0) {
     in_sync_.time([&] { home.sync->release_gradients(home.bucket, last_); });
   } else {

@@ -7,6 +7,7 @@
 
 #include "model/parameters.h"
 #include "train/activation_links.h"
+#include "train/divergence.h"
 #include "train/sync_set.h"
 
 namespace synclab {
@@ -27,6 +28,8 @@ class BucketStore final : public ParameterStore {
   // How long the compute stream was held up by the backend since the last call.
   double take_sync_s() { return in_sync_.take_s(); }
 
+  Witness& witness() { return witness_; }
+
  private:
   struct Home {
     GradientSync* sync = nullptr;  // none for another rank's tensor
@@ -44,6 +47,7 @@ class BucketStore final : public ParameterStore {
   bool first_ = true;
   bool last_ = true;
   Stopwatch in_sync_;
+  Witness witness_;
 };
 
 }  // namespace synclab

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <utility>
 
-#include "core/error.h"
+#include "train/divergence.h"
 #include "train/operation_records.h"
 
 namespace synclab {
@@ -15,16 +15,16 @@ constexpr int64_t kStepsPerAlignment = 50;
 
 }  // namespace
 
-StepLog::StepLog(Recorder& recorder, const SyncSet& syncs, std::string algorithm, int ranks,
-                 bool computes)
-    : recorder_(recorder),
+StepLog::StepLog(Transport& transport, Recorder& recorder, const SyncSet& syncs,
+                 std::string algorithm)
+    : transport_(transport),
+      recorder_(recorder),
       syncs_(syncs),
       sync_(syncs.common()),
       algorithm_(std::move(algorithm)),
-      computes_(computes),
       rhythm_(sync_.rhythm()),
       in_step_(rhythm_.servers_apart == 0),
-      parts_(in_step_ ? ranks : sync_.setup().workers.size() + rhythm_.servers_apart),
+      parts_(in_step_ ? transport.size() : sync_.setup().workers.size() + rhythm_.servers_apart),
       ids_a_bucket_(sync_.setup().zero > 0 ? 3 * sync_.setup().micro_batches + 1 : 1),
       rounds_(sync_.setup().first_step) {
   const bool even = in_step_ && rhythm_.period == 1;
@@ -63,16 +63,11 @@ void StepLog::close() {
 }
 
 void StepLog::add_part(StepRecord record) {
-  const bool finite =
-      std::isfinite(record.gradient_squares) && (record.samples <= 0 || std::isfinite(record.loss));
+  const bool finite = std::isfinite(record.gradient_squares) || !transport_.device().computes();
   record.parts = parts_;
   if (!rhythm_.has_batch_gradient) record.gradient_squares = kUnknown;
   recorder_.add(record);
-  if (finite || !computes_) return;
-  fail(
-      "training diverged in step {}: rank {} found a loss or gradient that is not finite; lower "
-      "--lr or set --clip",
-      record.step, record.rank);
+  if (!finite) fail_for_sum(transport_, syncs_, record.step);
 }
 
 void StepLog::add_served() {

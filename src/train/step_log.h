@@ -11,9 +11,8 @@ namespace synclab {
 
 class StepLog {
  public:
-  // Collective. Without arithmetic there are no values to check.
-  StepLog(Recorder& recorder, const SyncSet& syncs, std::string algorithm, int ranks,
-          bool computes);
+  // Collective.
+  StepLog(Transport& transport, Recorder& recorder, const SyncSet& syncs, std::string algorithm);
 
   // After each of this rank's turns. Collective where ranks are in step.
   void add(const StepRecord& record);
@@ -26,11 +25,11 @@ class StepLog {
   void add_served();
   void end_rounds(int64_t until);
 
+  Transport& transport_;
   Recorder& recorder_;
   const SyncSet& syncs_;
   GradientSync& sync_;  // the common one, which sets the rhythm
   std::string algorithm_;
-  bool computes_;
   Rhythm rhythm_;
   bool in_step_;
   int64_t parts_;         // the records that make a step

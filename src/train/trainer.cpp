@@ -54,7 +54,7 @@ class Trainer : public Interface {
   void run() {
     recorder_.set("/", {{"parameters", job_.model.layout().count()}});
     context_.all_gather("", "the start of training");
-    StepLog log(recorder_, syncs_, job_.backend.name, transport_.size(), device_.computes());
+    StepLog log(transport_, recorder_, syncs_, job_.backend.name);
     const int64_t every = job_.options.checkpoints.every;
     while (const std::optional<Turn> turn = syncs_.common().next_turn()) {
       if (every > 0 && turn->step / every * every > saved_step_) save(turn->step / every * every);

@@ -50,6 +50,7 @@ void Worker::fill_in(StepRecord& record) {
   record.samples = reports ? samples_.count : 0;
   const auto tokens = static_cast<double>(record.samples * job_.options.batch.length);
   record.loss = tokens > 0 ? losses_ / tokens : kUnknown;
+  store_.witness().check(record);
   record.exposed_s += store_.take_sync_s() + layers_exposed_s();
   layers_exposed_s_ = 0;
   if (reused_) record.exposed_s += reused_->take_exposed_s();

@@ -1,0 +1,137 @@
+#include "train/divergence.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace synclab {
+namespace {
+
+constexpr int64_t kMostSeen = 256;
+constexpr int64_t kMostLooks = 16;  // one for each micro-batch, and of more the latest
+
+constexpr float kOverflow = 1.8e19F;  // from here on a square is infinite, and so is the norm
+constexpr float kSuspect = 1e12F;     // many such values may add up to that
+constexpr const char* kAdvice = "lower --lr or set --clip";
+
+// The largest magnitude, up to kOverflow, which is also that of NaN.
+float peak_of(std::span<const float> values) {
+  float peak = 0;
+  for (const float value : values)
+    peak = std::max(peak, std::abs(value) < kOverflow ? std::abs(value) : kOverflow);
+  return peak;
+}
+
+// Finds the tensor with the worst values, and of equally bad ones the first in backward.
+class Search {
+ public:
+  explicit Search(Device& device) : device_(device) {}
+
+  // `values` are those of `range` in the layout, or none.
+  void read(const ParameterLayout& layout, Range range, const Buffer& values) {
+    for (size_t i = 0; values.count == range.count && i < layout.tensors().size(); ++i) {
+      const Tensor& tensor = layout.tensors()[i];
+      const Range part = tensor.range.overlap(range);
+      if (part.count <= 0) continue;
+      for_each_block(
+          device_, values.slice({part.begin - range.begin, part.count}),
+          [&](std::span<float> block) {
+            worst_ = std::max(worst_, {peak_of(block), layout.numbers()[i], tensor.name});
+          });
+    }
+  }
+
+  // After a step these hold the worker's own gradient or the sum, unless they are sharded.
+  void read_gradients(const SyncSet& syncs) {
+    for (const auto& [holding, sync] : syncs.parts()) {
+      if (holding.zero < 2)
+        read(holding.layout, {0, holding.layout.count()}, sync->setup().gradients);
+    }
+  }
+
+  // Empty if all was well.
+  std::string name() const {
+    return std::get<float>(worst_) < kSuspect ? "" : std::get<std::string>(worst_);
+  }
+
+ private:
+  Device& device_;
+  std::tuple<float, int, std::string> worst_;
+};
+
+}  // namespace
+
+Witness::Witness(Transport& transport, const SyncSet& syncs)
+    : device_(transport.device()), syncs_(syncs) {
+  if (!device_.computes()) return;
+  for (const auto& [holding, sync] : syncs.parts()) {
+    const std::vector<Tensor>& tensors = holding.layout.tensors();
+    const auto gain = std::ranges::find(tensors, Initial::ones, &Tensor::initial);
+    if (!sync->is_worker() || gain == tensors.end()) continue;
+    const int number = holding.layout.numbers()[gain - tensors.begin()];
+    if (tensor_ >= 0 && tensor_ < number) continue;
+    tensor_ = number;
+    name_ = gain->name;
+    count_ = std::min(gain->range.count, kMostSeen);
+  }
+  seen_ = device_.allocate_pinned(kMostLooks * kMostSeen * kFloatBytes);
+}
+
+void Witness::look(const float* gradient) {
+  const Buffer from{.base = reinterpret_cast<std::byte*>(const_cast<float*>(gradient)),
+                    .count = count_,
+                    .kind = device_.memory_kind()};
+  float* slot = seen_.as<float>() + looks_++ % kMostLooks * count_;
+  device_.copy(Stream::compute, from, Buffer::of(std::span(slot, count_)));
+}
+
+void Witness::check(const StepRecord& record) {
+  if (!device_.computes()) return;
+  const int64_t looks = std::min(std::exchange(looks_, 0), kMostLooks);
+  const bool has_bad_loss = record.samples > 0 && !std::isfinite(record.loss);
+  const bool has_bad_gradient = peak_of(std::span(seen_.as<float>(), looks * count_)) == kOverflow;
+  if (!has_bad_loss && !has_bad_gradient) return;
+
+  Search search(device_);
+  search.read_gradients(syncs_);
+  const std::string name = search.name().empty() && has_bad_gradient ? name_ : search.name();
+  if (name.empty()) {
+    fail("training diverged in step {}: rank {}'s loss is not finite; {}", record.step, record.rank,
+         kAdvice);
+  }
+  fail("training diverged in step {}: rank {}'s {}gradient of {} {} not finite; {}", record.step,
+       record.rank, has_bad_loss ? "loss and " : "", in_quotes(name), has_bad_loss ? "are" : "is",
+       kAdvice);
+}
+
+void fail_for_sum(Transport& transport, const SyncSet& syncs, int64_t step) {
+  // The optimiser has used the sum, so its state shows the place where the sum itself is gone.
+  Device& device = transport.device();
+  device.synchronize(Stream::communication);
+  Search search(device);
+  search.read_gradients(syncs);
+  for (const auto& [holding, sync] : syncs.parts()) {
+    for (const PieceState& piece : sync->state().pieces) {
+      search.read(holding.layout, piece.range, piece.parameters);
+      search.read(holding.layout, piece.range, piece.variance);
+    }
+  }
+
+  // That worker may need this rank to finish its step.
+  constexpr double kCourtesyS = 2;
+  Context& context = transport.context();
+  for (const double until_s = context.now_s() + kCourtesyS; context.now_s() < until_s;) {
+    syncs.common().progress();
+    if (transport.progress()) continue;
+    context.wake_by(until_s);
+    Patience patience;
+    context.idle(patience);
+  }
+  fail("training diverged in step {}: on rank {} the summed gradient{} is not finite; {}", step,
+       transport.rank(), search.name().empty() ? "" : " of " + in_quotes(search.name()), kAdvice);
+}
+
+}  // namespace synclab
