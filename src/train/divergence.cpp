@@ -47,7 +47,7 @@ class Search {
   // After a step these hold the worker's own gradient or the sum, unless they are sharded.
   void read_gradients(const SyncSet& syncs) {
     for (const auto& [holding, sync] : syncs.parts()) {
-      if (holding.zero < 2)
+      if (holding.zero == 0)
         read(holding.layout, {0, holding.layout.count()}, sync->setup().gradients);
     }
   }

@@ -149,8 +149,8 @@ bool MpiWorld::idle(Patience& patience) {
   const double waited_s = now - patience.since_s;
   if (oversubscribed_) {
     // A rank that only yields stays runnable, and the scheduler may then leave two busy ranks on
-    // one core and two waiting ones on the other. Long naps add at most a hundredth to a wait.
-    waited_s > kLongWaitS ? sleep_for(std::clamp(waited_s / 100, 50e-6, kLongestNapS))
+    // one core and two waiting ones on the other. Long naps add at most a thousandth to a wait.
+    waited_s > kLongWaitS ? sleep_for(std::clamp(waited_s / 1000, 50e-6, kLongestNapS))
                           : static_cast<void>(::sched_yield());
   }
   if (size_ > 1 && now >= next_nudge_s_) {  // MPI may still hold the end of a collective

@@ -83,6 +83,7 @@ std::vector<SimulatedTraining> trainings() {
 
 TEST(Divergence, NamesTheWorkerAndTheFirstTensorThatANanReached) {
   for (const SimulatedTraining& training : trainings()) {
+    if (training.zero > 0) continue;
     for (const int rank : {0, 2}) {
       EXPECT_THAT(
           error_with(training, {rank}),
@@ -94,9 +95,11 @@ TEST(Divergence, NamesTheWorkerAndTheFirstTensorThatANanReached) {
 }
 
 TEST(Divergence, NamesTheWorkerWhereGradientsAreSharded) {
-  SimulatedTraining training{.ranks = {3}, .zero = 3};
-  training.train.micro_batches = 2;
-  EXPECT_THAT(error_with(training, {1}), HasSubstr("step 2: rank 1's gradient of 'layers.0."));
+  for (const int zero : {1, 2, 3}) {
+    SimulatedTraining training{.ranks = {3}, .zero = zero};
+    training.train.micro_batches = 2;
+    EXPECT_THAT(error_with(training, {1}), HasSubstr("step 2: rank 1's gradient of 'layers.0."));
+  }
 }
 
 TEST(Divergence, NamesTheTensorOfAValueThatWentNoFurther) {
@@ -105,7 +108,7 @@ TEST(Divergence, NamesTheTensorOfAValueThatWentNoFurther) {
     for (const float value : {std::numeric_limits<float>::infinity(), 1e25F}) {
       EXPECT_THAT(
           error_with(training, {1, 1, value}),
-          ContainsRegex("in step 2: on rank . the summed gradient of 'output' is not finite"))
+          ContainsRegex("in step 2: on rank . the summed gradient of 'embedding' is not finite"))
           << training.sync.name() << ", " << value;
     }
   }
