@@ -23,7 +23,9 @@ from pathlib import Path
 import h5py
 from program import OVER_TCP, command, environment, messages
 
-HANG_S = 45  # from the fault to the end; a start-up has 10 s at least, and ranks take turns to speak
+HANG_S = (
+    45  # from the fault to the end; a start-up has 10 s at least, and ranks take turns to speak
+)
 SANDBOX = ["unshare", "--user", "--map-root-user", "--mount", "--ipc", "--net", "--pid", "--fork"]
 SANDBOX += ["--mount-proc", "--kill-child"]
 
@@ -105,7 +107,9 @@ class Fault:
 
     def message(self) -> str:
         """A pattern for the one line."""
-        waits = rf"no progress for .* in .*: ranks? .* waits? for rank {self.victim}, which does not"
+        waits = (
+            rf"no progress for .* in .*: ranks? .* waits? for rank {self.victim}, which does not"
+        )
         if self.kind == "cut" and self.ranks == 2:  # either side is as good as the other
             waits = r"no progress for .* in .*: rank 0 waits for rank 1, which does not"
         return {
@@ -312,7 +316,9 @@ def main() -> int:
             print("".join(f"       {line}\n" for line in said.splitlines()), end="")
             failed += [] if passed else [str(seed)]
     kinds = collections.Counter(fault.kind for fault in faults)
-    print(f"{len(faults)} faults ({', '.join(f'{n} {kind}' for kind, n in kinds.items())}): ", end="")
+    print(
+        f"{len(faults)} faults ({', '.join(f'{n} {kind}' for kind, n in kinds.items())}): ", end=""
+    )
     print(f"these ended badly: SEEDS={','.join(failed)}" if failed else "all ended as they should")
     return 1 if failed else 0
 
