@@ -51,6 +51,9 @@ class Experiment : public Interface {
   using Fits = std::function<bool(const Experiment&)>;
   virtual std::vector<std::string> ways_to_fit(const Fits& /*fits*/) const { return {}; }
 
+  // Roughly, in messages, what reused times would spare the simulation of one step.
+  virtual double repeated_work() const { return 0; }
+
   // What the options alone do not say, for /environment. All ranks must have the same.
   virtual Attributes facts() const { return {}; }
 

@@ -119,6 +119,16 @@ class Training final : public Experiment {
     });
   }
 
+  double repeated_work() const override {
+    if (chosen_.is_table || !grid_.cuts_model()) return 0;
+    const int64_t layers = model_.layout().tensors().back().layer;
+    const int64_t tokens = train_.largest_micro_batch(grid_.replicas()).tokens();
+    const int64_t a_layer =
+        16 * grid_.slices + (chosen_.experts ? 4 * grid_.members + tokens / 16 : 0);
+    return static_cast<double>(layers * train_.micro_batches * a_layer) * grid_.replicas() *
+           grid_.slices;
+  }
+
   Attributes facts() const override {
     return {{"data", chosen_.is_table ? "none" : data_->description()},
             {"weights", chosen_.weights ? "read from --model" : "drawn from --seed"}};
@@ -177,12 +187,11 @@ class Training final : public Experiment {
     train(rank.transport, rank.recorder,
           {model, *data_, *partition_, train_, sync_.bind(sync_.chosen[0], rank, most_chunks),
            tensor_sums(rank.transport, rank.plans, sync_.settings, rank.scales_chunks), experts,
-           after_step, saved_to_.empty() ? nullptr : std::function([this](const Weights& weights) {
-             save(weights);
-           })});
+           after_step, [this](const Weights& weights) { save(weights); }});
   }
 
   void save(const Weights& weights) const {
+    if (saved_to_.empty()) return;
     hugging_face::save(saved_to_, chosen_.description, model_.layout(), weights);
     std::error_code ignored;
     if (train_.checkpoints.every == 0)
@@ -207,16 +216,7 @@ class Training final : public Experiment {
                      to_text(options.resolved().at("device")) == "modelled";
     if (choice == "on" && !can)
       refuse("--reuse-times is for `synclab simulate` without arithmetic");
-    if (choice != "auto") return choice == "on";
-    const double passes =
-        static_cast<double>(model_.layout().tensors().back().layer * train_.micro_batches) *
-        grid_.replicas() * grid_.slices;
-    const double routes =
-        chosen_.experts
-            ? static_cast<double>(train_.largest_micro_batch(grid_.replicas()).tokens()) / 16
-            : 0;
-    return can && !chosen_.is_table && grid_.cuts_model() &&
-           passes * (8 * grid_.slices + 4 * grid_.members + routes) > kMostWork;
+    return choice == "auto" ? can && repeated_work() > kMostWork : choice == "on";
   }
 
   Options asked_;  // before any was read

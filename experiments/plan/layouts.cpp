@@ -17,6 +17,10 @@ constexpr int64_t kMostMicroBatches = 64;
 // Enough to overlap all but a small part, and few enough to simulate quickly.
 constexpr int64_t kBuckets = 16;
 
+// Up to these, a simulation in full takes about a second.
+constexpr double kMostWork = 1e5;
+constexpr int64_t kMostParameters = 1 << 28;
+
 std::vector<int> ways_to_divide(int count, int most) {
   std::vector<int> ways;
   for (int way = 1; way <= std::min(count, most); ++way) {
@@ -44,7 +48,8 @@ Words Layout::words() const {
   add("--expert-parallel", expert, 0);
   add("--zero", zero, 0);
   add("--micro-batches", micro_batches, 1);
-  words.insert(words.end(), {"--bucket", fmt::format("{}K", bucket_bytes >> 10)});
+  words.insert(words.end(),
+               {"--bucket", bucket_bytes == 0 ? "tensor" : fmt::format("{}K", bucket_bytes >> 10)});
   if (recompute) words.emplace_back("--recompute");
   if (shares.empty()) return words;
   Words each;
@@ -92,7 +97,7 @@ void Layouts::add_cut(Layout cut, std::vector<Layout>& found) {
   for (cut.zero = 0; cut.zero <= (replicas(cut) > 1 ? 3 : 0); ++cut.zero) {
     // Sharded gradients take room for each bucket in use, so theirs are single layers.
     const int64_t held = parameters_ / cut.tensor / cut.pipeline / std::max(1, cut.expert);
-    cut.bucket_bytes = std::max<int64_t>(1024, cut.zero >= 2 ? 0 : held * kFloatBytes / kBuckets);
+    cut.bucket_bytes = cut.zero >= 2 ? 0 : round_up(held * kFloatBytes / kBuckets, 1 << 10);
     const std::optional<Layout> layout = fit(cut);
     if (!layout) continue;
     const auto burden = [](const Layout& l) { return std::pair(l.recompute, l.micro_batches); };
@@ -124,6 +129,8 @@ std::optional<Layout> Layouts::check(Layout layout) {
   try {
     Options options = train_options(question_, layout.words());
     const PreparedSimulation prepared = prepare_simulation(options, ranks, question_.backends);
+    layout.reuses_times =
+        prepared.experiment->repeated_work() > kMostWork || parameters_ > kMostParameters;
     layout.memory_bytes = 0;
     for (int rank = 0; rank < ranks; ++rank)
       layout.memory_bytes = std::max(layout.memory_bytes, prepared.experiment->memory_bytes(rank));

@@ -23,7 +23,8 @@ struct Layout {
 
   int64_t bucket_bytes = 0;
 
-  int64_t memory_bytes = 0;  // of the rank that needs most
+  int64_t memory_bytes = 0;   // of the rank that needs most
+  bool reuses_times = false;  // in its simulation, which would otherwise take seconds
 
   // As options of `train`.
   Words words() const;

@@ -71,7 +71,8 @@ class Simulator {
           own_path(),  "simulate", "-np",  std::to_string(question_.topology.ranks()),
           "--network", network,    "train"};
       commands.push_back(joined(joined(joined(launcher, question_.job), layout.words()),
-                                {"--steps", "1", "--reuse-times", "on", "--out", new_path("h5")}));
+                                {"--steps", "1", "--reuse-times",
+                                 layout.reuses_times ? "on" : "off", "--out", new_path("h5")}));
     }
     std::vector<Finished> ends(commands.size());
     std::atomic<size_t> next = 0;

@@ -98,10 +98,9 @@ std::vector<MessageRecord> MessageAnalysis::join(std::vector<MessageEnd>& ends,
 // pair's sum is right all the same.
 void MessageAnalysis::add_to_pairs(const std::vector<MessageRecord>& messages, bool timed) {
   for (const MessageRecord& message : messages) {
+    const char purpose = message.purpose.text()[0];  // their initials differ
     const auto [entry, is_new] = pair_index_.try_emplace(
-        (message.src * ranks_ + message.dst) * 256 + message.purpose.text()[0],  // initials differ
-
-        pairs_.size());
+        (message.src * ranks_ + message.dst) * 256 + purpose, pairs_.size());
     if (is_new) pairs_.push_back({message.src, message.dst, 0, 0, 0, message.purpose});
     TrafficRecord& pair = pairs_[entry->second];
     pair.bytes += message.bytes;

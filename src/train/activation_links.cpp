@@ -21,14 +21,15 @@ void copy_floats(Device& device, const float* from, float* to, int64_t count) {
 }  // namespace
 
 ActivationLinks::ActivationLinks(Transport& transport, const Grid& grid, int64_t count,
-                                 const MakeSum& make_sum)
+                                 const MakeSum& make_sum, std::function<double()> updates_s)
     : transport_(transport),
       grid_(grid),
       worker_(grid.workers.index_of(transport.rank())),
       position_(grid.position_of(std::max(0, worker_))),
       control_(transport),
       exposed_(transport),
-      bubble_(transport) {
+      bubble_(transport),
+      updates_s_(std::move(updates_s)) {
   if (arrays(grid) == 0) return;
   const int64_t stride = worker_ < 0 ? 0 : round_up(count, 64);
   const Buffer arena = transport.allocate(arrays(grid) * stride);
@@ -74,7 +75,7 @@ void ActivationLinks::sum(int64_t count, int layer, Phase phase) {
 
 void ActivationLinks::send(Phase phase, const float* values, int64_t count) {
   Way& way = ways_[static_cast<int>(phase)];
-  bubble_.time([&] { transport_.wait(way.sending, "handing activations to the next stage"); });
+  wait_for_stages([&] { transport_.wait(way.sending, "handing activations to the next stage"); });
   look();
   copy_floats(transport_.device(), values, way.outgoing.floats(), count);
   wait_for_device();
@@ -87,7 +88,7 @@ void ActivationLinks::send(Phase phase, const float* values, int64_t count) {
 // The next message may come while this one is computed on.
 void ActivationLinks::receive(Phase phase, float* values, int64_t count) {
   Way& way = ways_[static_cast<int>(phase)];
-  bubble_.time([&] { transport_.wait(way.receiving, "activations from another stage"); });
+  wait_for_stages([&] { transport_.wait(way.receiving, "activations from another stage"); });
   copy_floats(transport_.device(), way.incoming.floats(), values, count);
   wait_for_device();
   listen(phase);
@@ -99,6 +100,14 @@ void ActivationLinks::progress() {
   look();
 }
 
+void ActivationLinks::wait_for_stages(const std::function<void()>& wait) {
+  wait_for_device();
+  const double before_s = updates_s_();
+  bubble_.time(wait);
+  wait_for_device();
+  filled_s_ += updates_s_() - before_s;
+}
+
 // Takes note of sends that have ended.
 void ActivationLinks::look() {
   for (Way& way : ways_) {
@@ -108,12 +117,11 @@ void ActivationLinks::look() {
   }
 }
 
-void ActivationLinks::end_step() {
+void ActivationLinks::flush() {
   if (grid_.stages == 1) return;
-  bubble_.time([&] {
+  wait_for_stages([&] {
     for (Way& way : ways_) transport_.wait(way.sending, "handing activations to the next stage");
     look();
-    wait_for_device();
     control_.barrier(grid_.line(position_, &Position::stage, grid_.stages), "the other stages");
   });
 }

@@ -5,6 +5,7 @@
 #include <array>
 #include <functional>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "record/recorder.h"
@@ -26,8 +27,10 @@ class ActivationLinks final : public Partners {
     return (grid.slices > 1 ? 1 : 0) + (grid.stages > 1 ? 4 : 0);
   }
 
-  // Collective. Only a worker may use it.
-  ActivationLinks(Transport& transport, const Grid& grid, int64_t count, const MakeSum& make_sum);
+  // Collective. Only a worker may use it. `updates_s` gives the time of the step's optimiser passes
+  // so far.
+  ActivationLinks(Transport& transport, const Grid& grid, int64_t count, const MakeSum& make_sum,
+                  std::function<double()> updates_s);
 
   void begin_step(int64_t step, int64_t micro_batches);
 
@@ -42,12 +45,15 @@ class ActivationLinks final : public Partners {
   // Until the compute stream has caught up, with communication moving on.
   void wait_for_device();
 
-  // Waits for the other stages, so that a step has the same length on all.
-  void end_step();
+  // Waits until all stages have ended their backward passes.
+  void flush();
 
   // Since the last call: how long sums held up the compute stream, and how long other stages did.
   double take_exposed_s() { return exposed_.take_s(); }
   double take_bubble_s() { return bubble_.take_s(); }
+
+  // Of that bubble, what the optimiser filled.
+  double take_filled_s() { return std::exchange(filled_s_, 0); }
 
   // Between steps.
   void record(Recorder& recorder);
@@ -64,6 +70,7 @@ class ActivationLinks final : public Partners {
   };
 
   int neighbour(Phase phase, int hops) const;
+  void wait_for_stages(const std::function<void()>& wait);
   void look();
   void listen(Phase phase);
   void note(const char* operation, int64_t count, int layer, Phase phase);
@@ -78,6 +85,8 @@ class ActivationLinks final : public Partners {
   Control control_;
   Stopwatch exposed_;
   Stopwatch bubble_;
+  std::function<double()> updates_s_;
+  double filled_s_ = 0;
 
   int64_t step_ = 0;
   int64_t operations_ = 0;

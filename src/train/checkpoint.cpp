@@ -18,7 +18,7 @@ Checkpoint::Checkpoint(std::filesystem::path folder) : folder_(std::move(folder)
     const PartHeader header = reader.read_header();
     if (part == 0) header_ = {header.step, header.parts, header.facts};
     if (header.step != header_.step || header.parts != header_.parts || header.facts != facts())
-      fail("{} is of another checkpoint", in_quotes(part_path(folder_, part).string()));
+      refuse("{} is of another checkpoint", reader.file().name());
     int64_t offset = reader.floats_offset();
     for (const auto& [array, range] : header.extents) {
       places_[array].push_back({range, part, offset});
@@ -49,8 +49,8 @@ void Checkpoint::read(int64_t array, int64_t first, std::span<float> values) {
     if (std::exchange(open_part_, place->part) != place->part)
       open_.emplace(part_path(folder_, place->part));
     const int64_t count = std::min(std::ssize(values), place->range.end() - first);
-    open_->read(place->offset + (first - place->range.begin) * kFloatBytes,
-                std::as_writable_bytes(values.first(count)));
+    open_->file().read(place->offset + (first - place->range.begin) * kFloatBytes,
+                       std::as_writable_bytes(values.first(count)));
     first += count;
     values = values.subspan(count);
   }

@@ -129,8 +129,9 @@ std::string CheckpointFolder::try_to_open(int64_t step) {
     std::string problem;
     try {
       work();
+    } catch (const LaterFormat&) {
+      throw;
     } catch (const Error& error) {
-      if (error.fault() != Fault::failed) throw;
       problem = error.what();
     }
     return first_problem(context_, problem);

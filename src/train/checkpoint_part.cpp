@@ -1,7 +1,6 @@
 #include "train/checkpoint_part.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 
 #include <array>
 #include <bit>
@@ -86,38 +85,35 @@ void PartWriter::write(std::span<const std::byte> bytes) {
   }
 }
 
-PartReader::PartReader(std::filesystem::path path)
-    : path_(std::move(path)), file_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-  struct stat status {};
-  if (!file_ || ::fstat(file_.get(), &status) != 0)
-    damaged("cannot be read: " + system_message(errno));
-  size_ = status.st_size;
-  if (size_ < int64_t{sizeof(Start)} + kChecksumBytes) damaged("is cut short");
+PartReader::PartReader(const std::filesystem::path& path) : file_(path, "checkpoint file") {
+  if (file_.bytes() < int64_t{sizeof(Start)} + kChecksumBytes) damaged("is cut short");
 }
 
 void PartReader::verify() const {
-  const Range covered{0, size_ - kChecksumBytes};
+  const Range covered{0, file_.bytes() - kChecksumBytes};
   std::vector<std::byte> block;
   Checksum checksum;
   for (int64_t i = 0; i < ceil_div(covered.count, kBlockBytes); ++i) {
     block.resize(covered.block(i, kBlockBytes).count);
-    read(i * kBlockBytes, block);
+    file_.read(i * kBlockBytes, block);
     checksum.add(block);
   }
   uint64_t stored = 0;
-  read(covered.end(), bytes_of(stored));
+  file_.read(covered.end(), bytes_of(stored));
   if (stored != checksum.value()) damaged("is cut short or changed: its checksum is wrong");
 }
 
 PartHeader PartReader::read_header() {
   Start start;
-  read(0, bytes_of(start));
+  file_.read(0, bytes_of(start));
   if (start.magic != kMagic || start.version < 1) damaged("is not part of a checkpoint");
   if (start.version > kVersion) {
-    refuse("{} has checkpoint format {}, and this synclab reads up to {}; use a newer one",
-           in_quotes(path_.string()), start.version, kVersion);
+    throw LaterFormat(
+        Fault::bad_input,
+        fmt::format("{} has format {}, and this synclab reads up to {}; use a newer one",
+                    file_.name(), start.version, kVersion));
   }
-  int64_t left = size_ - int64_t{sizeof start} - kChecksumBytes;
+  int64_t left = file_.bytes() - int64_t{sizeof start} - kChecksumBytes;
   const auto take = [&](int64_t count, int64_t bytes_each) {
     if (count < 0 || count > left / bytes_each) damaged("is shorter than its header says");
     left -= count * bytes_each;
@@ -126,9 +122,9 @@ PartHeader PartReader::read_header() {
   std::string facts(take(start.facts_bytes, 1), '\0');
   PartHeader header{
       start.step, start.parts, {}, std::vector<Extent>(take(start.extents, sizeof(Extent)))};
-  floats_offset_ = size_ - kChecksumBytes - left;
-  read(sizeof start, std::as_writable_bytes(std::span(facts)));
-  read(sizeof start + facts.size(), std::as_writable_bytes(std::span(header.extents)));
+  floats_offset_ = file_.bytes() - kChecksumBytes - left;
+  file_.read(sizeof start, std::as_writable_bytes(std::span(facts)));
+  file_.read(sizeof start + facts.size(), std::as_writable_bytes(std::span(header.extents)));
 
   const std::vector<std::string_view> words = split(facts, '\0');
   for (size_t i = 0; i + 1 < words.size(); i += 2)
@@ -139,20 +135,6 @@ PartHeader PartReader::read_header() {
   }
   if (left != 0 || start.step < 0 || start.parts < 1) damaged("does not agree with its header");
   return header;
-}
-
-void PartReader::read(int64_t offset, std::span<std::byte> bytes) const {
-  while (!bytes.empty()) {
-    const ssize_t got = ::pread(file_.get(), bytes.data(), bytes.size(), offset);
-    if (got < 0 && errno == EINTR) continue;
-    if (got <= 0) damaged(got == 0 ? "is cut short" : "cannot be read: " + system_message(errno));
-    offset += got;
-    bytes = bytes.subspan(got);
-  }
-}
-
-void PartReader::damaged(std::string_view how) const {
-  fail("{} {}", in_quotes(path_.string()), how);
 }
 
 }  // namespace synclab

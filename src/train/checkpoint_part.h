@@ -10,6 +10,8 @@
 
 #include "core/checksum.h"
 #include "core/descriptor.h"
+#include "core/error.h"
+#include "core/input_file.h"
 #include "core/range.h"
 
 namespace synclab {
@@ -50,10 +52,16 @@ class PartWriter {
   Checksum checksum_;
 };
 
-// A damaged file is an Error of Fault::failed, and one of a later format of Fault::bad_input.
+// Any other Error of a PartReader means that the file is damaged.
+struct LaterFormat : Error {
+  using Error::Error;
+};
+
 class PartReader {
  public:
-  explicit PartReader(std::filesystem::path path);
+  explicit PartReader(const std::filesystem::path& path);
+
+  const InputFile& file() const { return file_; }
 
   // Reads all of it, against its checksum.
   void verify() const;
@@ -61,14 +69,10 @@ class PartReader {
   PartHeader read_header();
   int64_t floats_offset() const { return floats_offset_; }  // after read_header()
 
-  void read(int64_t offset, std::span<std::byte> bytes) const;
-
  private:
-  [[noreturn]] void damaged(std::string_view how) const;
+  [[noreturn]] void damaged(std::string_view how) const { refuse("{} {}", file_.name(), how); }
 
-  std::filesystem::path path_;
-  Descriptor file_;
-  int64_t size_ = 0;
+  InputFile file_;
   int64_t floats_offset_ = 0;
 };
 

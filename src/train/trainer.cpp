@@ -1,7 +1,6 @@
 #include "train/trainer.h"
 
 #include <optional>
-#include <utility>
 
 #include "core/error.h"
 #include "train/saved_state.h"
@@ -41,7 +40,7 @@ class Trainer : public Interface {
         links_(
             transport, job.partition.grid(),
             job.model.term_count(job.options.largest_micro_batch(job.partition.grid().replicas())),
-            job.make_sum) {
+            job.make_sum, [this] { return updates_s(); }) {
     if (syncs_.common().is_worker()) worker_.emplace(transport, job, syncs_, links_);
     if (resumed != nullptr) restore(*resumed);
     transport.in_background([this] {
@@ -85,27 +84,29 @@ class Trainer : public Interface {
     const Stamp computed(transport_);
     context_.enter("the gradient sync", turn.step);
     const double squares = syncs_.finish_step();
-    const Stamp synced(transport_);
-    if (worker_) links_.end_step();
     const Stamp finished(transport_);
     device_.synchronize(Stream::compute);
 
+    const double filled_s = links_.take_filled_s();
     StepRecord record{.step = turn.step,
                       .rank = context_.rank(),
                       .start_s = recorder_.aligned(start_s),
                       .step_s = finished.time_s(device_) - start_s,
-                      .bubble_s = links_.take_bubble_s(),
-                      .update_s = syncs_.take_update_s(),
+                      .bubble_s = links_.take_bubble_s() - filled_s,
+                      .update_s = updates_s(),
                       .staging_s = transport_.stager().take_s(),
                       .gradient_squares = squares};
-    record.exposed_s = synced.time_s(device_) - computed.time_s(device_) - record.update_s;
+    record.exposed_s =
+        finished.time_s(device_) - computed.time_s(device_) - (record.update_s - filled_s);
+    updates_s_ = 0;
     if (worker_) worker_->fill_in(record);
-    if (record.exposed_s < 0 && record.bubble_s > 0)  // updates ran in the bubble
-      record.bubble_s += std::exchange(record.exposed_s, 0);
     record.compute_s = record.step_s - record.exposed_s - record.bubble_s;
     if (device_.time_of(computed.event())) record.launch_s = computed.host_s() - start_s;
     return record;
   }
+
+  // In this step so far.
+  double updates_s() { return updates_s_ += syncs_.take_update_s(); }
 
   // Ranks that are out of step come here too, each before its first turn of this step, so that the
   // servers have had all the earlier turns and no later one.
@@ -138,6 +139,7 @@ class Trainer : public Interface {
   const TrainingJob& job_;
   CheckpointFolder* folder_;
   int64_t saved_step_;
+  double updates_s_ = 0;
   SyncSet syncs_;
   ActivationLinks links_;
   std::optional<Worker> worker_;

@@ -32,6 +32,7 @@ void Worker::compute(Turn turn) {
     if (i < count && (i > 0 || !is_ahead_)) forward(turn.step, i);
     if (i >= lead) backward(turn.step, i - lead);
   }
+  links_.flush();
   if (job_.experts != nullptr) job_.experts->end_backward();
   is_ahead_ = runs_ahead_ && turn.step + 1 < job_.options.steps;
   if (!is_ahead_) return;

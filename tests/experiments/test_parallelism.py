@@ -71,8 +71,8 @@ def test_the_bubble_is_that_of_the_formula_where_communication_is_free(stages, m
     ],
 )
 def test_reused_times_agree_with_the_full_simulation(options):
-    job = [*options, "--steps", 1, "--batch", 16, "--seq", 256, "--reuse-times"]
-    full, reused = (simulate(8, "ethernet-100g", *job, how) for how in ("off", "on"))
+    job = [*options, "--steps", 1, "--batch", 32, "--seq", 256, "--reuse-times"]
+    full, reused = (simulate(16, "a100", *job, how) for how in ("off", "on"))
     assert reused["reused_times"] and not full["reused_times"]
     assert reused["step_s"] == pytest.approx(full["step_s"], rel=0.05)
 

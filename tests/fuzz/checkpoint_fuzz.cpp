@@ -5,7 +5,7 @@
 namespace synclab::testing {
 
 void fuzz(const std::filesystem::path& file) {
-  try {
+  read_or_refuse([&] {
     PartReader reader(file);
     const PartHeader header = reader.read_header();
     int64_t floats = 0;
@@ -13,12 +13,10 @@ void fuzz(const std::filesystem::path& file) {
       require(extent.range.begin >= 0 && extent.range.count >= 0, "extents are not negative");
       floats += extent.range.count;
     }
-    require(reader.floats_offset() + 4 * floats + 8 ==
-                static_cast<int64_t>(std::filesystem::file_size(file)),
+    require(reader.floats_offset() + 4 * floats + 8 == reader.file().bytes(),
             "the extents fill the file");
     reader.verify();
-  } catch (const Error&) {  // a damaged part is a failure, which its reader passes over
-  }
+  });
 }
 
 }  // namespace synclab::testing

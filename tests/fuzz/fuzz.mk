@@ -51,6 +51,8 @@ $(eval $(call fuzz_target,json,$(FUZZ_TEXT) src/core/json moe/trace moe/placemen
 $(eval $(call fuzz_target,arrays,$(FUZZ_TEXT) src/core/json $(addprefix src/model/,safetensors token_file)))
 $(eval $(call fuzz_target,nccl_log,$(FUZZ_TEXT) experiments/calibrate/nccl_log))
 
+$(eval $(call fuzz_target,checkpoint,src/core/text src/core/input_file src/train/checkpoint_part))
+
 fuzz: fuzz-python_logs
 fuzz-python_logs: | test-packages
 	$(call run_fuzzer,PYTHONPATH=results $(PYTHON) tests/fuzz/python_logs_fuzz.py $(FUZZ)/python_logs-input)
