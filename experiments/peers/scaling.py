@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from harness import MPIRUN, note, print_table
+from harness import note, print_table
 
 Command = Callable[[int], Sequence[object]]
 
@@ -16,7 +16,7 @@ SMALLEST_MODEL = ["--layers", 1, "--batch", 2, "--seq", 4]
 
 
 def cost_of(command: Sequence[object]) -> tuple[float, float]:
-    """The processor seconds of all its processes, and the peak MiB of the largest."""
+    """Processor seconds and peak MiB."""
     words = list(map(str, command))
     child = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     said = child.stderr.read() if child.stderr else ""
@@ -31,7 +31,7 @@ def cases(program: Path, scratch: Path) -> dict[str, tuple[int, Command]]:
     """By what grows: the smaller amount, and the command for any."""
 
     def out(name: object = "run") -> list[object]:
-        return ["--out", scratch / f"{name}.h5", "--overwrite"]
+        return ["--threads", 1, "--out", scratch / f"{name}.h5", "--overwrite"]
 
     def simulate(ranks: int, *words: object) -> list[object]:
         return [program, "simulate", "-np", ranks, "--network", "100gbit", *words, *out()]
@@ -43,36 +43,35 @@ def cases(program: Path, scratch: Path) -> dict[str, tuple[int, Command]]:
                 file.write(line * (1 << 14))
         return [program, "train", *SMALLEST_MODEL, "--steps", 10, "--data", file.name, *out()]
 
-    two = [MPIRUN, "-np", 2, program]
     tensors = ["train", *SMALLEST_MODEL, "--bucket", "tensor"]
     tokens = ["exchange", "--tokens", 4, "--hidden", 64, "--experts", 8, "--top-k", 2]
     once = ["bench", "--sizes", "4K", "-n", 5, "-w", 0]
     return {
-        "`bench` on 2 ranks: operations": (
-            10_000,
-            lambda n: [*two, "bench", "--sizes", 4, "-n", n, *out(n)],
+        "`bench`: operations": (
+            20_000,
+            lambda n: [program, "bench", "--sizes", 4, "-n", n, *out(n)],
         ),
-        "`show` of those: operations": (10_000, lambda n: [program, "show", out(n)[1]]),
-        "`train` on 2 ranks, an operation a tensor: steps": (
-            1000,
-            lambda n: [*two, *tensors, "--steps", n, *out()],
-        ),
-        "`exchange` on 2 ranks: iterations": (5000, lambda n: [*two, *tokens, "-n", n, *out()]),
-        "Simulated ring on 4 ranks, likewise: steps": (
+        "`show` of those: operations": (20_000, lambda n: [program, "show", scratch / f"{n}.h5"]),
+        "`train`, 8 operations a step: steps": (
             300,
+            lambda n: [program, *tensors, "--steps", n, *out()],
+        ),
+        "`exchange`: iterations": (2000, lambda n: [program, *tokens, "-n", n, *out()]),
+        "Simulated ring on 4 ranks: steps": (
+            100,
             lambda n: simulate(4, *tensors, "--steps", n),
         ),
         "Simulated `async` on 4 ranks: steps": (
-            300,
+            100,
             lambda n: simulate(4, *tensors, "--steps", n, "--sync", "ps", "--consistency", "async"),
         ),
         "Simulated `binomial`, 2n messages: ranks": (
             100,
             lambda n: simulate(n, *once, "--sync", "binomial"),
         ),
-        "Simulated ring, 2n² messages: ranks": (25, lambda n: simulate(n, *once)),
-        "`--data`: MiB": (50, lambda n: train_on(n, b"\n")),
-        "`--data` with CRLF: MiB": (50, lambda n: train_on(n, b"\r\n")),
+        "Simulated ring, 2n² messages: ranks": (10, lambda n: simulate(n, *once)),
+        "`--data`: MiB": (20, lambda n: train_on(n, b"\n")),
+        "`--data` with CRLF: MiB": (20, lambda n: train_on(n, b"\r\n")),
     }
 
 
