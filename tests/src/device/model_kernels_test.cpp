@@ -209,6 +209,49 @@ TEST_P(DeviceSuite, CrossEntropyMatchesFloat64) {
   });
 }
 
+// The slices take turns here, so writing their shares into one array is the sum between the
+// kernels.
+TEST_P(DeviceSuite, CrossEntropyOverSlicesMatchesFloat64) {
+  constexpr int64_t kSlices = 3;
+  for_shapes([&](int64_t rows, int64_t width) {
+    if (width == 0) return;
+    Floats logits = random_floats(rows * kSlices * width, 1, 5);
+    for (float& logit : logits) logit += 100;
+    const Buffer shares = array(Floats(rows * (kSlices + 1)));
+    std::vector<Buffer> gradients;
+    std::vector<kernels::SlicedLogits> slices;
+    const auto target = [&](int64_t row) { return row * 7 % (kSlices * width); };
+    for (int64_t slice = 0; slice < kSlices; ++slice) {
+      Floats mine;
+      std::vector<int32_t> targets;
+      for (int64_t row = 0; row < rows; ++row) {
+        const float* first = &logits[(row * kSlices + slice) * width];
+        mine.insert(mine.end(), first, first + width);
+        targets.push_back(
+            static_cast<int32_t>(target(row) / width == slice ? target(row) % width : -1));
+      }
+      gradients.push_back(array(mine));
+      slices.push_back(
+          {gradients.back().floats(), in(targets), shares.floats(), rows, width, kSlices});
+      launch(kernels::ShareLogits{slices.back(), slice});
+    }
+    for (int64_t slice = 0; slice < kSlices; ++slice) {
+      const Buffer losses = out(rows);
+      launch(kernels::SlicedCrossEntropy{slices[slice], losses.floats(), 0.25});
+      Doubles want_gradient;
+      Doubles want_losses;
+      for (int64_t row = 0; row < rows; ++row) {
+        Doubles p = softmax(&logits[row * kSlices * width], kSlices * width, 1);
+        want_losses.push_back(-std::log(p[target(row)]));
+        p[target(row)] -= 1;
+        for (int64_t i = 0; i < width; ++i) want_gradient.push_back(p[slice * width + i] / 4);
+      }
+      ASSERT_TRUE(holds(gradients[slice], want_gradient, 2e-5));
+      ASSERT_TRUE(holds(losses, want_losses, 2e-5));
+    }
+  });
+}
+
 TEST_P(DeviceSuite, LossesAreTotalledInFloat64) {
   for (const int64_t count : awkward()) {
     const Floats values = random_floats(count, 1, 1e6);
