@@ -64,7 +64,7 @@ faults: $(BUILD)/synclab test-packages  ## break 200 runs, and check how they en
 
 TRANSFORMERS_PYTHON ?= $(BUILD)/venv-transformers/bin/python
 $(BUILD)/venv-transformers/bin/python:
-	$(call make_venv,torch transformers pytest)
+	$(call make_venv,torch transformers pytest h5py pandas)
 
 transformers-check: $(BUILD)/synclab $(TRANSFORMERS_PYTHON)  ## compare with transformers; downloads it and SmolLM2-135M
 	SYNCLAB_BUILD=$(BUILD) $(TRANSFORMERS_PYTHON) -m pytest -q -s tests/experiments/transformers_check.py

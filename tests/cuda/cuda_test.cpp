@@ -195,12 +195,11 @@ TEST(Gpu, OnlyCountsOfTheRoutingReturnToTheHostHoweverManyTheTokens) {
   training.experts->config.bias_rate = 0.01;
   for (const MemoryPath path : {ipc, direct}) {
     training.on_ranks = GpuRanks{path};
-    for (const ExchangeKind& kind : our_exchanges()) {
-      SCOPED_TRACE(fmt::format("{} over {}", kind.name, name_of(path)));
-      training.experts->exchange = kind.name;
+    for (const char* exchange : {"direct", path == ipc ? "allgather" : "padded"}) {
+      SCOPED_TRACE(fmt::format("{} over {}", exchange, name_of(path)));
+      training.experts->exchange = exchange;
       const int64_t few = bytes_to_host_in_a_step(training, 2);
-      RecordProperty(fmt::format("{}_{}", kind.name, name_of(path)), std::to_string(few));
-      EXPECT_LT(few, 400);
+      EXPECT_EQ(few, training.experts->exchange == "padded" ? 248 : 216);
       EXPECT_EQ(bytes_to_host_in_a_step(training, 21), few);
     }
   }

@@ -65,6 +65,15 @@ def test_mpis_all_reduce_is_staged_under_every_seed(on_the_cpu, seed):
 
 
 @needs_toolkit
+def test_routes_take_two_hops_by_different_paths():
+    train = (*TRAIN, "--model", "tiny-moe", "--layers", 2, "--expert-width", 8)
+    options = ("--exchange", "hierarchical", "--ranks-per-node", 2, "--transport", "mpi")
+    summary = on_standin(result, *train, *options, ranks=4)
+    assert summary["memory_path"] == "ipc and staged"
+    assert_same(summary, result(*train))
+
+
+@needs_toolkit
 def test_bench_checks_results_on_the_device():
     options = ["--sync", "ring,tree,ps,mpi", "--sizes", "0,4,1000004", "-n", 2, "-w", 0]
     assert [row["wrong"] for row in on_standin(result, "bench", *options)["rows"]] == [0] * 12
