@@ -43,7 +43,7 @@ int main(int argc, char** argv) {
   if (argc < 5) return 2;
   const Shape shape{std::stoi(argv[3]), std::stoi(argv[4])};
   Options options("train", {argv + 5, argv + argc});
-  ModelChoice chosen = read_model(options, Group::of_first(1), true);
+  ModelChoice chosen = read_model(options, Grid{Group::of_first(1)}, true);
   simulate({}, [&](Context& context, std::unique_ptr<Fabric> fabric) {
     const auto device = make_cpu_device(1);
     if (!chosen.experts)
