@@ -39,7 +39,8 @@ CheckpointOptions read_checkpoint_options(Options& options, const TrainOptions& 
       refuse("--{} needs --checkpoint DIR", checkpoints.resume ? "resume" : "checkpoint-every");
     const std::filesystem::path saved_to = options.text("save");
     if (saved_to.empty()) return checkpoints;
-    checkpoints.folder = saved_to / "synclab-checkpoint";  // from which rank 0 gets the others' parts
+    checkpoints.folder =
+        saved_to / "synclab-checkpoint";  // from which rank 0 gets the others' parts
   } else {
     checkpoints.every = read_interval(options, train.local_steps);
   }

@@ -33,7 +33,9 @@ def memory(synclab: Synclab) -> None:
         predicted, measured = run["memory_bytes"], run["pss_bytes"]
         whole = whole or measured
         sizes = [f"{size / GIB:.2f}" for size in (predicted, measured)]
-        rows.append([f"`{case}`", *sizes, f"{predicted / measured - 1:+.1%}", f"{measured / whole:.2f}"])
+        rows.append(
+            [f"`{case}`", *sizes, f"{predicted / measured - 1:+.1%}", f"{measured / whole:.2f}"]
+        )
     print_table("`small` under AdamW on 4 ranks, 4 x 100 tokens, measured", rows)
 
 
@@ -85,7 +87,9 @@ def plan(synclab: Synclab) -> None:
     start_s = time.monotonic()
     question = words("--model 8b --network h100 --ranks 64 --seq 4096 --json")
     layouts = len(json_of([synclab.program, "plan", *question], {})["rows"])
-    print(f"\n`plan` ranked {layouts} ways to train 8b on 64 ranks in {time.monotonic() - start_s:.0f} s")
+    print(
+        f"\n`plan` ranked {layouts} ways to train 8b on 64 ranks in {time.monotonic() - start_s:.0f} s"
+    )
 
     # The devices are modelled on both sides, so that two cores can stand for four ranks.
     network = synclab.scratch / "slow.ini"

@@ -2,6 +2,7 @@
 
 from statistics import median
 
+import h5py
 from harness import Synclab, note, print_table
 
 LAUNCHES = 3
@@ -15,21 +16,35 @@ LAYERS = "name,parameters,forward_ms,backward_ms\n" + "".join(
 BACKWARD_SHARE = 2 / 3
 
 
+def exposed_on_slower_rank(synclab: Synclab) -> float:
+    """Of the latest run. The faster rank's exposed time holds its wait for the other's core."""
+    with h5py.File(synclab.scratch / "run.h5") as file:
+        compute, exposed = (
+            file["steps"][key][2:].reshape(-1, 2) for key in ("compute_s", "exposed_s")
+        )
+    return float(median(both[rank] for both, rank in zip(exposed, compute.argmax(1), strict=True)))
+
+
 def measure(synclab: Synclab, name: str, rate: str, train: list[object]) -> list[list[str]]:
     rows = []
     for sync in ("ring", "ps"):
         command = ["train", *train, "--sync", sync, "--bucket", "tensor"]
-        runs = [synclab.shape(rate, *command) for _ in range(LAUNCHES)]
+        runs = [
+            synclab.shape(rate, *command) | {"slower_s": exposed_on_slower_rank(synclab)}
+            for _ in range(LAUNCHES)
+        ]
         bench = ["bench", "--device", "cpu", "--sizes", 4 * runs[0]["parameters"], "-n", 5, "-w", 1]
         alone_s = synclab.shape(rate, *bench, "--sync", sync)["rows"][0]["time_s"]
-        step_s, exposed_s = (median(run[key] for run in runs) for key in ("step_s", "exposed_s"))
-        times = [f"{1e3 * time_s:.1f}" for time_s in (step_s, alone_s, exposed_s)]
+        keys = ("step_s", "exposed_s", "slower_s")
+        step_s, mean_s, exposed_s = (median(run[key] for run in runs) for key in keys)
+        times = [f"{1e3 * time_s:.1f}" for time_s in (step_s, alone_s, mean_s, exposed_s)]
         rows.append([name, rate, sync, *times, f"{1 - exposed_s / alone_s:.0%}"])
     return rows
 
 
 def compare(synclab: Synclab) -> None:
-    rows = [["model", "links", "sync", "step", "communication alone", "exposed", "hidden"]]
+    times = ["step", "communication alone", "exposed, mean", "on the slower rank"]
+    rows = [["model", "links", "sync", *times, "hidden"]]
     table = synclab.scratch / "layers.csv"
     table.write_text(LAYERS)
     rows += measure(synclab, "16 layers", "200mbit", ["--model", table, "--batch", 2, "--steps", 4])

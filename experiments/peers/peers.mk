@@ -10,7 +10,7 @@ $(BUILD)/synclab-peers: $(call objects,experiments/peers/main.cpp \
 # The peer is today's PyTorch from PyPI, not the older one that the tests take from Debian.
 PEERS_PYTHON ?= $(BUILD)/venv-peers/bin/python
 $(BUILD)/venv-peers/bin/python:
-	$(call make_venv,torch numpy)
+	$(call make_venv,torch numpy h5py)
 
 peers: $(BUILD)/synclab-peers $(PEERS_PYTHON)  ## measure us beside Open MPI and PyTorch (PARTS=...)
 	@$(PEERS_PYTHON) experiments/peers/peers.py $< $(PARTS)

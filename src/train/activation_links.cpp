@@ -60,9 +60,11 @@ void ActivationLinks::sum(int64_t count, int layer, Phase phase) {
   exposed_.time([&] {
     wait_for_device();
     note("all-reduce", count, layer, phase);
+    const uint64_t range = transport_.device().begin_range("all-reduce", layer);
     sum_->start(term_.slice({0, count}));
     transport_.wait_until([&] { return sum_->advance(); },
                           [&] { return fmt::format("layer {} (tensor all-reduce)", layer); });
+    transport_.device().end_range(range);
     OperationRecord& record = records_.back();
     record.transfer_s = transport_.context().now_s() - record.start_s;
     // The slices of a group count their operations alike, and its first stands for it.

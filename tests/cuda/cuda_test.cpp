@@ -107,6 +107,34 @@ TEST(GpuBackends, AllFollowTheCpu) {
   }
 }
 
+TEST(GpuBackends, CutModelsShardedStateAndCheckpointsFollowTheCpu) {
+  SimulatedTraining training;
+  training.model = {.vocabulary = 12, .hidden = 8, .layers = 2, .heads = 2, .feed_forward = 10};
+  training.train.steps = 3;
+  training.train.batch = {4, 3};
+  training.train.optimizer = {OptimizerKind::adamw, 3e-3};
+  const TrainSummary whole = training.run();
+  training.train.micro_batches = 2;
+  for (int seed = 0; seed < 12; ++seed) {
+    SCOPED_TRACE(fmt::format("seed {}", seed));
+    const ScratchFolder folder;
+    training.zero = seed % 4;
+    training.sync = {training.zero > 0 ? "ring" : (seed == 4 ? "ps" : "nccl")};
+    training.on_ranks = GpuRanks{std::array{ipc, direct, staged}[seed % 3]};
+    training.model.slices = seed / 4 == 1 ? 1 : 2;
+    training.model.stages = seed / 4 == 0 ? 1 : 2;
+    training.ranks = {2 * training.model.slices * training.model.stages, 1, uint64_t(seed + 1)};
+    for (const int64_t steps : {2, 3}) {
+      training.train.steps = steps;
+      training.train.checkpoints = {folder.path(), 0, steps == 3};
+      const TrainSummary part = training.run();
+      EXPECT_NEAR(part.loss.back() / whole.loss[steps - 1], 1, 1e-4);
+      EXPECT_NEAR(part.grad_norm.back() / whole.grad_norm[steps - 1], 1, 1e-4);
+      EXPECT_EQ(part.checksums, std::vector(training.ranks.ranks, part.checksums[0]));
+    }
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Standin, GpuTraining, ::testing::ValuesIn(gpu_cases()));
 INSTANTIATE_TEST_SUITE_P(Standin, TransportSuite, ::testing::ValuesIn(gpu_clusters()),
                          ::testing::PrintToStringParamName());

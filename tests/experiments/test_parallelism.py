@@ -23,7 +23,11 @@ def simulate(ranks, network, *options):
         ("tiny-moe", 4, ["--tensor-parallel", 2, "--zero", 2, "--micro-batches", 2], None),
         pytest.param("tiny-moe", 8, [*CUT, "--zero", 3], OVER_TCP, marks=pytest.mark.slow),
         pytest.param(
-            "tiny-moe", 8, [*CUT, "--sync", "mpi", "--exchange", "mpi"], None, marks=pytest.mark.slow
+            "tiny-moe",
+            8,
+            [*CUT, "--sync", "mpi", "--exchange", "mpi"],
+            None,
+            marks=pytest.mark.slow,
         ),
     ],
 )
