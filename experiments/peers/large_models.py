@@ -87,9 +87,8 @@ def plan(synclab: Synclab) -> None:
     start_s = time.monotonic()
     question = words("--model 8b --network h100 --ranks 64 --seq 4096 --json")
     layouts = len(json_of([synclab.program, "plan", *question], {})["rows"])
-    print(
-        f"\n`plan` ranked {layouts} ways to train 8b on 64 ranks in {time.monotonic() - start_s:.0f} s"
-    )
+    took_s = time.monotonic() - start_s
+    print(f"\n`plan` ranked {layouts} ways to train 8b on 64 ranks in {took_s:.0f} s")
 
     # The devices are modelled on both sides, so that two cores can stand for four ranks.
     network = synclab.scratch / "slow.ini"
