@@ -111,6 +111,7 @@ class Simulator {
 void add_rows(Answer& answer, Simulator& simulator, const Question& question,
               const std::vector<Layout>& layouts) {
   std::vector<std::pair<Layout, std::string>> points;
+  points.reserve(layouts.size());
   for (const Layout& layout : layouts) points.emplace_back(layout, question.network);
   const std::vector<Summary> runs = simulator.run(points);
   const Words launcher{"mpirun", "-np", std::to_string(answer.ranks), "synclab", "train"};

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
+#include <tuple>
 
 #include "core/error.h"
 #include "core/text.h"
@@ -10,7 +10,6 @@
 namespace synclab {
 namespace {
 
-constexpr int64_t kMostSeen = 256;
 constexpr int64_t kMostLooks = 16;  // one for each micro-batch, and of more the latest
 
 constexpr float kOverflow = 1.8e19F;  // from here on a square is infinite, and so is the norm
@@ -75,24 +74,21 @@ Witness::Witness(Transport& transport, const SyncSet& syncs)
     if (tensor_ >= 0 && tensor_ < number) continue;
     tensor_ = number;
     name_ = gain->name;
-    count_ = std::min(gain->range.count, kMostSeen);
+    count_ = std::min(gain->range.count, kernels::kBlock);
   }
-  seen_ = device_.allocate_pinned(kMostLooks * kMostSeen * kFloatBytes);
+  squares_ = device_.allocate_floats(kMostLooks);
 }
 
 void Witness::look(const float* gradient) {
-  const Buffer from{.base = reinterpret_cast<std::byte*>(const_cast<float*>(gradient)),
-                    .count = count_,
-                    .kind = device_.memory_kind()};
-  float* slot = seen_.as<float>() + looks_++ % kMostLooks * count_;
-  device_.copy(Stream::compute, from, Buffer::of(std::span(slot, count_)));
+  device_.launch(Stream::compute,
+                 kernels::SumSquares{gradient, squares_.floats() + looks_++ % kMostLooks, count_});
 }
 
 void Witness::check(const StepRecord& record) {
   if (!device_.computes()) return;
   const int64_t looks = std::min(std::exchange(looks_, 0), kMostLooks);
   const bool has_bad_loss = record.samples > 0 && !std::isfinite(record.loss);
-  const bool has_bad_gradient = peak_of(std::span(seen_.as<float>(), looks * count_)) == kOverflow;
+  const bool has_bad_gradient = !std::isfinite(total(device_, squares_.slice({0, looks})));
   if (!has_bad_loss && !has_bad_gradient) return;
 
   Search search(device_);

@@ -1,8 +1,9 @@
 // Stops a run whose gradient is no longer finite, and says where that began.
 //
 // A sum does not tell whose term was bad, and it is made in place. But a value that is not finite
-// spreads through the rest of a backward pass, so one small tensor at its end, copied aside before
-// it is summed, tells each worker whether it is the one. All else is read only after a failure.
+// spreads through the rest of a backward pass, so the norm of one small tensor at its end, taken
+// before it is summed, tells each worker whether it is the one. All else is read only after a
+// failure.
 #pragma once
 
 #include "record/records.h"
@@ -30,9 +31,9 @@ class Witness {
   const SyncSet& syncs_;
   int tensor_ = -1;
   std::string name_;
-  int64_t count_ = 0;  // of the values in one look
-  int64_t looks_ = 0;  // in this step
-  Allocation seen_;
+  int64_t count_ = 0;   // of the values in one look
+  int64_t looks_ = 0;   // in this step
+  Allocation squares_;  // by look
 };
 
 // For a rank that found the summed gradient not finite. A worker that knows itself to be the cause

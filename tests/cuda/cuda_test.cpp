@@ -227,7 +227,7 @@ TEST(Gpu, OnlyCountsOfTheRoutingReturnToTheHostHoweverManyTheTokens) {
       SCOPED_TRACE(fmt::format("{} over {}", exchange, name_of(path)));
       training.experts->exchange = exchange;
       const int64_t few = bytes_to_host_in_a_step(training, 2);
-      EXPECT_EQ(few, training.experts->exchange == "padded" ? 248 : 216);
+      EXPECT_EQ(few, training.experts->exchange == "padded" ? 256 : 224);
       EXPECT_EQ(bytes_to_host_in_a_step(training, 21), few);
     }
   }

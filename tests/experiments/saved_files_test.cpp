@@ -211,7 +211,8 @@ TEST(SavedFiles, WhatIsPastALimitIsRefused) {
   EXPECT_THAT(refusal(study_in, "seed = 0..10000"), HasSubstr("up to 10000 values"));
   EXPECT_THAT(refusal(study_in, "seed = 1..9999\nsteps = 1..9999"), HasSubstr("10000 points"));
   EXPECT_THAT(refusal(study_in, "seed = 1..101\nrepeats = 1000"), HasSubstr("limit of 100000"));
-  EXPECT_THAT(refusal(model_in, times(100'000, "[")), HasSubstr("nested more than 64 deep"));
+  EXPECT_THAT(refusal(model_in, times(100'000, "[") + times(100'000, "]")),
+              HasSubstr("nested more than 64 deep"));
   EXPECT_THAT(refusal(loads_in, "expert" + times(1000, ",")), HasSubstr("1,000 columns"));
   EXPECT_THAT(refusal(loads_in, "expert" + times(999, ",") + times(50'002, "\n")),
               HasSubstr("50,000,000 cells"));
