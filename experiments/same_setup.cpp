@@ -6,6 +6,7 @@
 
 #include "core/checksum.h"
 #include "core/input_file.h"
+#include "core/range.h"
 #include "core/text_file.h"
 #include "experiments/build_info.h"
 #include "experiments/cli/option_table.h"

@@ -4,13 +4,13 @@
 
 #include <algorithm>
 
+#include "core/input_file.h"
 #include "core/text.h"
 #include "core/units.h"
 #include "experiments/cli/option_table.h"
 #include "experiments/hardware.h"
 #include "experiments/run_setup.h"
 #include "experiments/same_setup.h"
-
 #include "experiments/shape/shape.h"
 #include "experiments/simulated_launch.h"
 #include "experiments/sweep/shell_words.h"
@@ -145,6 +145,7 @@ void Launch::identify(Options& options, const Experiment& experiment) {
   identity_ = fmt::format("{} {} {} {}\n", point_.command(), launcher_, ranks_,
                           shell_line(launcher_arguments_));
   if (point_.values.contains("hostfile") && (launcher_ == "mpirun" || launcher_ == "srun")) {
+    const InputFile must_be_there(point_.text("hostfile"), "hostfile");
     identity_ += fmt::format("{}\n", contents_of(point_.text("hostfile")));
   }
   for (const OptionSpec& option : option_table()) {

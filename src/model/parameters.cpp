@@ -70,7 +70,8 @@ ParameterLayout::Run ParameterLayout::run_at(size_t tensor, int64_t element) con
   int64_t offset = element - range.begin;
   if (whole.range.count == range.count) return {whole, offset, {element, range.count - offset}};
 
-  const int64_t period = std::reduce(whole.segments.begin(), whole.segments.end()) / slices_;
+  const int64_t period =
+      std::max<int64_t>(1, std::reduce(whole.segments.begin(), whole.segments.end()) / slices_);
   int64_t first = offset / period * period * slices_;
   offset %= period;
   auto segment = whole.segments.begin();

@@ -105,7 +105,7 @@ void ActivationLinks::progress() {
 void ActivationLinks::wait_for_stages(const std::function<void()>& wait) {
   wait_for_device();
   const double before_s = updates_s_();
-  bubble_.time(wait);
+  bubble_.time(std::cref(wait));
   wait_for_device();
   filled_s_ += updates_s_() - before_s;
 }

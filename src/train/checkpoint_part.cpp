@@ -47,7 +47,8 @@ PartWriter::PartWriter(std::filesystem::path path, const PartHeader& header)
       file_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
   if (!file_) cannot_write(path_);
   std::string facts;
-  for (const auto& [name, value] : header.facts) facts += name + '\0' + value + '\0';
+  for (const auto& [name, value] : header.facts)
+    facts += fmt::format("{0}{2}{1}{2}", name, value, '\0');
   Start start{.step = header.step,
               .parts = header.parts,
               .facts_bytes = std::ssize(facts),

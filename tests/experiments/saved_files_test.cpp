@@ -62,7 +62,7 @@ std::string trace_in(const fs::path& file) {
   std::string text;
   for (int pattern = 0; pattern < std::ssize(trace.layers()); ++pattern) {
     std::vector<int32_t> experts(8);
-    trace.choose(pattern, Random(1, RandomUse{}), 0, experts);
+    trace.choose(pattern, Random(1, RandomUse::routing), 0, experts);
     for (const int32_t expert : experts) text += fmt::format("{} ", expert);
   }
   return text;

@@ -15,7 +15,7 @@ BAD_INPUT = [
     (["train", "--out", "--json"], "out"),
     (["train", "--sync", "rnig"], "unknown backend 'rnig'; choose ps, ring, rings"),
     (["train", "--sync", "ring,ps"], "train takes one backend"),
-    (["train", "--model", "huge"], "unknown model 'huge'; choose tiny, small, tiny-moe"),
+    (["train", "--model", "huge"], "unknown model 'huge'; choose tiny, small, 1b"),
     (["train", "--steps", "-1"], "--steps: expected a whole number from 1"),
     (["train", "--batch=-4"], "--batch: expected a whole number from 1"),
     (["train", "--lr", "nan"], "--lr: expected a number"),

@@ -12,7 +12,7 @@ void fuzz(const std::filesystem::path& file) {
   read_or_refuse([&] {
     const moe::Trace trace(file, 0);
     std::vector<int32_t> experts(3 * trace.top_k());
-    trace.choose(0, Random(1, RandomUse{}), 5, experts);
+    trace.choose(0, Random(1, RandomUse::routing), 5, experts);
     require(trace.tokens(0, 3) >= 0, "every rank has its tokens");
     for (const int32_t expert : experts) {
       require(expert >= -1 && expert < trace.experts(), "a route leads to an expert or nowhere");

@@ -95,6 +95,22 @@ class RouterCase {
   float* merits;
 };
 
+// Each token's experts, or if forced some others. Adds up each sequence's `shares` of them.
+Integers choose_all(const kernels::Router& shape, const std::function<Doubles(int64_t)>& logits_of,
+                    const Floats& bias, bool is_forced, std::vector<Doubles>& shares) {
+  Integers chosen;
+  for (int64_t t = 0; t < shape.tokens(); ++t) {
+    for (const int32_t e : Token(shape, logits_of(t)).choose(bias)) {
+      const auto other =
+          static_cast<int32_t>(chosen.size() % 4 == 1 ? kNone : shape.experts - 1 - e);
+      chosen.push_back(is_forced ? other : e);
+      if (chosen.back() != kNone)
+        shares[t / shape.length][chosen.back()] += 1.0 / double(shape.length * shape.top_k);
+    }
+  }
+  return chosen;
+}
+
 TEST_P(DeviceSuite, TheRouterMatchesFloat64AndItsDifferences) {
   constexpr float kLossWeight = 0.5;
   uint64_t seed = 0;
@@ -125,15 +141,8 @@ TEST_P(DeviceSuite, TheRouterMatchesFloat64AndItsDifferences) {
         return Doubles(logits.begin() + t * experts, logits.begin() + (t + 1) * experts);
       };
       const bool is_forced = variant >= 4;
-      Integers chosen;
       std::vector<Doubles> shares(shape.sequences, Doubles(experts));
-      for (int64_t t = 0; t < tokens; ++t) {
-        for (const int32_t e : Token(shape, logits_of(t)).choose(bias)) {
-          chosen.push_back(!is_forced ? e : chosen.size() % 4 == 1 ? kNone : experts - 1 - e);
-          if (chosen.back() != kNone)
-            shares[t / shape.length][chosen.back()] += 1.0 / double(shape.length * top_k);
-        }
-      }
+      Integers chosen = choose_all(shape, logits_of, bias, is_forced, shares);
 
       const RouterCase run(shape, in(logits), [&](int64_t count) { return out(count); });
       if (is_forced) device().upload(std::span(chosen), run.chosen);
@@ -230,6 +239,28 @@ TEST_P(DeviceSuite, TheCountingSortIsStableAndCanBeUndone) {
 }
 
 // Many weights are equal, and one is NaN, which counts as 0.
+// By choice, as member 1 deals them. A weight that is NaN counts as 0.
+Integers slots_by_sorting(const moe::Choices& choices, const moe::Placement& placement,
+                          int64_t capacity, moe::Drop drop, int64_t& dropped) {
+  Integers slots(choices.experts.size(), kNone);
+  for (int expert = 0; expert < placement.experts(); ++expert) {
+    Doubles merits;
+    for (size_t i = 0; i < slots.size(); ++i) {
+      const bool counts = drop == moe::Drop::lowest_weights && !std::isnan(choices.weights[i]);
+      const double weight = counts ? choices.weights[i] : 0;
+      merits.push_back(choices.experts[i] == expert ? weight : -1);
+    }
+    const int64_t routed = std::ranges::count(choices.experts, expert);
+    Integers kept = best_of(merits, std::min(routed, capacity));
+    dropped += routed - std::ssize(kept);
+    std::ranges::sort(kept);
+    const std::span<const int> copies = placement.copies_of(expert);
+    for (size_t turn = 0; turn < kept.size(); ++turn)
+      slots[kept[turn]] = copies[(1 + turn) % copies.size()];
+  }
+  return slots;
+}
+
 TEST_P(DeviceSuite, RoutesAreDroppedAndDealtAsAPlainSortWouldHaveIt) {
   const moe::Placement placement({2, 0, 1, 2, 3, 2, 0}, 4, 3);
   std::mt19937_64 engine(1);
@@ -242,22 +273,8 @@ TEST_P(DeviceSuite, RoutesAreDroppedAndDealtAsAPlainSortWouldHaveIt) {
                                                       : int32_t(i % 2 * 2 + engine() % 3 / 2));
           choices.weights.push_back(i == 3 ? std::nanf("") : float(engine() % 12) / 7);
         }
-        Integers slots(2 * tokens, kNone);
         int64_t dropped = 0;
-        for (int expert = 0; expert < 4; ++expert) {
-          Doubles merits;
-          for (int64_t i = 0; i < 2 * tokens; ++i) {
-            const double weight = drop == moe::Drop::last_tokens || i == 3 ? 0 : choices.weights[i];
-            merits.push_back(choices.experts[i] == expert ? weight : -1);
-          }
-          const int64_t routed = std::ranges::count(choices.experts, expert);
-          Integers kept = best_of(merits, std::min(routed, capacity));
-          dropped += routed - std::ssize(kept);
-          std::ranges::sort(kept);
-          const std::span<const int> copies = placement.copies_of(expert);
-          for (size_t turn = 0; turn < kept.size(); ++turn)
-            slots[kept[turn]] = copies[(1 + turn) % copies.size()];
-        }
+        const Integers slots = slots_by_sorting(choices, placement, capacity, drop, dropped);
 
         moe::Routes routes(device());
         routes.take(choices);

@@ -70,6 +70,7 @@ std::vector<SimulatedTraining> trainings() {
     syncs.push_back({"ps", ps::PlacementKind::dedicated, 2, {.consistency = consistency}});
   }
   std::vector<SimulatedTraining> all;
+  all.reserve(syncs.size());
   for (const SyncCase& sync : syncs) all.push_back({.sync = sync, .ranks = {3, 2, all.size() % 3}});
   for (const char* backend : {"ring", "ps"}) {
     const SimulatedTraining plain{.sync = {backend}, .ranks = {3, 2, 1}};

@@ -237,14 +237,15 @@ TEST_P(TransportSuite, AWaitThatNobodyAnswersEndsAndNamesThePeer) {
     Request request;
     t.receive(request, 1, tag(0), values);
     try {
-      t.wait(request, "step 12");
+      t.context().enter("a test", 12);
+      t.wait(request, "bucket 3");
     } catch (const Error&) {
       t.context().set_timeout(timeout_s);
       throw;
     }
   };
-  expect_error_on_rank_0(GetParam(), body,
-                         "1: no progress for 50.0 ms in step 12: rank 0 waits for rank 1");
+  expect_error_on_rank_0(
+      GetParam(), body, "1: no progress for 50.0 ms in step 12, bucket 3: rank 0 waits for rank 1");
 }
 
 INSTANTIATE_TEST_SUITE_P(Clusters, TransportSuite, ::testing::ValuesIn(clusters()),
