@@ -19,7 +19,7 @@ BASE_TESTS := $(call sources,tests/src/core tests/src/device tests/src/network t
 QUICK_TESTS := $(patsubst %,tests/%_test,src/core/files src/device/device src/device/model_kernels \
     src/transport/transport collectives/plan ps/ps)
 
-$(BUILD)/tests/base: $(call objects,$(BASE_TESTS))
+$(BUILD)/tests/base: $(call objects,$(BASE_TESTS) $(addprefix moe/,choices placement row_map sorter))
 $(BUILD)/tests/quick: $(call objects,$(QUICK_TESTS))
 $(BUILD)/tests/base $(BUILD)/tests/quick: \
     $(call objects,tests/support/ranks tests/support/no_libraries $(BASE_SOURCES))
