@@ -57,7 +57,9 @@ ON_REAL_RANKS := tests/src/transport/test_conformance.py::test_every_backend_is_
   $(addprefix tests/moe/test_moe.py::test_,every_exchange_brings_every_token_back \
     a_trace_is_replayed_rank_by_rank_and_its_routes_are_recorded) \
   tests/experiments/test_threads.py tests/experiments/test_result_file.py
-WITH_THREADS := tests/experiments/test_threads.py tests/experiments/test_faults.py
+# The thread sanitizer has a thread of its own, and a process with two cannot make shape's namespace.
+WITH_THREADS := tests/experiments/test_threads.py tests/experiments/test_faults.py \
+  --deselect tests/experiments/test_faults.py::test_a_few_faults_of_the_campaign
 
 ifneq ($(filter -fsanitize=thread,$(CXXFLAGS)),)
 $(BUILD)/synclab: $(call objects,tests/support/openmp_order)
