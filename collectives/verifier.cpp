@@ -173,22 +173,16 @@ class SymbolicRun {
   }
 
   void check_all_ended() const {
-    constexpr size_t kMostNamed = 4;
     std::vector<std::string> waits;
     for (int rank = 0; rank < size(); ++rank) {
       if (ranks_[rank].first == window_end(rank)) continue;
       waits.push_back(fmt::format("rank {} waits to {}", rank,
                                   name_of(plans_[rank].steps[ranks_[rank].first])));
     }
-    if (waits.empty()) return;
-    if (waits.size() > kMostNamed) {
-      waits[kMostNamed] = fmt::format("{} more wait too", waits.size() - kMostNamed);
-      waits.resize(kMostNamed + 1);
-    }
-    fail("deadlock: {}", join(waits, "; "));
+    if (!waits.empty()) fail_with_deadlock(std::move(waits));
   }
 
-  void check_terms(int chunk, int rank, const Ranks& expected) const {
+void check_terms(int chunk, int rank, const Ranks& expected) const {
     const Symbol& symbol = ranks_[rank].chunks[chunk];
     std::vector<std::string> faults;
     const auto note = [&](const Ranks& ranks, const char* text) {
@@ -206,6 +200,15 @@ class SymbolicRun {
 };
 
 }  // namespace
+
+void fail_with_deadlock(std::vector<std::string> waits) {
+  constexpr size_t kMostNamed = 4;
+  if (waits.size() > kMostNamed) {
+    waits[kMostNamed] = fmt::format("{} more wait too", waits.size() - kMostNamed);
+    waits.resize(kMostNamed + 1);
+  }
+  fail("deadlock: {}", join(waits, "; "));
+}
 
 std::string find_fault(std::span<const Plan> plans, Collective collective) {
   try {

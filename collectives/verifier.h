@@ -7,6 +7,7 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "collectives/plan.h"
 
@@ -17,5 +18,8 @@ inline constexpr int kMostVerifiedRanks = 512;
 // Plan r is that of rank r. Returns the first fault, or "" if every rank ends with each
 // contribution exactly once and all with the same bits.
 std::string find_fault(std::span<const Plan> plans, Collective collective);
+
+// Names the first few of `waits`, each of which says what one rank waits for.
+[[noreturn]] void fail_with_deadlock(std::vector<std::string> waits);
 
 }  // namespace synclab

@@ -3,7 +3,9 @@
 #include <utility>
 
 #include "collectives/chooser.h"
+#include "collectives/verifier.h"
 #include "core/error.h"
+#include "experiments/own_backend.h"
 #include "ps/stale.h"
 #include "ps/synchronous.h"
 #include "train/all_reduce_sync.h"
@@ -45,7 +47,7 @@ std::unique_ptr<GradientSync> make_collective_sync(const BackendSite& site, Sync
 std::unique_ptr<GradientSync> make_auto(const BackendSite& site, SyncSetup setup) {
   std::vector<Chooser::Candidate> candidates;
   for (const Backend& other : site.others) {
-    if (other.algorithm == nullptr) continue;
+    if (other.algorithm == nullptr || other.is_own) continue;
     candidates.push_back({other.name, recipe_at(site, setup, other.algorithm)});
   }
   const Chooser::Choices choices =
@@ -87,6 +89,25 @@ std::unique_ptr<GradientSync> make_nccl(const BackendSite& site, SyncSetup setup
   return std::make_unique<AllReduceSync>(site.transport, std::move(setup), std::move(all_reduce));
 }
 
+// A wrong sum can train, and the modelled device checks none. So the first worker proves a user's
+// algorithm before it runs.
+Backend proved_first(const OwnBackend& own) {
+  Backend backend = scheduled(own.name, own.description, own.all_reduce);
+  backend.is_own = true;
+  backend.make = [&own, make = backend.make](const BackendSite& site, SyncSetup setup) {
+    const int ranks = setup.workers.size();
+    if (site.transport.rank() == setup.workers[0] && ranks <= kMostVerifiedRanks) {
+      Recipe recipe = recipe_at(site, setup, own.all_reduce);
+      recipe.collective = Collective::all_reduce;
+      recipe.group = Group::of_first(ranks);
+      const std::string fault = find_fault(compile(recipe, {0, ranks}), recipe.collective);
+      if (!fault.empty()) fail("{} on {} ranks: {}", own.name, ranks, fault);
+    }
+    return make(site, std::move(setup));
+  };
+  return backend;
+}
+
 }  // namespace
 
 // Declares the function of that name, so that an algorithm needs no header.
@@ -125,6 +146,9 @@ Backends standard_backends() {
                    {"mpi", "the MPI library's own all-reduce, as the baseline", make_mpi},
                    {"nccl", "NCCL's own all-reduce, as the baseline on GPUs", make_nccl, library,
                     nullptr, true}});
+  for (const OwnBackend* own : own_backends()) {
+    if (own->all_reduce != nullptr) backends.push_back(proved_first(*own));
+  }
   return backends;
 }
 
@@ -153,7 +177,7 @@ Backend scheduled(std::string name, std::string description, Algorithm algorithm
     // which simulated ranks would all hold theirs at once.
     if (site.transport.rank() == setup.workers[0]) {
       if (const Recipe recipe = recipe_at(site, setup, algorithm); !recipe.is_sound()) {
-        refuse("--sync {} has no {} in it on {} workers; use ring, halving, direct or auto", name,
+        refuse("--sync {} has no {} in it on {} workers; use ring, direct or auto", name,
                name_of(recipe.collective), setup.workers.size());
       }
     }

@@ -47,6 +47,7 @@ struct Backend {
   Kind kind = Kind::library;
   Algorithm algorithm = nullptr;  // of a schedule
   bool one_rank_a_gpu = false;
+  bool is_own = false;  // a user's, which may be wrong: `auto` passes it over
 
   bool has_servers() const { return kind == Kind::servers; }
   bool is_library() const { return kind == Kind::library; }  // it bypasses the transport
@@ -54,6 +55,7 @@ struct Backend {
 
 using Backends = std::vector<Backend>;
 
+// Ours, and then those of own_backend.h.
 Backends standard_backends();
 
 // One of the standard algorithms.

@@ -1,7 +1,8 @@
 #include "experiments/exchanges.h"
 
-#include <array>
+#include <vector>
 
+#include "experiments/own_backend.h"
 #include "moe/exchanges/exchanges.h"
 #include "transport/mpi/mpi_all_to_all.h"
 #include "transport/nccl/nccl_all_to_all.h"
@@ -17,11 +18,9 @@ std::unique_ptr<AllToAll> make_nccl(const LibrarySite& site) {
   return make_nccl_all_to_all(site.transport, site.group);
 }
 
-}  // namespace
-
-std::span<const ExchangeKind> standard_exchanges() {
+std::vector<ExchangeKind> list_exchanges() {
   using namespace moe::exchanges;
-  static constexpr auto kExchanges = std::to_array<ExchangeKind>({
+  std::vector<ExchangeKind> exchanges{
       {"direct", "counts, then each token once to each of its ranks, all at once", direct},
       {"pairwise", "the same in rounds, so that no port has two senders", pairwise},
       {"padded", "a fixed capacity for each expert, and no counts", padded},
@@ -31,7 +30,17 @@ std::span<const ExchangeKind> standard_exchanges() {
       {"mpi", "each route packed once, then MPI_Alltoallv, as the baseline", library, make_mpi},
       {"nccl", "NCCL's grouped sends and receives, as the baseline on GPUs", library, make_nccl,
        true},
-  });
+  };
+  for (const OwnBackend* own : own_backends()) {
+    if (own->exchange != nullptr) exchanges.push_back({own->name, own->description, own->exchange});
+  }
+  return exchanges;
+}
+
+}  // namespace
+
+std::span<const ExchangeKind> standard_exchanges() {
+  static const std::vector<ExchangeKind> kExchanges = list_exchanges();
   return kExchanges;
 }
 

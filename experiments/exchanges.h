@@ -29,6 +29,7 @@ struct ExchangeKind {
   bool is_library() const { return make_library != nullptr; }  // it bypasses the transport
 };
 
+// Ours, and then those of own_backend.h.
 std::span<const ExchangeKind> standard_exchanges();
 
 }  // namespace synclab

@@ -10,6 +10,7 @@
 #include "experiments/cli/launcher_line.h"
 #include "experiments/cli/option_table.h"
 #include "experiments/cli/options.h"
+#include "experiments/exchanges.h"
 #include "experiments/mpi_launch.h"
 #include "experiments/network_options.h"
 #include "experiments/plan/plan.h"
@@ -18,6 +19,7 @@
 #include "experiments/shape/shape.h"
 #include "experiments/simulated_launch.h"
 #include "experiments/sweep/sweep.h"
+#include "experiments/sync_options.h"
 #include "experiments/verify.h"
 #include "transport/mpi/launch.h"
 
@@ -48,6 +50,18 @@ bool mentions_log(const std::vector<std::string>& arguments) {
     return Options("calibrate", arguments).given("from");
   } catch (const Error&) {
     return false;  // the ranks will say what is wrong, once
+  }
+}
+
+// A user's backend must not hide behind another, or behind a name that options cannot spell.
+template <class Entry>
+void require_usable_names(std::span<const Entry> table) {
+  const std::vector<std::string> names = names_of(table);
+  for (const std::string& name : names) {
+    if (name != lower(name)) refuse("the backend {} needs a name in lower case", in_quotes(name));
+    if (std::ranges::count(names, name) > 1) {
+      refuse("two backends are named {}; give your function another name", in_quotes(name));
+    }
   }
 }
 
@@ -115,6 +129,10 @@ int dispatch(const std::string& command, const std::vector<std::string>& argumen
 
 int run_program(int argc, char** argv, const Backends& backends) {
   try {
+    if (launcher_rank() == 0) {
+      require_usable_names<Backend>(backends);
+      require_usable_names(standard_exchanges());
+    }
     const int status =
         dispatch(argc > 1 ? argv[1] : "", {argv + std::min(argc, 2), argv + argc}, backends);
     if (std::fflush(stdout) != 0)

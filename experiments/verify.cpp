@@ -47,11 +47,15 @@ std::optional<Row> verify(const Backend& backend, Collective collective, int ran
     const Group group = Group::of_first(ranks);
     const Recipe recipe{backend.algorithm, collective, group,
                         Seating(group, equal_nodes(ranks, size))};
-    if (!recipe.is_sound()) continue;
-    const std::vector<Plan> plans = compile(recipe, {0, ranks});
-    if (!row) row = {backend.name, ranks, "", count(plans), lower_bounds(collective, ranks)};
-    row->fault = find_fault(plans, collective);
-    if (row->fault.empty()) continue;
+    try {
+      if (!recipe.is_sound()) continue;
+      const std::vector<Plan> plans = compile(recipe, {0, ranks});
+      if (!row) row = {backend.name, ranks, "", count(plans), lower_bounds(collective, ranks)};
+      row->fault = find_fault(plans, collective);
+    } catch (const Error& error) {  // the algorithm wrote no schedule at all
+      row = {backend.name, ranks, error.what(), {}, lower_bounds(collective, ranks)};
+    }
+if (row->fault.empty()) continue;
     if (size > 1) row->fault += fmt::format(" (with {} ranks a node)", size);
     break;
   }
@@ -93,7 +97,7 @@ void run_verify(Options options, const Backends& backends) {
     }
   }
   if (rows.empty()) {
-    refuse("--sync {} has no {} in it on these ranks; use ring, halving or direct",
+    refuse("--sync {} has no {} in it on these ranks; use ring or direct",
            options.text("sync"), name_of(collective));
   }
   json ? fmt::print("{}\n", to_json(rows, collective)) : print_table(rows, collective);
