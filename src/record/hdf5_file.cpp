@@ -105,6 +105,18 @@ std::pair<Id, Id> select_rows(hid_t dataset, hsize_t first, hsize_t count) {
   return {Id(H5Screate_simple(1, &count, nullptr)), std::move(in_file)};
 }
 
+// HDF5 counts what it caches by the size on disk, but a node of a column's index of chunks takes
+// nine times that in memory. Rows are written and read in order, so a small cache does as well.
+void limit_metadata_cache(hid_t access) {
+  constexpr size_t kCacheBytes = 128 << 10;
+  H5AC_cache_config_t cache{};
+  cache.version = H5AC__CURR_CACHE_CONFIG_VERSION;
+  check(H5Pget_mdc_config(access, &cache));
+  cache.set_initial_size = true;
+  cache.initial_size = cache.min_size = cache.max_size = kCacheBytes;
+  check(H5Pset_mdc_config(access, &cache));
+}
+
 std::string path_of(const Table& table, const Column& column) {
   return table.path + "/" + column.name;
 }
@@ -116,6 +128,7 @@ Hdf5File::Hdf5File(const std::filesystem::path& path, Mode mode) {
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
   const Id access(H5Pcreate(H5P_FILE_ACCESS));
   check(H5Pset_file_locking(access, false, true));
+  limit_metadata_cache(access);
   file_ = check(
       mode == Mode::create
           ? H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access)
