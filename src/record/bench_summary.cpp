@@ -30,8 +30,25 @@ struct Iteration {
 
 struct Case {
   BenchRow row;
-  std::map<int64_t, Iteration> iterations;
   std::map<int64_t, BenchRecord> first_by_rank;
+
+  // Until all workers have reported them, which in a run that was cut short may be never.
+  std::map<int64_t, Iteration> open;
+
+  // Of each whole iteration, only what the quantiles need.
+  std::vector<double> times_s;
+  std::vector<double> transfers_s;
+  Arrivals arrivals;
+
+  void add_time(const BenchRecord& record, int64_t workers) {
+    Iteration& iteration = open[record.iteration];
+    iteration.add(record);
+    if (iteration.workers < workers) return;
+    times_s.push_back(iteration.slowest_s);
+    transfers_s.push_back(iteration.last_end_s - iteration.last_arrival_s);
+    arrivals.add(iteration.last_rank, iteration.last_arrival_s - iteration.first_arrival_s);
+    open.erase(record.iteration);
+  }
 };
 
 // nccl-tests' factor from the buffer's bytes to those that a port must carry.
@@ -42,29 +59,22 @@ double bus_factor(const std::string& collective, int64_t workers) {
 }
 
 void fill_in_times(Case& timed, double to_bus, double clock_error_s) {
-  std::vector<double> times;
-  Arrivals arrivals;
-  std::vector<double> transfers;
-  for (const auto& [number, iteration] : timed.iterations) {
-    times.push_back(iteration.slowest_s);
-    arrivals.add(iteration.last_rank, iteration.last_arrival_s - iteration.first_arrival_s);
-    transfers.push_back(iteration.last_end_s - iteration.last_arrival_s);
-  }
   BenchRow& row = timed.row;
-  row.time_s = median(times);
-  row.time_p95_s = quantile(times, 0.95);
-  row.time_p99_s = quantile(times, 0.99);
-  row.skew_s = arrivals.median_spread_s();
-  row.transfer_s = median(transfers);
+  row.time_s = median(timed.times_s);
+  row.time_p95_s = quantile(timed.times_s, 0.95);
+  row.time_p99_s = quantile(timed.times_s, 0.99);
+  row.skew_s = timed.arrivals.median_spread_s();
+  row.transfer_s = median(timed.transfers_s);
   row.algbw_gbs =
       row.bytes == 0 || row.time_s == 0 ? 0 : static_cast<double>(row.bytes) / row.time_s / 1e9;
   row.busbw_gbs = row.algbw_gbs * to_bus;
-  row.late_rank = arrivals.late_rank(row.time_s, clock_error_s);
+  row.late_rank = timed.arrivals.late_rank(row.time_s, clock_error_s);
 }
 
 }  // namespace
 
 std::vector<BenchRow> summarise_bench(const Hdf5File& file, const Summary& run) {
+  const int64_t workers = run.root.integer("workers");
   std::map<int64_t, Case> cases;
   file.for_each<BenchRecord>([&](const BenchRecord& record) {
     Case& timed = cases[record.row];
@@ -73,17 +83,13 @@ std::vector<BenchRow> summarise_bench(const Hdf5File& file, const Summary& run) 
     if (record.worker != 0) timed.row.algorithm = record.algorithm.text();
     timed.row.wrong += record.wrong;
     timed.first_by_rank.try_emplace(record.rank, record);
-    if (record.worker != 0) timed.iterations[record.iteration].add(record);
+    if (record.worker != 0) timed.add_time(record, workers);
   });
 
-  const int64_t workers = run.root.integer("workers");
   const auto bottlenecks = cases.empty() ? std::map<int64_t, Bottleneck>{} : find_bottlenecks(file);
   std::vector<BenchRow> rows;
   for (auto& [number, timed] : cases) {
-    // A run that was cut short leaves iterations that some ranks never reported.
-    std::erase_if(timed.iterations,
-                  [&](const auto& entry) { return entry.second.workers < workers; });
-    if (timed.iterations.empty() || std::ssize(timed.first_by_rank) < run.root.integer("ranks")) {
+    if (timed.times_s.empty() || std::ssize(timed.first_by_rank) < run.root.integer("ranks")) {
       continue;
     }
     fill_in_times(timed, bus_factor(run.config.text("collective"), workers),

@@ -76,7 +76,9 @@ class Series {
     double routes = 0;
     for (const auto& [rank, record] : ranks) routes += static_cast<double>(record.routes_received);
     const R& busiest = std::ranges::max_element(ranks, {}, by(&R::routes_received))->second;
-    loads_.push_back({busiest, routes / static_cast<double>(ranks.size())});
+    loads_.push_back({busiest.rank, busiest.layer, busiest.participants, busiest.routes_received,
+                      busiest.busiest_expert, busiest.busiest_routes,
+                      routes / static_cast<double>(ranks.size())});
   }
 
   void fill_in(ExchangeRow& row, double clock_error_s) {
@@ -91,30 +93,34 @@ class Series {
 
   // In the median step. More than chance would give to a rank, and mostly one expert's doing.
   std::optional<Verdict> blame_expert(ExchangeRow& row, int64_t experts) const {
-    const auto& [busiest, mean] = typical();
-    const double expert_mean = mean * static_cast<double>(busiest.participants) /
+    const Load& load = typical();
+    const double expert_mean = load.mean * static_cast<double>(load.participants) /
                                static_cast<double>(std::max<int64_t>(experts, 1));
-    const double heat = static_cast<double>(busiest.busiest_routes) / expert_mean;
-    const double excess = static_cast<double>(busiest.routes_received) - mean;
+    const double heat = static_cast<double>(load.expert_routes) / expert_mean;
+    const double excess = static_cast<double>(load.routes) - load.mean;
     if (row.padding > 0) return {};  // every expert gets as many rows, whatever its load
-    if (!(row.imbalance >= kHot && heat >= kHot && excess > 4 * std::sqrt(mean))) return {};
-    row.hot_expert = busiest.busiest_expert;
+    if (!(row.imbalance >= kHot && heat >= kHot && excess > 4 * std::sqrt(load.mean))) return {};
+    row.hot_expert = load.expert;
     return Verdict{
         "hot-expert",
         fmt::format("bound by expert {} of layer {}, which has {:.1f} times the mean load "
                     "and gives rank {} {:.2f} times the mean",
-                    busiest.busiest_expert, busiest.layer, heat, busiest.rank, row.imbalance),
+                    load.expert, load.layer, heat, load.rank, row.imbalance),
         "give it replicas with `synclab balance` and --expert-placement"};
   }
 
  private:
+  // Of the rank that received most routes in a step.
   struct Load {
-    R busiest;
-    double mean = 0;  // of the ranks' routes
+    int64_t rank = 0;
+    int64_t layer = 0;
+    int64_t participants = 0;
+    int64_t routes = 0;
+    int64_t expert = 0;  // its busiest
+    int64_t expert_routes = 0;
+    double mean = 0;  // of all ranks' routes
 
-    double imbalance() const {
-      return mean > 0 ? static_cast<double>(busiest.routes_received) / mean : 1;
-    }
+    double imbalance() const { return mean > 0 ? static_cast<double>(routes) / mean : 1; }
   };
 
   const Load& typical() const { return loads_[loads_.size() / 2]; }
@@ -255,11 +261,12 @@ ExpertSummary summarise_experts(const Hdf5File& file, size_t steps) {
     for (const auto& [number, layer] : layers[step]) sum += layer.most * layer.experts / layer.sum;
     summary.imbalance[step] = sum / static_cast<double>(layers[step].size());
   }
-  file.for_each_step<R>([&](const R& row) {
+  const auto add_losses = [&](const R& row) {
     if (!has(row.step) || row.pass.text() != "forward") return;
     summary.aux_loss[row.step] += row.aux_loss;
     summary.z_loss[row.step] += row.z_loss;
-  });
+  };
+  file.for_each_step<R>(add_losses, {"step", "pass", "aux_loss", "z_loss"});
   return summary;
 }
 

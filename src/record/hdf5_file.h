@@ -40,30 +40,33 @@ class Hdf5File {
   // Fields whose column the file lacks stay as they are.
   void read_rows(const Table& table, int64_t first_row, std::span<std::byte> records) const;
 
-  // Calls visit(record) for each row, holding only a block of them at a time.
+  // Calls visit(record) for each row, holding only a block of them at a time. Where `columns` are
+  // named, only those are read, and the other fields have their defaults.
   template <class R, class Visit>
-  void for_each(Visit visit) const {
+  void for_each(Visit visit, const std::vector<std::string>& columns = {}) const {
     constexpr int64_t kBlockRows = 4096;
-    const Range all{0, rows(table_of<R>())};
+    const Table table = columns.empty() ? table_of<R>() : table_of<R>().only(columns);
+    const Range all{0, rows(table)};
     std::vector<R> records;
     for (int64_t i = 0; i < ceil_div(all.count, kBlockRows); ++i) {
       const Range block = all.block(i, kBlockRows);
       records.assign(block.count, R{});
-      read_rows(table_of<R>(), block.begin, std::as_writable_bytes(std::span(records)));
+      read_rows(table, block.begin, std::as_writable_bytes(std::span(records)));
       for (const R& record : records) visit(record);
     }
   }
 
   // The same, with steps counted from the first of a resumed run.
   template <class R, class Visit>
-  void for_each_step(Visit visit) const {
+  void for_each_step(Visit visit, const std::vector<std::string>& columns = {}) const {
     const Attributes root = attributes("/");
     const auto first = root.find("first_step");
     const int64_t* offset = first == root.end() ? nullptr : std::get_if<int64_t>(&first->second);
-    for_each<R>([&](R record) {
+    const auto shifted = [&](R record) {
       record.step -= offset == nullptr ? 0 : *offset;
       visit(record);
-    });
+    };
+    for_each<R>(shifted, columns);
   }
 
   static std::string library_version();

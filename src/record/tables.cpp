@@ -1,5 +1,7 @@
 #include "record/tables.h"
 
+#include <algorithm>
+#include <stdexcept>
 #include <type_traits>
 
 namespace synclab {
@@ -17,6 +19,16 @@ Column column(const char* name, T R::*member, const char* unit, const char* desc
 }
 
 }  // namespace
+
+Table Table::only(const std::vector<std::string>& names) const {
+  Table part{path, description, record_bytes, {}};
+  for (const std::string& name : names) {
+    const auto found = std::ranges::find(columns, name, &Column::name);
+    if (found == columns.end()) throw std::logic_error(path + " has no column " + name);
+    part.columns.push_back(*found);
+  }
+  return part;
+}
 
 template <>
 const Table& table_of<StepRecord>() {

@@ -29,6 +29,9 @@ struct Table {
   std::string description;
   size_t record_bytes;
   std::vector<Column> columns;
+
+  // The same table with just these columns.
+  Table only(const std::vector<std::string>& names) const;
 };
 
 template <class R>

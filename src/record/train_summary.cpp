@@ -109,7 +109,7 @@ Arrivals find_arrivals(const Hdf5File& file, size_t steps, int64_t both_ends) {
   int64_t id = -1;
   double first_s = 0;
   std::pair<double, int64_t> last;
-  file.for_each_step<OperationRecord>([&](const OperationRecord& row) {
+  const auto widen = [&](const OperationRecord& row) {
     if (row.step < 0 || row.step >= std::ssize(widest) || row.operation.text() == "combine" ||
         row.participants == both_ends)
       return;
@@ -118,7 +118,9 @@ Arrivals find_arrivals(const Hdf5File& file, size_t steps, int64_t both_ends) {
     first_s = same ? std::min(first_s, ready.first) : ready.first;
     last = same ? std::max(last, ready) : ready;
     widest[row.step] = std::max(widest[row.step], std::pair(last.first - first_s, last.second));
-  });
+  };
+  file.for_each_step<OperationRecord>(
+      widen, {"id", "step", "rank", "participants", "operation", "queued_s", "start_s"});
   Arrivals arrivals;
   for (size_t step = steps > 1 ? 1 : 0; step < steps; ++step) {
     if (widest[step].first >= 0) arrivals.add(widest[step].second, widest[step].first);
@@ -195,11 +197,13 @@ TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
   const bool complete = run.root.text("status") == "complete";
   Series skew(complete || steps == 0 ? steps : steps - 1, steady);
   Series transfer = skew;
-  file.for_each_step<OperationRecord>([&](const OperationRecord& row) {
+  const auto add_times = [&](const OperationRecord& row) {
     if (row.layer >= 0 && row.participants == 1) return;  // tokens that stay where they are
     skew.add(row.step, row.skew_s / workers);
     transfer.add(row.step, row.transfer_s / workers);
-  });
+  };
+  file.for_each_step<OperationRecord>(add_times,
+                                      {"step", "participants", "layer", "skew_s", "transfer_s"});
   summary.skew_s = skew.typical();
   summary.transfer_s = transfer.typical();
   if (run.root.integer("ranks") > 1 && syncs_only_gradients(run)) {

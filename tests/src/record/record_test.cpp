@@ -103,6 +103,29 @@ TEST_F(Recording, AStepThatARankNeverReportedIsKeptButNotSummarised) {
   EXPECT_EQ(summarise(path).train->grad_norm, Doubles{5});
 }
 
+TEST_F(Recording, AnIterationCountsOnceAllWorkersHaveReportedIt) {
+  Collector collector(path, false, "bench", "measured", 2);
+  collector.set("/", {{"workers", int64_t{2}}});
+  for (const int64_t i : {0, 1, 2}) {
+    collector.add(BenchRecord{.iteration = i, .rank = 0, .worker = 1, .time_s = 1});
+  }
+  collector.add(BenchRecord{.iteration = 0, .rank = 1, .worker = 1, .time_s = 2});
+  collector.add(BenchRecord{.iteration = 1, .rank = 1, .worker = 1, .time_s = 4});
+  collector.close("failed");
+  EXPECT_EQ(summarise(path).bench.at(0).time_s, 3);
+}
+
+TEST_F(Recording, OnlyTheColumnsAskedForAreRead) {
+  Collector collector(path, false, "bench", "measured", 1);
+  collector.add(BenchRecord{.bytes = 8, .time_s = 2});
+  collector.close("complete");
+  BenchRecord read;
+  Hdf5File(path, Hdf5File::Mode::read)
+      .for_each<BenchRecord>([&](const BenchRecord& row) { read = row; }, {"time_s"});
+  EXPECT_EQ(read.time_s, 2);
+  EXPECT_EQ(read.bytes, 0);
+}
+
 TEST_F(Recording, ForeignAndNewerFilesAreRefused) {
   EXPECT_THAT(error_of([&] { summarise(folder.file("text", "no HDF5")); }),
               HasSubstr("2: cannot read"));
