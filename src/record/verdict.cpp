@@ -43,8 +43,11 @@ std::string advice_on(const Bottleneck& bottleneck, const Evidence& evidence) {
   }
   if (stands_out && is_ring) return "it is slower than the others; leave that node out";
   if (evidence.training) return "raise --batch, so that more computation hides it";
-  return is_ring ? "--sync ps with as many dedicated --shards as workers sends each port less"
-                 : "the links are evenly used; only faster ones help";
+  // A ring over n links sends 2(n - 1)/n of the buffer, which for two is just a worker's push.
+  if (is_ring && bottleneck.links_of_its_kind() > 2) {
+    return "--sync ps with as many dedicated --shards as workers sends each port less";
+  }
+  return "the links are evenly used; only faster ones help";
 }
 
 Verdict bound_by_link(const Bottleneck& bottleneck, const Evidence& evidence) {
@@ -129,7 +132,7 @@ Verdict judge(const Evidence& evidence) {
   if (link.bytes >= kBulkBytes && link.busy_s >= kSaturated * e.transfer_s)
     return bound_by_link(*e.bottleneck, e);
   std::string advice = e.training ? "raise --bucket" : "send more at a time";
-  const bool tree_is_shorter = e.bottleneck->of_its_kind > 2 * 4;  // each link has two directions
+  const bool tree_is_shorter = e.bottleneck->links_of_its_kind() > 4;
   if (e.sync == "ring" && tree_is_shorter) advice += ", or take fewer hops with --sync auto";
   return {"latency",
           fmt::format("bound by latency: the busiest link works for {} of the transfer",

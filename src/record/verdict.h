@@ -36,6 +36,7 @@ struct Bottleneck {
   int64_t of_its_kind = 0;
 
   double needs_s() const { return link.bytes / link.bytes_per_s; }
+  int64_t links_of_its_kind() const { return of_its_kind / 2; }  // each has two directions
 };
 
 // By row of a benchmark; training has row 0.

@@ -25,6 +25,14 @@ TEST(Verdict, ALargeTransferThatMemoryHoldsBackIsNotCalledLatency) {
   EXPECT_EQ(judge(slow_transfer_of(1024)).bound, "latency");
 }
 
+TEST(Verdict, ARingOfTwoIsNotToldThatServersSendLess) {
+  Evidence evidence = slow_transfer_of(256 << 20);
+  evidence.bottleneck->link.bytes_per_s /= 5;
+  EXPECT_THAT(judge(evidence).advice, testing::HasSubstr("only faster ones"));
+  evidence.bottleneck->equals = evidence.bottleneck->of_its_kind = 6;
+  EXPECT_THAT(judge(evidence).advice, testing::HasSubstr("--sync ps"));
+}
+
 TEST(Verdict, RanksThatShareCoresAreToldSo) {
   Evidence evidence = slow_transfer_of(1024);
   evidence.shares_cores = true;
