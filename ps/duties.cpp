@@ -8,12 +8,19 @@
 namespace synclab::ps {
 namespace {
 
-// A server that has a port to itself receives and answers at once, but for its first and last
-// chunk. So it wants many, as long as each is worth a message.
+// A dedicated server is no worker.
+int64_t count_dedicated(const Placement& placement) {
+  return std::ranges::count_if(placement.servers.ranks(),
+                               [&](int rank) { return !placement.workers.contains(rank); });
+}
+
+// A dedicated server has nothing to send until its first chunk is in, and nothing to receive while
+// its last goes out. With c chunks it so takes 1 + 1/c times what its port needs for the bytes.
+// Chunks are therefore cut down until a shard has 32, which costs 3%, but stay worth a message.
 int64_t limit_chunk_bytes(const SyncSetup& setup, const Placement& placement, int64_t chunk_bytes) {
   constexpr int64_t kChunksAShard = 32;
   constexpr int64_t kLeastBytes = 64 << 10;
-  if (placement.workers.contains(placement.servers.ranks().back())) return chunk_bytes;
+  if (count_dedicated(placement) == 0) return chunk_bytes;
   int64_t bytes = 0;
   for (const Range& bucket : setup.buckets) bytes += bucket.count * element_bytes(setup.wire.type);
   return std::min(chunk_bytes,
@@ -87,6 +94,16 @@ class Teams {
   std::vector<int> index_of_;  // by rank; -1 for one that does not work
 };
 
+// Whether only dedicated servers serve, across a network, and each has more pushers than the
+// transport sums in one pass. A reduction then goes through its pushers batch by batch, and replies
+// only after the last. A server's lanes would all push together and then all reply together, so
+// its port would receive and send by turns. It answers apart instead, and needs few lanes.
+bool has_crowded_servers(const Transport& transport, const Placement& placement, int pushers) {
+  const bool spans_nodes = std::ranges::max(transport.nodes()) > 0;
+  return spans_nodes && pushers > Transport::kPeersAtOnce &&
+         count_dedicated(placement) == placement.servers.size();
+}
+
 // By shard. Flows that share a port get rates in proportion to what they have in flight, so shards
 // of unequal share need lanes in proportion too, or the small ones would finish first and leave
 // their ports idle.
@@ -131,11 +148,7 @@ Duties::Duties(const Transport& transport, const SyncSetup& setup, const Options
 
   const bool keeps_copy = options.consistency.kind != Consistency::Kind::bsp ||
                           (setup.optimizer && setup.wire.type != ElementType::f32);
-  // With more pushers than a reduction hears at once, a dedicated server's lanes move through them
-  // side by side. Were each to wait for its replies, the port would receive and send by turns.
-  const bool is_crowded = !placement.workers.contains(servers[0]) &&
-                          teams.size() >= kernels::Arrays<float>::kMost &&
-                          std::ranges::max(transport.nodes()) > 0;
+  const bool is_crowded = has_crowded_servers(transport, placement, teams.size());
   pulls_apart = is_crowded || keeps_copy || setup.clips() || options.stagger ||
                 teams.size() < setup.workers.size();
   shares_arrays = team >= 0 && !keeps_copy;

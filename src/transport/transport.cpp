@@ -21,9 +21,6 @@
 namespace synclab {
 namespace {
 
-// One pass sums this many peers. It also bounds a reduction's receive slots.
-constexpr int64_t kBatch = kernels::Arrays<float>::kMost - 1;
-
 // Polling a fabric can cost a system call, so one that carries nothing urgent is polled rarely.
 constexpr unsigned kIdleFabricPolls = 256;
 
@@ -286,8 +283,8 @@ void Transport::next_stage(Request& request) {
 void Transport::gather_batch(Request& request) {
   const Reduction& reduction = request.reduction_;
   const int64_t first = request.batch_.end();
-  request.batch_ = {first,
-                    std::min(reduction.one_by_one ? 1 : kBatch, std::ssize(request.legs_) - first)};
+  request.batch_ = {
+      first, std::min(reduction.one_by_one ? 1 : kPeersAtOnce, std::ssize(request.legs_) - first)};
   request.stage_ = Request::Stage::gathering;
   if (request.batch_.count == 0) gathered_.push_back(&request);
 
@@ -371,7 +368,7 @@ void Transport::end_batch(Request& request) {
 
 void Transport::reply_to_batch(Request& request) {
   int64_t next = request.batch_.end();
-  for (; next < std::ssize(request.legs_) && request.unfinished_ < kBatch; ++next) {
+  for (; next < std::ssize(request.legs_) && request.unfinished_ < kPeersAtOnce; ++next) {
     Leg& leg = request.legs_[next];
     if (!takes_mapped_path(leg))
       start_leg(leg, false, Errand::reply, result_of(request.reduction_));

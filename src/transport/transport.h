@@ -50,6 +50,9 @@ const char* name_of(MemoryPath path);
 
 class Transport : public Interface {
  public:
+  // One pass of a reduction sums this many peers. It also bounds the reduction's receive slots.
+  static constexpr int64_t kPeersAtOnce = kernels::Arrays<float>::kMost - 1;
+
   // Collective.
   Transport(Context& context, Device& device, std::unique_ptr<Fabric> fabric,
             const TransportOptions& options);
