@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
-
 #include <cstdio>
 #include <cstdlib>
 #include <numeric>
@@ -15,7 +14,6 @@
 
 #include "core/host.h"
 #include "core/text.h"
-
 #include "transport/mpi/launch.h"
 #include "transport/mpi/watchdog.h"
 
@@ -177,9 +175,14 @@ void MpiWorld::on_time_out(const std::string& place, std::span<const int> peers)
 
 int MpiWorld::guarded(const char* name, const std::function<int()>& call) {
   watchdog_->begin_call(name);
-  const int status = call();
-  watchdog_->end_call();
-  return status;
+  try {
+    const int status = call();
+    watchdog_->end_call();
+    return status;
+  } catch (...) {
+    watchdog_->end_call();  // or the watchdog would take the unwinding work for one that is held
+    throw;
+  }
 }
 
 Gathered MpiWorld::all_gather(const std::string& mine, std::string_view what,
