@@ -1,4 +1,7 @@
 // Reads Megatron's router trace. A line holds one rank's choices in one layer and step.
+//
+// Lines are matched by numbers, never by free text. Megatron's `stage` is the same in all of them,
+// and its `block` only sets apart the layers of multi-token prediction, which count from 0 again.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -57,18 +60,17 @@ class Trace::Reader {
 
   void finish() {
     for (auto& [key, lines] : lines_) {
-      const auto& [step, stage, micro_batch, block, layer] = key;
+      const auto& [step, micro_batch, is_mtp, layer] = key;
       Pattern& pattern = trace_.patterns_.emplace_back(Pattern{layer, {}, {}});
-      const std::set<int>& ranks = ranks_[{block, layer}];
+      const std::set<int>& ranks = ranks_[{is_mtp, layer}];
       // A few gaps are ranks without tokens. Many mean that only part of a job was recorded.
       const bool keeps_numbers = *ranks.rbegin() < 2 * std::ssize(ranks) - 1;
       for (const int rank : ranks) {
         const auto line = lines.find(rank);
         if (line == lines.end()) {
           refuse(
-              "{} has no partner: rank {} lacks step {}, stage {} of layer {}; cut all ranks' "
-              "traces alike",
-              lines.begin()->second.place, rank, step, in_quotes(stage), layer);
+              "{} has no partner: rank {} lacks step {} of layer {}; cut all ranks' traces alike",
+              lines.begin()->second.place, rank, step, layer);
         }
         const std::vector<int32_t>& experts = line->second.experts;
         if (keeps_numbers) pattern.tokens.resize(rank);
@@ -80,8 +82,8 @@ class Trace::Reader {
   }
 
  private:
-  // Step, stage, micro-batch, block and layer.
-  using Key = std::tuple<int64_t, std::string, int, std::string, int>;
+  // Step, micro-batch, whether the block is "mtp", and layer.
+  using Key = std::tuple<int, int, bool, int>;
 
   struct Line {
     std::string place;
@@ -92,9 +94,6 @@ class Trace::Reader {
     const auto index = [&](const char* key) {
       const auto value = json.find(key);
       return value ? static_cast<int>(value->integer(0, INT32_MAX)) : 0;
-    };
-    const auto name = [&](const char* key) {
-      return json.find(key) ? lower(trim(json.at(key).text())) : "";
     };
     const int top_k = static_cast<int>(json.at("topk").integer(1, std::min(limit_, kMostChoices)));
     if (trace_.top_k_ != 0 && top_k != trace_.top_k_) {
@@ -111,10 +110,12 @@ class Trace::Reader {
     for (const JsonValue& token : tokens) add_token(token, line.experts);
 
     const int rank = index("rank");
-    Key key{index("step"), name("stage"), 0, name("block"), index("layer")};
-    std::get<2>(key) = micro_batches_[{key, rank}]++;
+    const auto block = json.find("block");
+    const bool is_mtp = block && lower(trim(block->text())) == "mtp";
+    Key key{index("step"), 0, is_mtp, index("layer")};
+    std::get<1>(key) = micro_batches_[{key, rank}]++;
     lines_[key][rank] = std::move(line);
-    ranks_[{name("block"), index("layer")}].insert(rank);
+    ranks_[{is_mtp, index("layer")}].insert(rank);
   }
 
   void add_token(const JsonValue& token, std::vector<int32_t>& all) {
@@ -142,7 +143,7 @@ class Trace::Reader {
   std::map<std::pair<Key, int>, int> micro_batches_;  // how often a rank has had a key
 
   // By block and layer, since the stages of a pipeline have different ones.
-  std::map<std::pair<std::string, int>, std::set<int>> ranks_;
+  std::map<std::pair<bool, int>, std::set<int>> ranks_;
 };
 
 Trace::Trace(const fs::path& path, int experts) : experts_(experts) {

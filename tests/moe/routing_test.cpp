@@ -17,6 +17,21 @@ namespace {
 using namespace moe;
 using ::testing::ElementsAre;
 
+TEST(Trace, MatchesLinesHoweverTheirLabelsAreSpelledAndKeepsMtpLayersApart) {
+  const ScratchFolder folder;
+  const Trace trace(folder.file("f", R"(
+      {"rank": 0, "stage": "d\u00e9but", "block": "d\u00e9codeur", "topk": 1, "top_indices": [[0]]}
+      {"rank": 1, "stage": "de\u0301but", "block": "de\u0301codeur", "topk": 1, "top_indices": [[1]]}
+      {"rank": 2, "block": "mtp", "topk": 1, "top_indices": [[2]]})"),
+                    0);
+  ASSERT_EQ(trace.layers().size(), 2);
+  std::vector<int32_t> experts(2);
+  trace.choose(0, Random(1, RandomUse::routing), 0, experts);
+  EXPECT_THAT(experts, ElementsAre(0, 1));
+  trace.choose(1, Random(1, RandomUse::routing), 0, experts);
+  EXPECT_THAT(experts, ElementsAre(2, 2));
+}
+
 TEST(Capacity, IsRoundedUpOnce) {
   EXPECT_EQ((MoeConfig{.experts = 4, .top_k = 2, .capacity_factor = 1}.capacity(9)), 5);
   EXPECT_EQ((MoeConfig{.experts = 11, .top_k = 1, .capacity_factor = 1.1}.capacity(100)), 10);
