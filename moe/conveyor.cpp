@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/error.h"
 #include "device/cpu/cpu_device.h"
 
 namespace synclab::moe {
@@ -31,6 +32,10 @@ void Conveyor::then(Phase phase, std::function<void()> stage) {
 
 Conveyor::Parcels& Conveyor::rows(Carrier carrier) {
   rows_carrier_ = carriers_[static_cast<int>(carrier)].get();
+  if (rows_carrier_ == nullptr)
+    fail(
+        "the exchange has a hop with Carrier::library, but its line in the table of exchanges "
+        "names no library");
   return rows_;
 }
 

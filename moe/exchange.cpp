@@ -1,5 +1,7 @@
 #include "moe/exchange.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 namespace synclab::moe {
@@ -7,7 +9,6 @@ namespace synclab::moe {
 std::vector<Buffer> allocate_arrays(Transport& transport, const ExchangeShape& shape,
                                     std::span<const int64_t> rows) {
   std::vector<Buffer> arrays;
-
   for (const int64_t count : rows) {
     arrays.push_back(transport.allocate(count * shape.width, shape.wire));
   }
@@ -16,6 +17,11 @@ std::vector<Buffer> allocate_arrays(Transport& transport, const ExchangeShape& s
   for (size_t hop = 0; hop < rows.size() / Paths::kArraysAHop; ++hop)
     arrays.push_back(transport.allocate(needs_boards ? board_bytes(shape) : 0, ElementType::byte));
   return arrays;
+}
+
+void require_same_paths(Context& context, uint64_t checksum) {
+  require_agreement(context, {{"the exchange's hops, which must depend on its shape alone",
+                               fmt::format("checksum {:016x}", checksum)}});
 }
 
 Exchange::Exchange(Conveyor& conveyor, const Paths& paths, std::span<const Buffer> arrays)

@@ -19,6 +19,10 @@ namespace synclab::moe {
 std::vector<Buffer> allocate_arrays(Transport& transport, const ExchangeShape& shape,
                                     std::span<const int64_t> rows);
 
+// Collective. Each rank works its paths out by itself, so an algorithm that draws random numbers or
+// keeps state could leave ranks waiting for each other. Takes the sum of the paths' checksums.
+void require_same_paths(Context& context, uint64_t checksum);
+
 // What has come for one slot.
 struct SlotLoad {
   int slot = 0;

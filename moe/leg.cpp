@@ -52,7 +52,7 @@ Leg::Leg(Conveyor& conveyor, const Paths& paths, int hop, std::span<const Buffer
       unpacking_(transport_.device(), shape_.width) {
   for (int owner = 0; owner < shape_.members(); ++owner) {
     const auto lane =
-        std::ranges::lower_bound(out_, hop_.next(conveyor.me(), owner), {}, &Lane::member);
+        std::ranges::lower_bound(out_, paths.next(hop, conveyor.me(), owner), {}, &Lane::member);
     const int64_t slots = Range{0, shape_.slots}.part(owner, shape_.members()).count;
     for (int32_t number = 0; number < slots; ++number)
       ways_.push_back({static_cast<int32_t>(lane - out_.begin()), number});

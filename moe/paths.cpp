@@ -1,24 +1,56 @@
 #include "moe/paths.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
-#include <stdexcept>
 #include <utility>
 
+#include "core/checksum.h"
+#include "core/error.h"
+#include "moe/route.h"
+
 namespace synclab::moe {
+namespace {
+
+void check_hops(const Scheme& scheme) {
+  if (scheme.empty()) fail("the exchange has no hops; it needs one even on a single rank");
+  for (int index = 0; const Hop& hop : scheme) {
+    const auto require = [&](bool holds, const char* problem) {
+      if (!holds) fail("hop {} of the exchange {}", index, problem);
+    };
+    require(hop.next != nullptr, "has an empty `next`; leave it out to go straight to the owner");
+    require(hop.reserves || !hop.pads, "pads, so it must reserve too");
+    require(!hop.reserves || (scheme.size() == 1 && hop.cargo == Cargo::each_route),
+            "reserves, which only a single hop of each_route can");
+    require(!hop.reserves || hop.pads || hop.carrier != Carrier::library,
+            "reserves, but a library must know each message's size; pad, or take another carrier");
+    ++index;
+  }
+}
+
+uint64_t checksum_of(const Scheme& scheme, const std::vector<std::vector<int>>& next) {
+  Checksum sum;
+  for (size_t index = 0; index < scheme.size(); ++index) {
+    const Hop& hop = scheme[index];
+    const std::array<int, 4> kind{static_cast<int>(hop.cargo), static_cast<int>(hop.carrier),
+                                  int{hop.reserves}, int{hop.pads}};
+    sum.add(std::as_bytes(std::span(kind)));
+    sum.add(std::as_bytes(std::span(next[index])));
+  }
+  return sum.value();
+}
+
+}  // namespace
 
 Paths::Paths(Algorithm algorithm, ExchangeShape shape)
     : shape_(std::move(shape)), scheme_(algorithm(shape_)) {
-  for (const Hop& hop : scheme_) {
-    if ((hop.pads && !hop.reserves) ||
-        (hop.reserves && (hops() > 1 || hop.cargo != Cargo::each_route))) {
-      throw std::logic_error("only a single hop of each_route can reserve, and only that can pad");
-    }
-  }
+  check_hops(scheme_);
   const int n = shape_.members();
+  next_.assign(hops(), std::vector<int>(int64_t{n} * n, kNone));
   const Edge unused{.member = -1};
   std::vector<std::vector<Edge>> by_pair(hops(), std::vector<Edge>(int64_t{n} * n, unused));
   for (int source = 0; source < n; ++source) follow(source, by_pair);
+  checksum_ = checksum_of(scheme_, next_);
 
   ends_.assign(hops(), std::vector<Ends>(n));
   for (int hop = 0; hop < hops(); ++hop) {
@@ -36,20 +68,32 @@ Paths::Paths(Algorithm algorithm, ExchangeShape shape)
   }
 }
 
+int Paths::ask_next(int hop, int holder, int owner) {
+  int& next = next_[hop][pair_of(holder, owner)];
+  if (next != kNone) return next;
+  next = scheme_[hop].next(holder, owner);
+  if (next < 0 || next >= shape_.members()) {
+    fail("hop {} of the exchange has next({}, {}) = {}, but the members are 0 to {}", hop, holder,
+         owner, next, shape_.members() - 1);
+  }
+  if (hop + 1 == hops() && next != owner) {
+    fail("hop {} of the exchange has next({}, {}) = {}, but the last hop must end at the owner, {}",
+         hop, holder, owner, next, owner);
+  }
+  return next;
+}
+
 // Adds what one member's tokens can put on each edge.
-void Paths::follow(int source, std::vector<std::vector<Edge>>& by_pair) const {
+void Paths::follow(int source, std::vector<std::vector<Edge>>& by_pair) {
   const int n = shape_.members();
   std::vector<int> holders(n, source);  // by owner
   for (int index = 0; index < hops(); ++index) {
     const Hop& hop = scheme_[index];
     std::vector<std::pair<int64_t, int64_t>> slots_by_pair;
     for (int owner = 0; owner < n; ++owner) {
-      const int holder = std::exchange(holders[owner], hop.next(holders[owner], owner));
-      if (index + 1 == hops() && holders[owner] != owner) {
-        throw std::logic_error("a scheme's last hop must end at the expert's rank");
-      }
+      const int holder = std::exchange(holders[owner], ask_next(index, holders[owner], owner));
       const int64_t slots = Range{0, shape_.slots}.part(owner, n).count;
-      if (slots > 0) slots_by_pair.emplace_back(int64_t{holder} * n + holders[owner], slots);
+      if (slots > 0) slots_by_pair.emplace_back(pair_of(holder, holders[owner]), slots);
     }
     std::ranges::sort(slots_by_pair);
     for (size_t i = 0; i < slots_by_pair.size();) {

@@ -24,6 +24,7 @@ class Paths {
  public:
   static constexpr int kArraysAHop = 3;
 
+  // Fails, with the cause, if the algorithm's scheme cannot work.
   Paths(Algorithm algorithm, ExchangeShape shape);
 
   const ExchangeShape& shape() const { return shape_; }
@@ -32,6 +33,12 @@ class Paths {
   bool has_inbox(int hop) const {
     return hop + 1 == hops() && scheme_[hop].cargo != Cargo::each_route;
   }
+
+  // The hop's own answer, which is asked for once. kNone where no such route comes to the holder.
+  int next(int hop, int holder, int owner) const { return next_[hop][pair_of(holder, owner)]; }
+
+  // Of all that the scheme has decided.
+  uint64_t checksum() const { return checksum_; }
 
   // In the order of the members.
   const std::vector<Edge>& out_of(int hop, int member) const { return ends_[hop][member].out; }
@@ -53,12 +60,16 @@ class Paths {
     std::vector<Edge> in;
   };
 
-  void follow(int source, std::vector<std::vector<Edge>>& by_pair) const;
+  int64_t pair_of(int from, int to) const { return int64_t{from} * shape_.members() + to; }
+  int ask_next(int hop, int holder, int owner);
+  void follow(int source, std::vector<std::vector<Edge>>& by_pair);
   int64_t most_ending_at(int member) const;
 
   ExchangeShape shape_;
   Scheme scheme_;
+  std::vector<std::vector<int>> next_;   // by hop, and pair of holder and owner
   std::vector<std::vector<Ends>> ends_;  // by hop and member
+  uint64_t checksum_ = 0;
 };
 
 }  // namespace synclab::moe

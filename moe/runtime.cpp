@@ -28,6 +28,10 @@ Runtime::Runtime(Transport& transport, Recorder& recorder, const Setup& setup,
       exposed_(transport),
       layers_(setup.placements.size(), {std::vector<float>(setup.config.experts),
                                         std::vector<ExpertLoad>(setup.config.experts)}) {
+  uint64_t checksum = 0;
+  for (const auto& theirs : setup.paths) checksum += theirs->checksum();
+  require_same_paths(transport.context(), checksum);
+
   conveyor_.emplace(transport, group_, make_library ? make_library(group_) : nullptr);
   routes_.emplace(conveyor_->planner());
 

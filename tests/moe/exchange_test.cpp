@@ -9,6 +9,8 @@
 namespace synclab::testing {
 namespace {
 
+using ::testing::HasSubstr;
+
 // So this runs on simulated ranks, on GPUs' three paths, and under mpirun on UCX and MPI.
 TEST_P(TransportSuite, EveryTokenExchangeAgreesWithOneRankOnRandomRoutings) {
   GetParam().run([seed = std::make_shared<std::map<int, uint64_t>>()](Transport& t) {
@@ -98,6 +100,51 @@ INSTANTIATE_TEST_SUITE_P(Ours, EveryExchange, ::testing::ValuesIn(our_exchanges(
                            std::erase(name, '-');
                            return name;
                          });
+
+// On two members with a slot each.
+moe::Paths paths_of(moe::Algorithm algorithm) {
+  return {algorithm, {{0, 1}, 8, ElementType::f32, 2, 1, 3, 3}};
+}
+
+template <int kMember>
+moe::Scheme all_to(const moe::ExchangeShape& /*shape*/) {
+  return {{.next = [](int /*holder*/, int /*owner*/) { return kMember; }}};
+}
+
+template <moe::Cargo kCargo, moe::Carrier kCarrier, bool kReserves = false>
+moe::Scheme one_hop(const moe::ExchangeShape& /*shape*/) {
+  return {{.cargo = kCargo, .carrier = kCarrier, .reserves = kReserves}};
+}
+
+TEST(AWrongScheme, FailsWithItsCause) {
+  using enum moe::Cargo;
+  using enum moe::Carrier;
+  const auto problem = [](moe::Algorithm wrong) { return error_of([&] { paths_of(wrong); }); };
+  EXPECT_THAT(problem([](const auto&) { return moe::Scheme(); }), HasSubstr("has no hops"));
+  EXPECT_THAT(problem([](const auto&) { return moe::Scheme{{.next = nullptr}}; }),
+              HasSubstr("empty `next`"));
+  EXPECT_THAT(problem(all_to<-1>), HasSubstr("next(0, 0) = -1, but the members are 0 to 1"));
+  EXPECT_THAT(problem(all_to<2>), HasSubstr("next(0, 0) = 2, but the members are 0 to 1"));
+  EXPECT_THAT(problem(all_to<0>), HasSubstr("next(0, 1) = 0, but the last hop must end at"));
+  EXPECT_THAT(problem(one_hop<each_token, at_once, true>), HasSubstr("a single hop of each_route"));
+  EXPECT_THAT(problem(one_hop<each_route, library, true>), HasSubstr("each message's size"));
+}
+
+TEST(AWrongScheme, FailsWithoutItsLibrary) {
+  on_simulated_ranks({}, [](Transport& t) {
+    moe::Conveyor conveyor(t, Group::of_first(1), nullptr);
+    EXPECT_THAT(error_of([&] { conveyor.rows(moe::Carrier::library); }), HasSubstr("no library"));
+  });
+}
+
+TEST(AWrongScheme, FailsWhereRanksDisagree) {
+  on_simulated_ranks({2}, [](Transport& t) {
+    const moe::Paths paths =
+        paths_of(exchange_named(t.rank() == 0 ? "direct" : "pairwise").algorithm);
+    EXPECT_THAT(error_of([&] { moe::require_same_paths(t.context(), paths.checksum()); }),
+                HasSubstr("ranks disagree on the exchange's hops"));
+  });
+}
 
 TEST(ExpertParallelism, CombinesWithEverySyncAndWithClipping) {
   for (const double clip : {0.0, 0.3}) {
