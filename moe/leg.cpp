@@ -238,11 +238,11 @@ void Leg::land_routes() {
 // This also tells a near sender that the landing is free.
 void Leg::swap_places() {
   for (Lane& lane : in_) {
-    if (!lane.is_near || lane.counts.routes == 0) continue;
+    if (!lane.is_near || lane.counts.rows == 0) continue;
     conveyor_.notes().out.push_back({lane.member, Buffer::of_one(lane.landing_row)});
   }
   for (Lane& lane : out_) {
-    if (!lane.is_near || lane.counts.routes == 0) continue;
+    if (!lane.is_near || lane.counts.rows == 0) continue;
     conveyor_.notes().in.push_back({lane.member, Buffer::of_one(lane.landing_row)});
   }
 }

@@ -53,6 +53,7 @@ Paths::Paths(Algorithm algorithm, ExchangeShape shape)
   checksum_ = checksum_of(scheme_, next_);
 
   ends_.assign(hops(), std::vector<Ends>(n));
+  std::vector<int64_t> held(n, shape_.tokens);  // by member, the most rows at the start of a hop
   for (int hop = 0; hop < hops(); ++hop) {
     std::vector<int64_t> reserved(n);
     for (int64_t pair = 0; pair < int64_t{n} * n; ++pair) {
@@ -60,11 +61,13 @@ Paths::Paths(Algorithm algorithm, ExchangeShape shape)
       if (edge.member < 0) continue;
       const int from = static_cast<int>(pair / n);
       const int to = edge.member;
+      if (scheme_[hop].cargo == Cargo::all_tokens) edge.most_rows = held[from];
       edge.reserved_row = std::exchange(reserved[to], reserved[to] + edge.most_rows);
       ends_[hop][from].out.push_back(edge);
       edge.member = from;
       ends_[hop][to].in.push_back(edge);
     }
+    held = std::move(reserved);
   }
 }
 
@@ -89,6 +92,9 @@ void Paths::follow(int source, std::vector<std::vector<Edge>>& by_pair) {
   std::vector<int> holders(n, source);  // by owner
   for (int index = 0; index < hops(); ++index) {
     const Hop& hop = scheme_[index];
+    // Later a holder may have a token several times: once for each route, or from several senders.
+    const bool has_tokens_once =
+        index == 0 || (index == 1 && scheme_[0].cargo != Cargo::each_route);
     std::vector<std::pair<int64_t, int64_t>> slots_by_pair;
     for (int owner = 0; owner < n; ++owner) {
       const int holder = std::exchange(holders[owner], ask_next(index, holders[owner], owner));
@@ -107,7 +113,7 @@ void Paths::follow(int source, std::vector<std::vector<Edge>>& by_pair) {
       Edge& edge = by_pair[index][pair];
       edge.member = static_cast<int>(pair % n);
       edge.most_routes += routes;
-      edge.most_rows += hop.cargo == Cargo::each_route ? routes : shape_.tokens;
+      edge.most_rows += hop.cargo == Cargo::each_token && has_tokens_once ? shape_.tokens : routes;
     }
   }
 }

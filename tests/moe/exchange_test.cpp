@@ -101,6 +101,30 @@ INSTANTIATE_TEST_SUITE_P(Ours, EveryExchange, ::testing::ValuesIn(our_exchanges(
                            return name;
                          });
 
+// Routes part, meet again at member 0, and go on from there. With two hops they only part.
+template <moe::Cargo... kCargoes>
+moe::Scheme detour(const moe::ExchangeShape& shape) {
+  moe::Scheme hops{moe::Hop{.cargo = kCargoes}...};
+  hops[0].next = [n = shape.members()](int holder, int owner) { return (holder + owner / 2) % n; };
+  if (hops.size() == 3) hops[1].next = [](int /*holder*/, int /*owner*/) { return 0; };
+  return hops;
+}
+
+TEST(ASchemeOfSeveralHops, MayMixAnyCargoes) {
+  using enum moe::Cargo;
+  for (const ExchangeKind& kind :
+       {ExchangeKind{"all, then all", "", detour<all_tokens, all_tokens>},
+        ExchangeKind{"routes, then tokens", "", detour<each_route, each_token>},
+        ExchangeKind{"routes, then all", "", detour<each_route, all_tokens>},
+        ExchangeKind{"tokens, three times", "", detour<each_token, each_token, each_token>}}) {
+    for (uint64_t seed = 1; seed <= 12; ++seed) {
+      SCOPED_TRACE(fmt::format("seed {}", seed));
+      const ExchangeCase routing = ExchangeCase::random(4, seed);
+      on_simulated_ranks({4, 2, seed}, [&](Transport& t) { routing.run(t, kind); });
+    }
+  }
+}
+
 // On two members with a slot each.
 moe::Paths paths_of(moe::Algorithm algorithm) {
   return {algorithm, {{0, 1}, 8, ElementType::f32, 2, 1, 3, 3}};
