@@ -26,8 +26,8 @@ void Conveyor::begin(ExchangeTimes& times) {
   opening_ = {.times = &times, .input = transport_.device().record(Stream::compute)};
 }
 
-void Conveyor::then(Phase phase, std::function<void()> stage) {
-  stages_.push_back({phase, opening_.times, std::exchange(opening_.input, {}), std::move(stage)});
+void Conveyor::then(StageKind kind, std::function<void()> stage) {
+  stages_.push_back({kind, opening_.times, std::exchange(opening_.input, {}), std::move(stage)});
 }
 
 Conveyor::Parcels& Conveyor::rows(Carrier carrier) {
@@ -74,7 +74,7 @@ bool Conveyor::start(const Stage& stage) {
   ++next_;
   running_ = true;
   stage.run();
-  worked_ = stage.phase == Phase::packing ? device.record(Stream::tokens) : Event{};
+  worked_ = stage.kind == StageKind::packing ? device.record(Stream::tokens) : Event{};
   notes_carrier_->start(notes_.out, notes_.in);
   if (rows_carrier_ != nullptr) rows_carrier_->start(rows_.out, rows_.in);
   return true;
@@ -92,8 +92,8 @@ bool Conveyor::finish(const Stage& stage) {
 
   ExchangeTimes& times = *stage.times;
   times.end_s = transport_.context().now_s();
-  if (stage.phase == Phase::counts) times.counts_s += times.end_s - started_s_;
-  if (stage.phase == Phase::packing) times.packing_s += times.end_s - started_s_;
+  if (stage.kind == StageKind::counts) times.counts_s += times.end_s - started_s_;
+  if (stage.kind == StageKind::packing) times.packing_s += times.end_s - started_s_;
   started_s_ = times.end_s;
   return true;
 }

@@ -14,7 +14,7 @@
 
 namespace synclab::moe {
 
-enum class Phase { counts, packing, transfer };
+enum class StageKind { counts, packing, transfer };
 
 // Of one dispatch or combine, on the rank's clock. It starts when the device has computed its input
 // and the operation before it has ended.
@@ -65,7 +65,7 @@ class Conveyor : public Interface {
   void begin(ExchangeTimes& times);
 
   // Only a stage of packing may use the device, on the stream of tokens.
-  void then(Phase phase, std::function<void()> stage);
+  void then(StageKind kind, std::function<void()> stage);
 
   // For a stage to fill. Notes are not counted as traffic.
   Parcels& notes() { return notes_; }
@@ -84,7 +84,7 @@ class Conveyor : public Interface {
 
  private:
   struct Stage {
-    Phase phase = Phase::transfer;
+    StageKind kind = StageKind::transfer;
     ExchangeTimes* times = nullptr;
     std::optional<Event> input;  // of an operation's first stage
     std::function<void()> run;

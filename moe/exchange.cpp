@@ -47,14 +47,14 @@ int64_t Exchange::dispatch_again(const Buffer& x) {
 
 void Exchange::plan(int hop) {
   Leg& leg = legs_[hop];
-  conveyor_.then(Phase::packing, [this, hop] {
+  conveyor_.then(StageKind::packing, [this, hop] {
     if (hop == 0) return legs_[0].sort(routes_, {first_token_, tokens_.count / shape_.width});
     legs_[hop - 1].land_routes();
     legs_[hop].sort(legs_[hop - 1].arrived(), {0, legs_[hop - 1].landed_rows()});
   });
   if (leg.hop().reserves) return;
-  conveyor_.then(Phase::counts, [&leg] { leg.swap_counts(); });
-  conveyor_.then(Phase::counts, [&leg, is_last = hop + 1 == hops()] {
+  conveyor_.then(StageKind::counts, [&leg] { leg.swap_counts(); });
+  conveyor_.then(StageKind::counts, [&leg, is_last = hop + 1 == hops()] {
     leg.make_room();
     if (!is_last) leg.swap_routes();
   });
@@ -65,17 +65,17 @@ int64_t Exchange::move(const Buffer& x, bool is_new) {
   is_new_ = is_new;
   for (Leg& leg : legs_) {
     if (leg.hop().reserves) continue;
-    conveyor_.then(is_new ? Phase::counts : Phase::transfer, [&leg] { leg.swap_places(); });
+    conveyor_.then(is_new ? StageKind::counts : StageKind::transfer, [&leg] { leg.swap_places(); });
   }
   for (int hop = 0; hop < hops(); ++hop) {
-    conveyor_.then(Phase::packing, [this, hop] { legs_[hop].pack(held_rows(hop), is_new_); });
-    conveyor_.then(Phase::transfer, [this, hop] { legs_[hop].send(is_new_); });
-    conveyor_.then(Phase::packing, [this, hop] {
+    conveyor_.then(StageKind::packing, [this, hop] { legs_[hop].pack(held_rows(hop), is_new_); });
+    conveyor_.then(StageKind::transfer, [this, hop] { legs_[hop].send(is_new_); });
+    conveyor_.then(StageKind::packing, [this, hop] {
       if (is_new_ && hop + 1 == hops()) sort_arrivals();
       legs_[hop].unpack();
     });
   }
-  if (is_new) conveyor_.then(Phase::transfer, [this] { count_arrivals(); });
+  if (is_new) conveyor_.then(StageKind::transfer, [this] { count_arrivals(); });
   return conveyor_.ticket();
 }
 
@@ -125,7 +125,7 @@ int64_t Exchange::combine(const Buffer& y, const float* values, float* returned)
   returned_values_ = returned;
   conveyor_.begin(combine_times_);
   if (values != nullptr)
-    conveyor_.then(Phase::packing, [this] {
+    conveyor_.then(StageKind::packing, [this] {
       Leg& last = legs_.back();
       const kernels::Unsort by_route{given_values_, last.by_slot().sorting().places,
                                      last.room_for_values(), last.arrived().size};
@@ -133,16 +133,16 @@ int64_t Exchange::combine(const Buffer& y, const float* values, float* returned)
         conveyor_.planner().launch(Stream::tokens, by_route);
     });
   for (int hop = hops() - 1; hop >= 0; --hop) {
-    conveyor_.then(Phase::packing, [this, hop] { legs_[hop].sum_by_token(); });
-    conveyor_.then(Phase::transfer,
+    conveyor_.then(StageKind::packing, [this, hop] { legs_[hop].sum_by_token(); });
+    conveyor_.then(StageKind::transfer,
                    [this, hop] { legs_[hop].send_back(given_values_ != nullptr); });
-    conveyor_.then(Phase::packing, [this, hop] {
+    conveyor_.then(StageKind::packing, [this, hop] {
       const bool passes_on = hop > 0 && given_values_ != nullptr;
       legs_[hop].sum(held_rows(hop),
                      passes_on ? legs_[hop - 1].room_for_values() : returned_values_);
     });
   }
-  for (Leg& leg : legs_) conveyor_.then(Phase::transfer, [&leg] { leg.release(); });
+  for (Leg& leg : legs_) conveyor_.then(StageKind::transfer, [&leg] { leg.release(); });
   return conveyor_.ticket();
 }
 

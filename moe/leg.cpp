@@ -278,8 +278,7 @@ void Leg::link_lanes() {
       kStream, kernels::LinkRoutes{sending_, targets, links, per_row, held_rows_, sending_.size});
 }
 
-// A near receiver takes the list of routes, or else an empty note, as the sign that its rows are
-// in.
+// The list of routes, or else an empty note, tells a near receiver that its rows are in.
 void Leg::send(bool is_new) {
   if (is_new && is_last_) {
     swap_routes();

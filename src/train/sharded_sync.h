@@ -2,9 +2,8 @@
 // of a shard of each bucket, it updates that shard alone, and an all-gather hands the result round.
 //
 //   stage 1   only the optimiser's state is sharded
-//   stage 2   gradients too: a bucket's are scattered after every micro-batch, and their room
-//   reused stage 3   parameters too: a bucket's are gathered for each pass, one bucket ahead of its
-//   use
+//   stage 2   gradients too: a bucket's are scattered after every micro-batch, freeing their room
+//   stage 3   parameters too: a bucket's are gathered for each pass, one bucket ahead of its use
 //
 // From stage 2 on, buckets must hold whole layers.
 #pragma once
