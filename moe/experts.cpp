@@ -44,7 +44,7 @@ void Experts::fetch_replicas(const Pass& pass, Runtime& runtime) const {
       pass.store.release(number);
     }
   }
-  runtime.expose([&] { room.lend_weights(index_); });
+  runtime.exposed().time([&] { room.lend_weights(index_); });
 }
 
 // The rows of an expert lie together, so each matrix of each expert is one product.
@@ -115,7 +115,7 @@ void Experts::release_gradients(const Pass& pass, Runtime& runtime,
   }
 
   ReplicaRoom& room = runtime.replicas();
-  runtime.expose([&] { room.return_gradients(index_); });
+  runtime.exposed().time([&] { room.return_gradients(index_); });
   const std::vector<Loans::Loan>& lent = room.loans(index_).lent;
   for (int64_t loan = 0; loan < std::ssize(lent); ++loan) {
     for (const Matrix matrix : {gate_up, down}) {

@@ -96,12 +96,12 @@ void Runtime::note_exchange(int index, const Exchange& exchange, ExchangeRecord 
 }
 
 void Runtime::progress() {
-  if (!conveyor_->has_done(conveyor_->ticket())) expose([&] { conveyor_->progress(); });
+  if (!conveyor_->has_done(conveyor_->ticket())) exposed_.time([&] { conveyor_->progress(); });
 }
 
 void Runtime::wait(int64_t ticket, int index, const char* operation) {
   const auto what = [&] { return fmt::format("layer {} ({})", setup_.layer_of(index), operation); };
-  expose([&] { conveyor_->wait(ticket, std::ref(what)); });
+  exposed_.time([&] { conveyor_->wait(ticket, std::ref(what)); });
 }
 
 void Runtime::end_backward() {
@@ -110,7 +110,7 @@ void Runtime::end_backward() {
   for (const Layer& layer : layers_) {
     for (const ExpertLoad& load : layer.loads) loads.push_back(static_cast<double>(load.routed));
   }
-  expose([&] { control_.sum(setup_.workers, loads, "summing the experts' loads"); });
+  exposed_.time([&] { control_.sum(setup_.workers, loads, "summing the experts' loads"); });
   const size_t experts = setup_.config.experts;
   for (size_t index = 0; index < layers_.size(); ++index) {
     update_bias(layers_[index].bias, std::span(loads).subspan(index * experts, experts),

@@ -24,7 +24,7 @@ class Runtime final : public ModelParallelism {
           const MakeLibrary& make_library = {});
 
   void end_backward() override;
-  double take_exposed_s() override { return exposed_.take_s(); }
+  Stopwatch& exposed() override { return exposed_; }
   void record(int64_t step) override;
   std::vector<float> state() override;  // the biases
   void restore(std::span<const float> state) override;
@@ -57,10 +57,6 @@ class Runtime final : public ModelParallelism {
   // The time that these hold up the compute stream is exposed time.
   void progress();
   void wait(int64_t ticket, int index, const char* operation);
-  template <class Work>
-  void expose(Work work) {
-    exposed_.time(work);
-  }
 
  private:
   struct Layer {

@@ -48,11 +48,12 @@ class ActivationLinks final : public Partners {
   // Waits until all stages have ended their backward passes.
   void flush();
 
-  // Since the last call: how long sums held up the compute stream, and how long other stages did.
-  double take_exposed_s() { return exposed_.take_s(); }
-  double take_bubble_s() { return bubble_.take_s(); }
+  // Of the sums, which hold up the compute stream.
+  Stopwatch& exposed() { return exposed_; }
 
-  // Of that bubble, what the optimiser filled.
+  // Since the last call: how long other stages held it up, and how much of that the optimiser
+  // filled.
+  double take_bubble_s() { return bubble_.take_s(); }
   double take_filled_s() { return std::exchange(filled_s_, 0); }
 
   // Between steps.

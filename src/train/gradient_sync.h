@@ -104,8 +104,8 @@ class GradientSync : public Interface {
   double finish_step(std::optional<double> all_squares = std::nullopt);
   virtual double measure() { return 0; }
 
-  // The time since the last call in optimiser passes that were not part of a reduction.
-  double take_update_s() { return updates_.take_s(); }
+  // Of the optimiser passes that are not part of a reduction.
+  Stopwatch& updates() { return updates_; }
 
   // What the records call this backend's operations.
   virtual const char* operation() const = 0;
@@ -153,8 +153,6 @@ class GradientSync : public Interface {
   Transport& transport() const { return transport_; }
   int64_t step() const { return step_; }
   int buckets() const { return static_cast<int>(setup_.buckets.size()); }
-
-  Stopwatch& updates() { return updates_; }
 
   // So many buckets are released, are ready to go, and have ended. A released bucket is ready once
   // the device has computed it, and is done with its parameters.

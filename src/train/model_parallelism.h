@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/interface.h"
+#include "train/stopwatch.h"
 
 namespace synclab {
 
@@ -14,8 +15,8 @@ class ModelParallelism : public Interface {
   // All workers call this once a step, after the last micro-batch.
   virtual void end_backward() = 0;
 
-  // How long the layers' communication held up the compute stream since the last call.
-  virtual double take_exposed_s() = 0;
+  // Of the layers' communication, where it holds up the compute stream.
+  virtual Stopwatch& exposed() = 0;
 
   // Between steps.
   virtual void record(int64_t step) = 0;

@@ -38,7 +38,13 @@ class Stopwatch {
     if (open_.size() % kStretchesPerLook == 0) settle();
   }
 
-  // The sum since the last call. The stream must have caught up.
+  // The sum of the stretches that the stream has finished.
+  double sum_s() {
+    settle();
+    return sum_s_;
+  }
+
+  // The same, and then it starts again from 0.
   double take_s() {
     settle();
     return std::exchange(sum_s_, 0);

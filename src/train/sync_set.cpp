@@ -82,9 +82,15 @@ double SyncSet::finish_step() {
   return squares;
 }
 
+double SyncSet::update_s() {
+  double seconds = 0;
+  for (const Part& part : parts_) seconds += part.sync->updates().sum_s();
+  return seconds;
+}
+
 double SyncSet::take_update_s() {
   double seconds = 0;
-  for (const Part& part : parts_) seconds += part.sync->take_update_s();
+  for (const Part& part : parts_) seconds += part.sync->updates().take_s();
   return seconds;
 }
 

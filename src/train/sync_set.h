@@ -34,6 +34,9 @@ class SyncSet {
 
   // As GradientSync's. Collective when clipping, which goes by the norm of all parts.
   double finish_step();
+
+  // As a Stopwatch's, of all parts' updates.
+  double update_s();
   double take_update_s();
 
   // Returns once all ranks have called it.

@@ -40,7 +40,7 @@ class Trainer : public Interface {
         links_(
             transport, job.partition.grid(),
             job.model.term_count(job.options.largest_micro_batch(job.partition.grid().replicas())),
-            job.make_sum, [this] { return updates_s(); }) {
+            job.make_sum, [this] { return syncs_.update_s(); }) {
     if (syncs_.common().is_worker()) worker_.emplace(transport, job, syncs_, links_);
     if (resumed != nullptr) restore(*resumed);
     transport.in_background([this] {
@@ -93,20 +93,16 @@ class Trainer : public Interface {
                       .start_s = recorder_.aligned(start_s),
                       .step_s = finished.time_s(device_) - start_s,
                       .bubble_s = links_.take_bubble_s() - filled_s,
-                      .update_s = updates_s(),
+                      .update_s = syncs_.take_update_s(),
                       .staging_s = transport_.stager().take_s(),
                       .gradient_squares = squares};
     record.exposed_s =
         finished.time_s(device_) - computed.time_s(device_) - (record.update_s - filled_s);
-    updates_s_ = 0;
     if (worker_) worker_->fill_in(record);
     record.compute_s = record.step_s - record.exposed_s - record.bubble_s;
     if (device_.time_of(computed.event())) record.launch_s = computed.host_s() - start_s;
     return record;
   }
-
-  // In this step so far.
-  double updates_s() { return updates_s_ += syncs_.take_update_s(); }
 
   // Ranks that are out of step come here too, each before its first turn of this step, so that the
   // servers have had all the earlier turns and no later one.
@@ -139,7 +135,6 @@ class Trainer : public Interface {
   const TrainingJob& job_;
   CheckpointFolder* folder_;
   int64_t saved_step_;
-  double updates_s_ = 0;
   SyncSet syncs_;
   ActivationLinks links_;
   std::optional<Worker> worker_;

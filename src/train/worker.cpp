@@ -52,8 +52,8 @@ void Worker::fill_in(StepRecord& record) {
   const auto tokens = static_cast<double>(record.samples * job_.options.batch.length);
   record.loss = tokens > 0 ? losses_ / tokens : kUnknown;
   store_.witness().check(record);
-  record.exposed_s += store_.take_sync_s() + layers_exposed_s();
-  layers_exposed_s_ = 0;
+  record.exposed_s += store_.take_sync_s() + links_.exposed().take_s();
+  if (job_.experts != nullptr) record.exposed_s += job_.experts->exposed().take_s();
   if (reused_) record.exposed_s += reused_->take_exposed_s();
 }
 
@@ -96,9 +96,7 @@ void Worker::take_loss() {
 
 // In this step so far.
 double Worker::layers_exposed_s() {
-  layers_exposed_s_ += links_.take_exposed_s();
-  if (job_.experts != nullptr) layers_exposed_s_ += job_.experts->take_exposed_s();
-  return layers_exposed_s_;
+  return links_.exposed().sum_s() + (job_.experts != nullptr ? job_.experts->exposed().sum_s() : 0);
 }
 
 }  // namespace synclab

@@ -44,7 +44,6 @@ class Worker {
   Range samples_;
   Batch batch_;
   double losses_ = 0;
-  double layers_exposed_s_ = 0;
   bool is_ahead_ = false;  // the next step's first forward pass has been launched
 };
 
