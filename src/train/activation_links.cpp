@@ -59,19 +59,25 @@ void ActivationLinks::begin_step(int64_t step, int64_t micro_batches) {
 void ActivationLinks::sum(int64_t count, int layer, Phase phase) {
   exposed_.time([&] {
     wait_for_device();
-    note("all-reduce", count, layer, phase);
+    const double start_s = transport_.context().now_s();
     const uint64_t range = transport_.device().begin_range("all-reduce", layer);
     sum_->start(term_.slice({0, count}));
     transport_.wait_until([&] { return sum_->advance(); },
                           [&] { return fmt::format("layer {} (tensor all-reduce)", layer); });
     transport_.device().end_range(range);
-    OperationRecord& record = records_.back();
-    record.transfer_s = transport_.context().now_s() - record.start_s;
-    // The slices of a group count their operations alike, and its first stands for it.
-    record.id -= position_.slice;
-    record.participants = grid_.slices;
-    record.algorithm = Label("ring");
-    record.parallelism = Label("tensor");
+    records_.push_back({.id = next_id(worker_ - position_.slice),
+                        .step = step_,
+                        .rank = transport_.rank(),
+                        .participants = grid_.slices,
+                        .bucket = -1,
+                        .layer = layer,
+                        .bytes = count * kFloatBytes,
+                        .start_s = start_s,
+                        .transfer_s = transport_.context().now_s() - start_s,
+                        .operation = Label("all-reduce"),
+                        .algorithm = Label("ring"),
+                        .pass = Label(name_of(phase)),
+                        .parallelism = Label("tensor")});
   });
 }
 
@@ -82,7 +88,16 @@ void ActivationLinks::send(Phase phase, const float* values, int64_t count) {
   copy_floats(transport_.device(), values, way.outgoing.floats(), count);
   wait_for_device();
   way.open = std::ssize(records_);
-  note("send", count, -1, phase);
+  records_.push_back({.id = next_id(worker_),
+                      .step = step_,
+                      .rank = transport_.rank(),
+                      .participants = 1,
+                      .bucket = -1,
+                      .bytes = count * kFloatBytes,
+                      .start_s = transport_.context().now_s(),
+                      .operation = Label("send"),
+                      .pass = Label(name_of(phase)),
+                      .parallelism = Label("pipeline")});
   transport_.send(way.sending, neighbour(phase, 1), tag_of(phase), way.outgoing.slice({0, count}));
   progress();
 }
@@ -157,18 +172,9 @@ void ActivationLinks::wait_for_device() {
   transport_.wait_until([&] { return device.reached(computed); }, [] { return "computing"; });
 }
 
-void ActivationLinks::note(const char* operation, int64_t count, int layer, Phase phase) {
-  records_.push_back({.id = kFirstId + operations_++ * grid_.workers.size() + worker_,
-                      .step = step_,
-                      .rank = transport_.rank(),
-                      .participants = 1,
-                      .bucket = -1,
-                      .layer = layer,
-                      .bytes = count * kFloatBytes,
-                      .start_s = transport_.context().now_s(),
-                      .operation = Label(operation),
-                      .pass = Label(name_of(phase)),
-                      .parallelism = Label("pipeline")});
+// The slices of a group count their operations alike, so the first can stand for all in a sum.
+int64_t ActivationLinks::next_id(int worker) {
+  return kFirstId + operations_++ * grid_.workers.size() + worker;
 }
 
 }  // namespace synclab

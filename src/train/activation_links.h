@@ -74,7 +74,7 @@ class ActivationLinks final : public Partners {
   void wait_for_stages(const std::function<void()>& wait);
   void look();
   void listen(Phase phase);
-  void note(const char* operation, int64_t count, int layer, Phase phase);
+  int64_t next_id(int worker);
 
   Transport& transport_;
   const Grid& grid_;
