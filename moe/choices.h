@@ -57,7 +57,6 @@ class Routes {
   std::vector<ExpertLoad> by_expert() const;
   int64_t dropped() const;
 
-  int top_k() const { return top_k_; }
   std::vector<int32_t> download_experts() const { return download(planner_, experts_, size_); }
   std::vector<Route> download_routes() const { return download(planner_, routes_, size_); }
 
