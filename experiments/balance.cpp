@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
 #include <numeric>
 
+#include "core/output_file.h"
 #include "core/text.h"
 #include "experiments/report/json.h"
 #include "experiments/report/text_table.h"
@@ -48,21 +48,14 @@ moe::BalanceOptions read_layout(Options& options, int experts) {
   return layout;
 }
 
-void write_file(Options& options, const std::string& text) {
+void save(Options& options, const std::string& text) {
   const std::filesystem::path path = options.text("out");
   std::error_code error;
   if (std::filesystem::equivalent(path, options.text("loads"), error)) {
     refuse("--out {} is also the --loads file; choose another --out", in_quotes(path.string()));
   }
-  if (std::filesystem::exists(path, error) && !options.flag("overwrite")) {
-    refuse("{} already exists; choose another --out, or pass --overwrite",
-           in_quotes(path.string()));
-  }
-  if (path.has_parent_path()) std::filesystem::create_directories(path.parent_path(), error);
-  if (!(std::ofstream(path) << text << '\n' << std::flush)) {
-    refuse("cannot write {}: {}; choose another --out", in_quotes(path.string()),
-           system_message(errno));
-  }
+  prepare_output(path, options.flag("overwrite"));
+  write_file(path, text + "\n");
 }
 
 TextRow row_of(const moe::LayerLoads& loads, const moe::Balanced& balanced) {
@@ -108,7 +101,7 @@ void run_balance(Options options) {
     placed.back().layer = loads.layer;
     rows.push_back(row_of(loads, placed.back()));
   }
-  if (options.given("out")) write_file(options, to_json(placed));
+  if (options.given("out")) save(options, to_json(placed));
   if (options.flag("json")) return fmt::print("{}\n", to_json(placed));
   fmt::print("{} experts in {} slots on {} ranks\n\n{}\n{}\n", layers[0].by_expert.size(),
              layout.slots, layout.ranks, format_table(rows, ">>>><"),

@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
-#include <cerrno>
 #include <cstdlib>
-#include <fstream>
+#include <ostream>
 
 #include "core/error.h"
+#include "core/output_file.h"
 #include "core/text.h"
 #include "model/safetensors.h"
 
@@ -85,27 +85,6 @@ bool can_be_left(const StoredTensor& tensor, const Safetensors& all, Range spare
   return layer >= spare_layers.begin && layer < spare_layers.end();
 }
 
-// Beside its place first, so that no reader finds half a file.
-template <class Write>
-void write_file(const fs::path& path, Write write) {
-  const fs::path partial = path.string() + ".partial";
-  std::error_code error;
-  try {
-    std::ofstream out;
-    out.exceptions(std::ios::failbit | std::ios::badbit);
-    out.open(partial, std::ios::binary);
-    write(out);
-    out.close();
-    fs::rename(partial, path, error);
-  } catch (const std::ios::failure&) {
-    error = {errno, std::system_category()};
-  }
-  if (!error) return;
-  const std::string why = error.message();
-  fs::remove(partial, error);
-  fail("cannot write {}: {}; make room, or save elsewhere", in_quotes(path.string()), why);
-}
-
 }  // namespace
 
 Weights read_weights(const Description& model, const ParameterLayout& layout,
@@ -176,8 +155,6 @@ void save(const fs::path& folder, const Description& model, const ParameterLayou
   for (const Tensor& tensor : layout.tensors())
     std::ranges::move(pieces_of(tensor, model.transformer), std::back_inserter(pieces));
 
-  std::error_code error;
-  fs::create_directories(folder, error);  // if this fails, so will the first file
   write_file(folder / kOneFile, [&](std::ostream& out) {
     out << safetensors_header(pieces);
     std::vector<float> values;
@@ -190,15 +167,16 @@ void save(const fs::path& folder, const Description& model, const ParameterLayou
       }
     }
   });
-  write_file(folder / "config.json", [&](std::ostream& out) { out << config; });
+  write_file(folder / "config.json", config);
 
   for (const char* name : {"tokenizer.json", "tokenizer_config.json", "tokenizer.model",
                            "special_tokens_map.json", "added_tokens.json", "vocab.json",
                            "merges.txt", "chat_template.jinja", "generation_config.json"}) {
     const fs::path original = model.source.parent_path() / name;
+    std::error_code error;
     if (model.source.empty() || !fs::is_regular_file(original, error)) continue;
     const InputFile file(original, "tokenizer file");
-    write_file(folder / name, [&](std::ostream& out) { out << file.read(0, file.bytes()); });
+    write_file(folder / name, file.read(0, file.bytes()));
   }
 }
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
-#include <fstream>
 #include <thread>
 
 #include "core/host.h"
+#include "core/output_file.h"
 #include "core/temporary_folder.h"
 #include "core/text.h"
 #include "core/units.h"
@@ -58,9 +58,8 @@ class Simulator {
   explicit Simulator(const Question& question) : question_(question) {}
 
   std::string store(const Network& network) {
-    const std::string path = new_path("ini");
-    if (!(std::ofstream(path) << to_ini(network) << std::flush))
-      fail("cannot write {}; set TMPDIR to a folder with room", in_quotes(path));
+    std::string path = new_path("ini");
+    write_file(path, to_ini(network));
     return path;
   }
 

@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
-#include <fstream>
 #include <random>
 #include <set>
 
+#include "core/output_file.h"
 #include "core/text.h"
 #include "experiments/sweep/manifest.h"
 #include "record/hdf5_file.h"
@@ -52,20 +52,6 @@ std::map<std::string, fs::path> find_results(const fs::path& folder) {
     }
   }
   return results;
-}
-
-void write_file(const fs::path& path, const std::string& text) {
-  const fs::path draft =
-      path.parent_path() / fmt::format(".synclab-{:08x}", std::random_device()());
-  std::error_code error;
-  if (path.has_parent_path()) fs::create_directories(path.parent_path(), error);
-  std::ofstream file(draft);
-  file << text;
-  file.close();
-  if (file && ::rename(draft.c_str(), path.c_str()) == 0) return;
-  const std::string cause = system_message(errno);
-  fs::remove(draft, error);
-  fail("cannot write {}: {}", in_quotes(path.string()), cause);
 }
 
 Folder::Folder(fs::path path, const Study& study)

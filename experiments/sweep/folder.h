@@ -21,9 +21,6 @@ namespace synclab::sweep {
 // The complete runs in a folder and in its superseded/, by key. Changes nothing.
 std::map<std::string, std::filesystem::path> find_results(const std::filesystem::path& folder);
 
-// Writes beside the file and renames, so that a reader sees all of the old text or of the new.
-void write_file(const std::filesystem::path& path, const std::string& text);
-
 class Folder {
  public:
   // Refuses a folder that another sweep holds, or that belongs to another study.

@@ -1,11 +1,10 @@
 #include "experiments/sweep/slurm.h"
 
-#include <cctype>
 #include <map>
 
+#include "core/output_file.h"
 #include "core/text.h"
 #include "core/text_file.h"
-#include "experiments/sweep/folder.h"
 #include "experiments/sweep/shell_words.h"
 
 namespace synclab::sweep {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/host.h"
+#include "core/output_file.h"
 #include "core/text.h"
 #include "core/units.h"
 #include "experiments/sweep/folder.h"
