@@ -72,8 +72,8 @@ std::vector<Layout> Layouts::find() {
   const int ranks = question_.topology.ranks();
   for (const int tensor : ways_to_divide(ranks, kMostSlices)) {
     for (const int pipeline : ways_to_divide(ranks / tensor, kMostStages)) {
-      Layout cut{tensor, pipeline};
-      if (replicas(cut) > question_.batch) continue;
+      Layout cut{ranks, tensor, pipeline};
+      if (cut.replicas() > question_.batch) continue;
       if (experts_ == 0) {
         add_cut(cut, found);
         continue;
@@ -82,7 +82,7 @@ std::vector<Layout> Layouts::find() {
       // Experts over as many as can share them, and over as many as a node has.
       const int in_node = std::max(1, question_.topology.network().ranks_per_node / tensor);
       for (const int most : {experts_, std::min(experts_, in_node)}) {
-        const int members = ways_to_divide(replicas(cut), most).back();
+        const int members = ways_to_divide(cut.replicas(), most).back();
         if (std::exchange(cut.expert, members) != members) add_cut(cut, found);
       }
     }
@@ -94,7 +94,7 @@ std::vector<Layout> Layouts::find() {
 void Layouts::add_cut(Layout cut, std::vector<Layout>& found) {
   cut.shares = shares_of(cut);
   std::optional<Layout> before;
-  for (cut.zero = 0; cut.zero <= (replicas(cut) > 1 ? 3 : 0); ++cut.zero) {
+  for (cut.zero = 0; cut.zero <= (cut.replicas() > 1 ? 3 : 0); ++cut.zero) {
     // Sharded gradients take room for each bucket in use, so theirs are single layers.
     const int64_t held = parameters_ / cut.tensor / cut.pipeline / std::max(1, cut.expert);
     cut.bucket_bytes = cut.zero >= 2 ? 0 : round_up(held * kFloatBytes / kBuckets, 1 << 10);
@@ -108,7 +108,7 @@ void Layouts::add_cut(Layout cut, std::vector<Layout>& found) {
 }
 
 std::optional<Layout> Layouts::fit(Layout layout) {
-  const int64_t samples = std::min(ceil_div(question_.batch, replicas(layout)), kMostMicroBatches);
+  const int64_t samples = std::min(ceil_div(question_.batch, layout.replicas()), kMostMicroBatches);
   for (const bool recompute : {false, true}) {
     layout.recompute = recompute;
     layout.micro_batches = samples;
@@ -125,7 +125,7 @@ std::optional<Layout> Layouts::fit(Layout layout) {
 }
 
 std::optional<Layout> Layouts::check(Layout layout) {
-  const int ranks = question_.topology.ranks();
+  const int ranks = layout.ranks;
   try {
     Options options = train_options(question_, layout.words());
     const PreparedSimulation prepared = prepare_simulation(options, ranks, question_.backends);
@@ -145,13 +145,9 @@ std::optional<Layout> Layouts::check(Layout layout) {
   return layout;
 }
 
-int Layouts::replicas(const Layout& layout) const {
-  return question_.topology.ranks() / layout.tensor / layout.pipeline;
-}
-
 // A replica is as fast as its slowest device.
 std::vector<int64_t> Layouts::shares_of(const Layout& layout) const {
-  const Grid grid{Group::of_first(question_.topology.ranks()), layout.tensor, layout.pipeline};
+  const Grid grid{Group::of_first(layout.ranks), layout.tensor, layout.pipeline};
   std::vector<double> speeds(grid.replicas(), std::numeric_limits<double>::infinity());
   for (int rank = 0; rank < grid.workers.size(); ++rank) {
     double& speed = speeds[grid.position_of(rank).replica];

@@ -12,6 +12,7 @@
 namespace synclab::plan {
 
 struct Layout {
+  int ranks = 1;
   int tensor = 1;
   int pipeline = 1;
   int expert = 0;  // 0 for a model without experts
@@ -25,6 +26,8 @@ struct Layout {
 
   int64_t memory_bytes = 0;   // of the rank that needs most
   bool reuses_times = false;  // in its simulation, which would otherwise take seconds
+
+  int replicas() const { return ranks / tensor / pipeline; }
 
   // As options of `train`.
   Words words() const;
@@ -57,7 +60,6 @@ class Layouts {
  private:
   void add_cut(Layout cut, std::vector<Layout>& found);
   std::optional<Layout> fit(Layout layout);
-  int replicas(const Layout& layout) const;
   std::vector<int64_t> shares_of(const Layout& layout) const;
 
   const Question& question_;

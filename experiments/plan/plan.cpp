@@ -128,7 +128,7 @@ std::vector<Layout> with_other_backends(const Answer& answer, Layouts& layouts) 
   bool has_servers = false;
   for (const Row& row : answer.rows) {
     Layout layout = row.layout;
-    if (layout.tensor * layout.pipeline == answer.ranks) continue;  // little or nothing to sync
+    if (layout.replicas() == 1) continue;  // little or nothing to sync
     // Servers need a layout without ZeRO, so the best of those is taken too.
     if (++taken > kLayoutsForAllBackends && (has_servers || layout.zero > 0)) continue;
     has_servers = has_servers || layout.zero == 0;
@@ -185,8 +185,7 @@ void print(const Answer& answer, const Question& question) {
   for (const Row& row : answer.rows) {
     const Layout& layout = row.layout;
     commands += fmt::format("{:>3}  {}\n", table.size(), printable(row.command));
-    table.push_back({std::to_string(table.size()),
-                     std::to_string(answer.ranks / layout.tensor / layout.pipeline),
+    table.push_back({std::to_string(table.size()), std::to_string(layout.replicas()),
                      std::to_string(layout.tensor), std::to_string(layout.pipeline),
                      layout.expert > 0 ? std::to_string(layout.expert) : "-",
                      std::to_string(layout.zero),

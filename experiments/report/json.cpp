@@ -215,7 +215,7 @@ std::string to_json(const plan::Answer& answer) {
              answer.device_memory_bytes > 0 ? Json(answer.device_memory_bytes) : Json()}};
   for (const plan::Row& row : answer.rows) {
     const plan::Layout& layout = row.layout;
-    json["rows"].push_back({{"data_parallel", answer.ranks / layout.tensor / layout.pipeline},
+    json["rows"].push_back({{"data_parallel", layout.replicas()},
                             {"tensor_parallel", layout.tensor},
                             {"pipeline_parallel", layout.pipeline},
                             {"expert_parallel", std::max(1, layout.expert)},
