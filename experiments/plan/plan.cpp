@@ -42,13 +42,17 @@ Network with_faster_links(Network network) {
   return network;
 }
 
-Network with_faster_devices(Network network) {
-  const auto double_device = [](auto& device) {
-    device.flops_per_s *= 2;
-    device.memory_bytes_per_s *= 2;
-  };
-  double_device(network.device);
-  for (Override& special : network.overrides) double_device(special);
+// The usual device stays as it is, since the times in a table of layers are those on it.
+Network with_faster_devices(Network network, int ranks) {
+  network.overrides.insert(network.overrides.begin(),
+                           Override{.scope = Override::Scope::rank,
+                                    .last = ranks - 1,
+                                    .flops_per_s = network.device.flops_per_s,
+                                    .memory_bytes_per_s = network.device.memory_bytes_per_s});
+  for (Override& special : network.overrides) {
+    special.flops_per_s *= 2;
+    special.memory_bytes_per_s *= 2;
+  }
   return network;
 }
 
@@ -142,7 +146,7 @@ std::vector<Layout> with_other_backends(const Answer& answer, Layouts& layouts) 
 
 void add_what_ifs(Answer& answer, Simulator& simulator, const Network& network) {
   const std::string links = simulator.store(with_faster_links(network));
-  const std::string devices = simulator.store(with_faster_devices(network));
+  const std::string devices = simulator.store(with_faster_devices(network, answer.ranks));
   const std::span rows =
       std::span(answer.rows).first(std::min(answer.rows.size(), kRowsWithWhatIfs));
   std::vector<std::pair<Layout, std::string>> points;

@@ -129,3 +129,9 @@ def test_plan_gives_a_slow_device_less_of_the_batch():
     even = simulate(2, "uneven.ini", *job, "--steps", 1)
     assert best["batch_shares"] == [192, 64]
     assert np.isclose(even["step_s"] / best["step_s"], 2, rtol=0.1)
+
+
+def test_plans_faster_devices_shorten_the_times_of_a_table():
+    Path("layers.csv").write_text("name,parameters,forward_ms,backward_ms\nonly,1000,10,20\n")
+    best = result("plan", "--model", "layers.csv", "--network", "100gbit", "--ranks", 2)["rows"][0]
+    assert best["faster_devices_step_s"] / best["step_s"] == pytest.approx(0.5, abs=0.01)
