@@ -200,10 +200,7 @@ MoeTraining read_moe_training(Options& options, const moe::MoePreset& preset, co
   config.bias_rate = read_number(options, "bias-rate", in_step ? config.bias_rate : 0);
   const int members = read_expert_parallel(options, grid.replicas(), config.experts, in_step);
   if (!in_step && (members > 1 || config.bias_rate > 0)) {
-    refuse(
-        "--{} needs workers that keep in step; leave it out, or else --consistency, --priority and "
-        "--local-steps",
-        members > 1 ? "expert-parallel" : "bias-rate");
+    refuse_out_of_step(members > 1 ? "expert-parallel" : "bias-rate");
   }
 
   TransformerConfig transformer = preset.transformer;

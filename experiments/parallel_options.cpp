@@ -9,27 +9,21 @@ namespace {
 
 constexpr int64_t kMostWays = 4096;
 
-void require_in_step(Options& options, const SyncOptions& sync, const char* name) {
-  if (keeps_in_step(options, sync.settings.ps)) return;
+}  // namespace
+
+void refuse_out_of_step(const char* name) {
   refuse(
       "--{} needs workers that keep in step; leave it out, or else --consistency, --priority and "
       "--local-steps",
       name);
 }
 
-}  // namespace
-
-bool keeps_in_step(Options& options, const ps::Options& ps) {
-  return ps.consistency.kind == ps::Consistency::Kind::bsp && !ps.priority &&
-         options.integer("local-steps", 1, 1'000'000'000) == 1;
-}
-
 Grid read_grid(Options& options, const SyncOptions& sync) {
   Grid grid{sync.settings.workers,
             static_cast<int>(options.integer("tensor-parallel", 1, kMostWays)),
             static_cast<int>(options.integer("pipeline-parallel", 1, kMostWays))};
-  if (grid.slices > 1) require_in_step(options, sync, "tensor-parallel");
-  if (grid.stages > 1) require_in_step(options, sync, "pipeline-parallel");
+  if (grid.slices > 1 && !sync.keeps_in_step()) refuse_out_of_step("tensor-parallel");
+  if (grid.stages > 1 && !sync.keeps_in_step()) refuse_out_of_step("pipeline-parallel");
   if (grid.workers.size() % (grid.slices * grid.stages) != 0) {
     refuse(
         "--tensor-parallel {} times --pipeline-parallel {} must divide the number of workers, {}",
@@ -74,7 +68,7 @@ int read_zero(Options& options, const SyncOptions& sync) {
         "or auto",
         backend.name);
   }
-  require_in_step(options, sync, "zero");
+  if (!sync.keeps_in_step()) refuse_out_of_step("zero");
   return zero;
 }
 

@@ -6,8 +6,8 @@
 
 namespace synclab {
 
-// Whether all workers begin and end each step together, which every cut needs.
-bool keeps_in_step(Options& options, const ps::Options& ps);
+// For the option `name`, where the workers do not keep in step.
+[[noreturn]] void refuse_out_of_step(const char* name);
 
 // Without experts, whose members the model decides.
 Grid read_grid(Options& options, const SyncOptions& sync);

@@ -55,7 +55,7 @@ ps::Consistency read_consistency(Options& options) {
   return {ssp, options.integer("staleness", 0, kMostStaleness)};
 }
 
-ps::Options read_manners(Options& options) {
+ps::Options read_manners(Options& options, int64_t local_steps) {
   ps::Options chosen{.consistency = read_consistency(options),
                      .whole_tensors = options.choice("sharding") == "tensor",
                      .node_reduce = options.flag("node-reduce"),
@@ -63,7 +63,7 @@ ps::Options read_manners(Options& options) {
                      .priority = options.takes("priority") && options.flag("priority")};
   if (!options.takes("consistency")) return chosen;
   const bool clips = options.number("clip") > 0;
-  const bool is_local = options.integer("local-steps", 1, 1'000'000'000) > 1;
+  const bool is_local = local_steps > 1;
   if (chosen.priority && (clips || is_local)) {
     refuse("--priority lets the next forward pass begin early, which {} rules out; drop one",
            clips ? "--clip" : "--local-steps");
@@ -80,8 +80,8 @@ ps::Options read_manners(Options& options) {
 
 }  // namespace
 
-ps::Options read_ps_options(Options& options, int ranks) {
-  ps::Options chosen = read_manners(options);
+ps::Options read_ps_options(Options& options, int ranks, int64_t local_steps) {
+  ps::Options chosen = read_manners(options, local_steps);
   Servers servers = read_servers(options, ranks);
   const bool has_spares = servers.kind != ps::PlacementKind::colocated;
   chosen.placement = ps::place(servers.kind, ranks, servers.shards, servers.listed);

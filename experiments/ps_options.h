@@ -8,7 +8,7 @@
 
 namespace synclab {
 
-ps::Options read_ps_options(Options& options, int ranks);
+ps::Options read_ps_options(Options& options, int ranks, int64_t local_steps);
 
 // For a run with no parameter server. Nonsense is still refused, and so is a consistency that a
 // collective cannot give. Returns a warning about the rest, or "".

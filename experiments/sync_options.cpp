@@ -83,9 +83,11 @@ SyncOptions read_sync_options(Options& options, const Backends& backends, int ra
   sync.chosen =
       options.read("sync", [&](std::string_view v) { return choose_backends(v, backends); });
   options.resolve("sync", join(names_of<Backend>(sync.chosen), ","));
+  if (options.takes("local-steps"))
+    sync.local_steps = options.integer("local-steps", 1, 1'000'000'000);
 
   if (std::ranges::any_of(sync.chosen, &Backend::has_servers)) {
-    sync.settings.ps = read_ps_options(options, ranks);
+    sync.settings.ps = read_ps_options(options, ranks, sync.local_steps);
     sync.settings.workers = sync.settings.ps.placement.workers;
   } else if (const std::string unused = pass_over_ps_options(options, ranks); !unused.empty()) {
     sync.warnings.push_back(unused);

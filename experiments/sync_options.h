@@ -20,8 +20,15 @@ struct SyncOptions {
   Backends chosen;
   SyncSettings settings;
   uint64_t seed = 0;
+  int64_t local_steps = 1;
   Lateness lateness;
   std::vector<std::string> warnings;
+
+  // Whether all workers begin and end each step together, which every cut of a model needs.
+  bool keeps_in_step() const {
+    return settings.ps.consistency.kind == ps::Consistency::Kind::bsp && !settings.ps.priority &&
+           local_steps == 1;
+  }
 
   bool one_rank_a_gpu() const { return std::ranges::any_of(chosen, &Backend::one_rank_a_gpu); }
   SyncChoice bind(const Backend& backend, const Rank& rank,

@@ -44,8 +44,7 @@ class Training final : public Experiment {
       : asked_(options),
         ranks_(ranks),
         sync_(read_sync_options(options, backends, ranks)),
-        chosen_(read_model(options, read_grid(options, sync_),
-                           keeps_in_step(options, sync_.settings.ps))),
+        chosen_(read_model(options, read_grid(options, sync_), sync_.keeps_in_step())),
         model_(*chosen_.model),
         grid_(chosen_.grid) {
     if (sync_.chosen.size() != 1) {
@@ -59,7 +58,7 @@ class Training final : public Experiment {
     train_ = {.steps = options.integer("steps", 1, 1'000'000'000),
               .batch = {options.integer("batch", 1, 1 << 24), options.integer("seq", 1, 1 << 20)},
               .micro_batches = options.integer("micro-batches", 1, 1 << 16),
-              .local_steps = options.integer("local-steps", 1, 1'000'000'000),
+              .local_steps = sync_.local_steps,
               .weights = chosen_.weights ? chosen_.weights : seeded_weights(sync_.seed),
               .optimizer = read_optimizer(options, chosen_),
               .lateness = sync_.lateness,
