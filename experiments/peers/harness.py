@@ -1,10 +1,12 @@
 """Starts two-rank jobs and prints Markdown tables."""
 
+import argparse
 import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,6 +44,19 @@ class Synclab:
     @property
     def output(self) -> list[object]:
         return ["--json", "--out", self.scratch / "run.h5", "--overwrite"]
+
+
+def run_parts(description: str | None, parts: Mapping[str, Callable[[Synclab], None]]) -> None:
+    """A script's `main`: runs the parts that its command line names."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("program", type=Path)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)} (default: all)")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"no part named {unknown.pop()!r}; choose from {', '.join(parts)}")
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in options.parts or parts:
+            parts[part](Synclab(options.program.resolve(), Path(scratch)))
 
 
 def note(text: str) -> None:

@@ -1,12 +1,9 @@
 """What sharded state saves, what large simulations cost, and how good the planner's choice is."""
 
-import argparse
-import tempfile
 import time
-from pathlib import Path
 from typing import Any
 
-from harness import MPIRUN, Synclab, json_of, note, print_table
+from harness import MPIRUN, Synclab, json_of, note, print_table, run_parts
 from scaling import cost_of
 
 GIB = 1 << 30
@@ -107,17 +104,5 @@ def plan(synclab: Synclab) -> None:
 PARTS = {"memory": memory, "billion": billion, "simulations": simulations, "plan": plan}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("program", type=Path)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)} (default: all)")
-    options = parser.parse_args()
-    if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"no part named {unknown.pop()!r}; choose from {', '.join(PARTS)}")
-    with tempfile.TemporaryDirectory() as scratch:
-        for part in options.parts or PARTS:
-            PARTS[part](Synclab(options.program.resolve(), Path(scratch)))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, PARTS)
