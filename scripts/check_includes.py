@@ -33,11 +33,7 @@ LIBRARIES: dict[str, str | tuple[str, ...]] = {
     "nvtx3/": "src/device/cuda/",
     "boost/context/": "src/transport/sim/",
     "boost/program_options": "experiments/cli/command_line.cpp",
-    "nlohmann/": (
-        "experiments/report/json.cpp",
-        "experiments/sweep/manifest.cpp",
-        "src/core/json.cpp",
-    ),
+    "nlohmann/": ("experiments/report/json.cpp", "src/core/json.cpp"),
 }
 
 

@@ -1,6 +1,7 @@
 #include "experiments/cli/command_line.h"
 
-#include <boost/program_options.hpp>
+#include <boost/program_options/options_description.hpp>
+#include <boost/program_options/parsers.hpp>
 
 #include "core/error.h"
 #include "core/text.h"

@@ -154,8 +154,8 @@ Json object_of(const Summary& run) {
 }
 
 // A file's name need not be UTF-8.
-std::string dump(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+std::string dump(const Json& json, int indent = -1) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
 }  // namespace
@@ -235,6 +235,31 @@ std::string to_json(const plan::Answer& answer) {
                             {"command", row.command}});
   }
   return dump(json);
+}
+
+std::string to_json(const SweepManifest& manifest) {
+  constexpr int64_t kVersion = 1;
+  Json json{{"format", "synclab-sweep"},
+            {"format_version", kVersion},
+            {"study", manifest.study},
+            {"question", manifest.question},
+            {"text", manifest.text}};
+  for (const PlannedRun& run : manifest.runs) {
+    Json axes = Json::object();
+    for (const auto& [key, text] : run.axes) axes[key] = text;
+    json["runs"].push_back(
+        {{"file", run.file}, {"name", run.name}, {"repeat", run.repeat}, {"axes", axes}});
+  }
+  return dump(json, 1);
+}
+
+std::string to_json(const SweepTally& tally) {
+  return dump({{"status", tally.failure_logs.empty() ? "complete" : "failed"},
+               {"folder", tally.folder},
+               {"runs", tally.runs},
+               {"kept", tally.kept},
+               {"completed", tally.completed},
+               {"failure_logs", tally.failure_logs}});
 }
 
 std::string to_json(const Diagnosis& diagnosis) {

@@ -34,6 +34,28 @@ struct VerifiedRow {
   Counts bounds;
 };
 
+struct PlannedRun {
+  std::string file;
+  std::string name;
+  int64_t repeat = 0;
+  std::vector<std::pair<std::string, std::string>> axes;
+};
+
+struct SweepManifest {
+  std::string study;
+  std::string question;
+  std::string text;
+  std::vector<PlannedRun> runs;
+};
+
+struct SweepTally {
+  std::string folder;
+  int64_t runs = 0;
+  int64_t kept = 0;  // complete before this sweep began
+  int64_t completed = 0;
+  std::vector<std::string> failure_logs;
+};
+
 std::string to_json(std::span<const VerifiedRow> rows, Collective collective);
 std::string to_json(const Summary& run);
 
@@ -42,6 +64,8 @@ std::string to_stored_json(const Summary& run);
 
 std::string to_json(const Fit& fit, const std::string& source, const std::string& path);
 std::string to_json(const plan::Answer& answer);
+std::string to_json(const SweepManifest& manifest);
+std::string to_json(const SweepTally& tally);
 std::string to_json(const Diagnosis& diagnosis);
 std::string to_json(std::span<const moe::Balanced> layers);
 std::string to_json(std::span<const Summary> runs);

@@ -16,14 +16,4 @@ std::string manifest_text(const Study& study, const std::vector<Run>& runs);
 // The name of the study file that a folder's manifest came from, or "" if it has none.
 std::string study_of_manifest(const std::filesystem::path& folder);
 
-struct Tally {
-  std::string folder;
-  int64_t runs = 0;
-  int64_t kept = 0;  // complete before this sweep began
-  int64_t completed = 0;
-  std::vector<std::string> failure_logs;
-};
-
-std::string to_json(const Tally& tally);
-
 }  // namespace synclab::sweep

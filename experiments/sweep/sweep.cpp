@@ -9,6 +9,7 @@
 #include "core/output_file.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "experiments/report/json.h"
 #include "experiments/sweep/folder.h"
 #include "experiments/sweep/manifest.h"
 #include "experiments/sweep/shell_words.h"
@@ -41,7 +42,7 @@ class Sweep {
     tally_ = {out.string(), std::ssize(runs), std::ssize(runs) - std::ssize(missing_)};
   }
 
-  Tally run() {
+  SweepTally run() {
     const HeldSignals signals;
     for (size_t index = 0; index < missing_.size(); ++index) {
       const Run& run = missing_[index];
@@ -113,7 +114,7 @@ class Sweep {
   const Study& study_;
   Folder folder_;
   std::vector<Run> missing_;
-  Tally tally_;
+  SweepTally tally_;
   std::map<const Launch*, double> taken_s_;
   std::set<std::string, std::less<>> notes_;  // each is passed on once
 };
@@ -148,7 +149,7 @@ void write_script(Options& options, const Study& study, const std::vector<Launch
   fmt::print("{}\n", shell_line({"sbatch", path}));
 }
 
-void print_tally(const Tally& tally, bool json) {
+void print_tally(const SweepTally& tally, bool json) {
   if (json) {
     fmt::print("{}\n", to_json(tally));
     return;
@@ -192,7 +193,7 @@ int run_sweep(const std::vector<std::string>& arguments, const Backends& backend
   for (const Launch& launch : launches) {
     if (launchers.insert(launch.point().launcher()).second) launch.require_launcher();
   }
-  const Tally tally = Sweep(study, runs, out).run();
+  const SweepTally tally = Sweep(study, runs, out).run();
   print_tally(tally, options.flag("json"));
   if (tally.failure_logs.empty()) return 0;
   print_message(
