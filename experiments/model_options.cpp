@@ -1,5 +1,6 @@
 #include "experiments/model_options.h"
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 
@@ -131,6 +132,12 @@ ModelChoice read_model(Options& options, const Grid& grid, bool in_step) {
   known.emplace_back("a Hugging Face folder or config.json");
   known.emplace_back("a CSV file of layers");
   refuse("--model: unknown model {}; choose {}", in_quotes(given), either(known));
+}
+
+bool is_model_preset(const std::string& name) {
+  return find_moe_preset(name) != nullptr ||
+         std::ranges::any_of(transformer_presets(), [&](auto& one) { return one.name == name; }) ||
+         std::ranges::any_of(kTables, [&](auto& table) { return table.first == name; });
 }
 
 std::vector<std::pair<std::string, std::string>> model_presets() {

@@ -33,6 +33,9 @@ struct ModelChoice {
 // Workers that are not `in_step` cannot share experts.
 ModelChoice read_model(Options& options, const Grid& grid, bool in_step);
 
+// Such a name is never taken for a file's.
+bool is_model_preset(const std::string& name);
+
 // Each preset's name and description.
 std::vector<std::pair<std::string, std::string>> model_presets();
 

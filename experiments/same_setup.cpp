@@ -7,9 +7,12 @@
 #include "core/checksum.h"
 #include "core/input_file.h"
 #include "core/range.h"
+#include "core/text.h"
 #include "core/text_file.h"
 #include "experiments/build_info.h"
 #include "experiments/cli/option_table.h"
+#include "experiments/model_options.h"
+#include "experiments/networks/presets.h"
 
 namespace synclab {
 namespace {
@@ -38,14 +41,28 @@ uint64_t checksum_of(const fs::path& path) {
   return sum.value();
 }
 
+// A preset wins over a file of its name, such as the folder of a sweep's results.
+bool may_name_a_file(const OptionSpec& option, const std::string& value) {
+  if (!option.takes_a_file()) return false;
+  const std::string word = lower(trim(value));
+  if (option.name == "model") return !is_model_preset(word);
+  if (option.name == "network") {
+    std::error_code error;
+    return !fs::is_directory(value, error) &&
+           std::ranges::count(network_presets(), word, &NetworkPreset::name) == 0;
+  }
+  return std::ranges::count(split(option.value, '|'), std::string_view(word)) == 0;
+}
+
 }  // namespace
 
-std::string contents_of(const std::string& text) {
+std::string contents_of(const std::string& option, const std::string& value) {
+  if (!may_name_a_file(*find_option(option), value)) return value;
   std::error_code error;
-  if (fs::is_regular_file(text, error)) return std::to_string(checksum_of(text));
-  if (!fs::is_directory(text, error)) return text;
+  if (fs::is_regular_file(value, error)) return std::to_string(checksum_of(value));
+  if (!fs::is_directory(value, error)) return value;
   uint64_t sum = 0;
-  for (const fs::directory_entry& entry : fs::directory_iterator(text, error)) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(value, error)) {
     if (entry.is_regular_file(error)) sum += checksum_of(entry.path());
   }
   return std::to_string(sum);
@@ -60,8 +77,8 @@ void require_same_setup(Context& context, const Options& options, const Attribut
   for (const auto& [name, resolved] : options.resolved()) {
     if (std::ranges::find(kOwn, name) != kOwn.end()) continue;
     std::string value = to_text(resolved);
-    if (options.given(name) && find_option(name)->takes_a_file()) {
-      if (const std::string held = contents_of(value); held != value)
+    if (options.given(name)) {
+      if (const std::string held = contents_of(name, value); held != value)
         value = "a file with checksum " + held;
     }
     (options.given(name) ? claims : defaults).push_back({"--" + name, value});

@@ -8,8 +8,8 @@
 
 namespace synclab {
 
-// What a file or a folder holds, as a word. Anything else is itself.
-std::string contents_of(const std::string& text);
+// What the file or folder holds that an option's `value` names, as a word. Any other is itself.
+std::string contents_of(const std::string& option, const std::string& value);
 
 // Collective. Refuses ranks that differ in their program, their options, the files that those
 // name, or `facts`. A file may have another name on each host.

@@ -106,7 +106,7 @@ constexpr auto kOptions = std::to_array<OptionSpec>({
     {"top-k", 0, "N", "", kExperts, "experts: how many a token takes (default: the model's)"},
     {"groups", 0, "N", "", "train exchange balance", "experts: groups of consecutive ones (default: the model's, or 1)"},
     {"top-groups", 0, "N", "", kExperts, "experts: the groups that a token may use (default: the model's, or all)"},
-    {"routing", 0, "KIND|FILE", "", "train exchange plan", "experts: uniform, balanced, zipf:S, a file of loads or a Megatron trace (default: learned in train, else uniform)"},
+    {"routing", 0, "learned|uniform|balanced|zipf:S|FILE", "", "train exchange plan", "experts: uniform, balanced, zipf:S, a file of loads or a Megatron trace (default: learned in train, else uniform)"},
     {"capacity-factor", 0, "X", "0", kExperts, "experts: each takes this times an even share from a rank; 0 drops nothing"},
     {"drop", 0, "weight|position", "weight", kExperts, "experts: a full one drops the lowest weights, or the last tokens"},
     {"expert-placement", 0, "FILE", "", kExperts, "experts: where they are, from `synclab balance` (default: in order)"},

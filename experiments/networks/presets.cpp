@@ -58,12 +58,13 @@ Network find_network(std::string_view preset_or_file_or_rate) {
     names.emplace_back(name);
   }
   std::error_code unreadable;
-  if (word.ends_with(".ini") || std::filesystem::exists(preset_or_file_or_rate, unreadable)) {
+  const auto status = std::filesystem::status(preset_or_file_or_rate, unreadable);
+  const bool is_rate = word.find_first_of("+-0123456789") == 0;
+  if (word.ends_with(".ini") ||
+      (std::filesystem::exists(status) && !(is_rate && std::filesystem::is_directory(status)))) {
     return read_network(preset_or_file_or_rate);
   }
-  if (word.find_first_of("+-0123456789") == 0) {
-    return network_of_rate(parse_rate(preset_or_file_or_rate));
-  }
+  if (is_rate) return network_of_rate(parse_rate(preset_or_file_or_rate));
   refuse("{} is no preset, file or rate; choose {}, an INI file, or a rate such as 200mbit",
          in_quotes(preset_or_file_or_rate), join(names, ", "));
 }

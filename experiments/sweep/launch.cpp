@@ -146,7 +146,7 @@ void Launch::identify(Options& options, const Experiment& experiment) {
                           shell_line(launcher_arguments_));
   if (point_.values.contains("hostfile") && (launcher_ == "mpirun" || launcher_ == "srun")) {
     const InputFile must_be_there(point_.text("hostfile"), "hostfile");
-    identity_ += fmt::format("{}\n", contents_of(point_.text("hostfile")));
+    identity_ += fmt::format("{}\n", contents_of("hostfile", point_.text("hostfile")));
   }
   for (const OptionSpec& option : option_table()) {
     const std::string key(option.name);
@@ -154,8 +154,8 @@ void Launch::identify(Options& options, const Experiment& experiment) {
     if (option.value.empty()) options.flag(key);
     const std::string value = to_text(options.resolved().at(key));
     // The experiment has already read its data, and has the checksum among its facts.
-    const std::string held = key == "data" ? to_text(experiment.facts().at(key))
-                                           : (option.takes_a_file() ? contents_of(value) : value);
+    const std::string held =
+        key == "data" ? to_text(experiment.facts().at(key)) : contents_of(key, value);
     identity_ += fmt::format("{}={}\n", key, held);
   }
   if (options.given("seed") && !point_.values.contains("seed")) {

@@ -254,3 +254,10 @@ def test_a_name_stays_text_in_commands_and_in_the_slurm_script():
     assert configs("name", "kind") == [(name, "measured")]
     assert sorted(os.listdir()) == [f"{HOSTILE_NAME}.ini", "job.sh", "out"]
     assert "is not a sweep's script" in refusal("sweep", study(text), "--slurm", "study.ini")
+
+
+@pytest.mark.parametrize("folder", ["tiny-moe", "a100", "1gbit", "balanced"])
+def test_a_folder_that_is_named_after_a_preset_keeps_its_runs(folder):
+    lines = "launcher = simulate\nnetwork = a100, 1gbit\nmodel = tiny-moe\nrouting = balanced\n"
+    study(lines + "steps = 1\nlayers = 1\nseq = 8\n")
+    assert [result("sweep", "study.ini", "--out", folder)["kept"] for _ in range(2)] == [0, 2]
