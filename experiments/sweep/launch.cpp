@@ -75,6 +75,20 @@ void add_option(Words& words, const std::string& key, const std::string& value) 
   }
 }
 
+// A run reads the file too, and its command line has no word that turns a flag off.
+void read_config(Options& options) {
+  const std::string path = options.text("config");
+  options.read_config(path);
+  Options file(options.command(), {});
+  file.read_config(path);
+  for (const OptionSpec& option : option_table()) {
+    const std::string key(option.name);
+    if (!option.value.empty() || !file.given(key) || !file.flag(key) || options.flag(key)) continue;
+    refuse("the study cannot turn off {}, which {} turns on; take it out there", key,
+           in_quotes(path));
+  }
+}
+
 }  // namespace
 
 Launch::Launch(const Point& point, const Words& more_arguments, const Backends& backends)
@@ -114,7 +128,7 @@ void Launch::check(const Backends& backends) {
   for (const auto& [key, value] : point_.values) {
     if (options.takes(key)) options.give(key, value.text, fmt::format("{} ({})", value.place, key));
   }
-  if (options.given("config")) options.read_config(options.text("config"));
+  if (options.given("config")) read_config(options);
   // Every value counts for the identity: as it is written, unless the experiment resolves it.
   for (const OptionSpec& option : option_table()) {
     if (const std::string key(option.name); options.given(key)) options.text(key);

@@ -261,3 +261,9 @@ def test_a_folder_that_is_named_after_a_preset_keeps_its_runs(folder):
     lines = "launcher = simulate\nnetwork = a100, 1gbit\nmodel = tiny-moe\nrouting = balanced\n"
     study(lines + "steps = 1\nlayers = 1\nseq = 8\n")
     assert [result("sweep", "study.ini", "--out", folder)["kept"] for _ in range(2)] == [0, 2]
+
+
+def test_a_flag_that_the_config_file_would_turn_on_again_is_refused():
+    Path("base.ini").write_text("sync = ps\nstagger = on\n")
+    study(SIMULATED + "config = base.ini\nstagger = off, on\n")
+    assert "cannot turn off stagger" in refusal("sweep", "study.ini", "--dry-run")
