@@ -8,7 +8,6 @@
 #include "experiments/calibrate/pair_times.h"
 #include "experiments/doctor.h"
 #include "experiments/hardware.h"
-
 #include "experiments/result_session.h"
 #include "experiments/same_setup.h"
 #include "experiments/shape/shape.h"

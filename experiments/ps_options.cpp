@@ -117,6 +117,7 @@ std::string pass_over_ps_options(Options& options, int ranks) {
   note("shards", servers.shards.has_value());
   note("server-ranks", !servers.listed.empty());
   note("sharding", options.choice("sharding") == "tensor");
+  note("server-device", options.choice("server-device") == "cpu");
   for (const char* name : {"spread-servers", "node-reduce", "stagger", "priority"}) {
     note(name, options.takes(name) && options.flag(name));
   }

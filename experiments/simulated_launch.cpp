@@ -2,7 +2,6 @@
 
 #include "core/host.h"
 #include "core/units.h"
-
 #include "device/cpu/cpu_device.h"
 #include "experiments/network_options.h"
 #include "experiments/result_session.h"
@@ -18,7 +17,8 @@ namespace {
 
 // Null where nothing is to be computed.
 std::shared_ptr<Device> read_arithmetic(Options& options) {
-  for (const char* name : {"transport", "mapped", "gpu-path", "require", "mpi-call", "precision"}) {
+  for (const char* name :
+       {"transport", "mapped", "gpu-path", "require", "mpi-call", "precision", "server-device"}) {
     if (options.given(name)) refuse("--{} means nothing in a simulation; leave it out", name);
   }
   options.resolve("transport", "sim");
