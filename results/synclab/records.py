@@ -83,7 +83,9 @@ def point_of(summary: Facts, settings: Facts, axes: dict[str, str]) -> str:
     same["name"] = ""
     # A measured network is itself a figure, which differs from run to run.
     network = "" if summary["kind"] == "measured" else summary["environment"].get("network")
-    return digest([same, network, axes])
+    # Two inputs may have one name, as every config.json does.
+    contents = [summary["environment"].get("data"), summary.get("parameters")]
+    return digest([same, network, contents, axes])
 
 
 def infer_axes(all_settings: list[Facts]) -> list[str]:

@@ -172,3 +172,12 @@ def test_a_log_without_sound_timings_is_refused(text, said):
 def test_a_row_of_absurd_figures_is_passed_over(row):
     Path("a.log").write_text(f"# OSU MPI Bandwidth Test\n# Size MB/s\n{row}\n1000 2500.0\n")
     assert synclab.load_log("a.log")["algbw_gbs"].tolist() == [2.5]
+
+
+def test_runs_on_different_files_of_one_name_are_no_repeats():
+    for folder in ("a", "b"):
+        Path(folder).mkdir()
+        Path(folder, "text.txt").write_text(folder * 999)
+        job = ["train", "--steps", 1, "--data", f"{folder}/text.txt", "--out", f"out/{folder}.h5"]
+        result("simulate", "-np", 1, "--network", "1gbit", *job)
+    assert list(synclab.medians(synclab.load_study("out"))["repeats"]) == [1, 1]
