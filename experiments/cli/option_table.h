@@ -17,7 +17,7 @@ struct OptionSpec {
   std::string_view name;
   char letter;                // or 0
   std::string_view value;     // what it takes; "" for a flag, "a|b" for a choice
-  std::string_view fallback;  // the default; "" where there is none or the help explains it
+  std::string_view fallback;  // the default; "" where there is none, or `help` ends in one
   std::string_view commands;  // those that take it, separated by blanks
   std::string_view help;
 

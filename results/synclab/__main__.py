@@ -38,7 +38,12 @@ def make_parser() -> argparse.ArgumentParser:
 
     line = commands.add_parser("report", help="a study's figures as one HTML page, and as PDFs")
     line.add_argument("folders", nargs="+", type=Path, metavar="DIR")
-    line.add_argument("--out", type=Path, metavar="DIR", help="default: report/ in the first DIR")
+    line.add_argument(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="the folder to write (default: report/ in the first DIR)",
+    )
     line.add_argument("--baseline", metavar="NAME", help="of the speed-ups (default: the first)")
     line.add_argument(
         "--overlay", action="append", default=[], metavar="LOG", help="of nccl-tests or OSU"
@@ -48,12 +53,14 @@ def make_parser() -> argparse.ArgumentParser:
 
     line = commands.add_parser("trace", help="a run as a trace for Perfetto")
     line.add_argument("file", type=Path, metavar="FILE.h5")
-    line.add_argument("--out", type=Path, metavar="FILE.json", help="default: FILE.trace.json")
+    line.add_argument(
+        "--out", type=Path, metavar="FILE.json", help="the file to write (default: FILE.trace.json)"
+    )
     line.set_defaults(run=trace)
 
     line = commands.add_parser("pack", help="a small copy of a study, with every run's summary")
     line.add_argument("folder", type=Path, metavar="DIR")
-    line.add_argument("--out", type=Path, metavar="DIR", required=True)
+    line.add_argument("--out", type=Path, metavar="DIR", required=True, help="the folder to write")
     line.add_argument(
         "--keep", nargs="+", default=[], metavar="PATTERN", help="files that keep their tables"
     )

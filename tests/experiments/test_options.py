@@ -1,10 +1,9 @@
 import os
-import re
 from pathlib import Path
 
 import h5py
 import pytest
-from program import QUICK, ROOT, SYNCLAB, refusal, result, run
+from program import QUICK, SYNCLAB, refusal, result, run
 
 BAD_INPUT = [
     (["train", "--syncs", "ring"], "unknown option '--syncs'; did you mean --sync?"),
@@ -116,15 +115,6 @@ def test_a_config_file_from_windows_reads_the_same():
 def test_a_bad_config_line_is_named(text, cause):
     Path("run.ini").write_text(text)
     assert cause in refusal("train", "--config", "run.ini")
-
-
-@pytest.mark.parametrize("command", ["train", "bench"])
-def test_help_the_manual_and_the_file_know_the_same_options(command):
-    options = set(re.findall(r"^  (?:-\w, )?--([a-z-]+)", run(command, "--help").stdout, re.M))
-    quick = ["--steps", 1, *QUICK] if command == "train" else ["--sizes", 4]
-    with h5py.File(result(command, *quick)["file"]) as file:
-        assert set(file["config"].attrs) == options
-    assert options <= set(re.findall(r"--([a-z-]+)", (ROOT / "docs" / "usage.md").read_text()))
 
 
 def test_list_names_what_the_options_take():

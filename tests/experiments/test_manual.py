@@ -1,0 +1,84 @@
+"""--help, the documentation and the result file agree on every option."""
+
+import re
+from contextlib import suppress
+
+import h5py
+import pytest
+from program import ROOT, result, run
+from synclab.__main__ import make_parser
+
+PLOT_COMMANDS = ["report", "trace", "pack"]
+UNITS = {"K": 1 << 10, "M": 1 << 20, "s": 1}
+
+# Options of mpirun, Slurm, Docker and hf, which the pages also show.
+FOREIGN = {"bind-to", "map-by", "cpus-per-task", "kill-on-bad-exit", "mpi", "ntasks-per-node"}
+FOREIGN |= {"ipc", "shm-size", "ulimit", "include", "local-dir"}
+
+
+def options_in(text):
+    """Of a help text: each option as it is written there, with its values, and its default."""
+    found = {}
+    for entry in re.findall(r"^  (-.*(?:\n {4,}.*)*)", text, re.M):
+        head = re.match(r"(-\w, )?--[a-z-]+( [^ \n]+( \[\w+ \.\.\.\])?)?", entry)[0]
+        default = re.search(r"\(default: (.*)\)$", " ".join(entry.split()))
+        found[head] = default[1] if default else ""
+    found.pop("-h, --help", None)
+    return found
+
+
+def name_of(head):
+    return re.search(r"--([a-z-]+)", head)[1]
+
+
+@pytest.fixture
+def helps(capsys):
+    commands = re.findall(r"^  ([a-z]+) ", run("--help").stdout, re.M)
+    texts = {command: run(command, "--help").stdout for command in commands}
+    for command in PLOT_COMMANDS:
+        with suppress(SystemExit):
+            make_parser().parse_args([command, "--help"])
+        texts[command] = capsys.readouterr().out
+    return {command: options for command, text in texts.items() if (options := options_in(text))}
+
+
+def test_the_manual_has_each_commands_options_with_their_values_and_defaults(helps):
+    manual = {}
+    for line in re.findall(r"^\| `-.*", (ROOT / "docs" / "usage.md").read_text(), re.M):
+        plain = re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", line).replace("`", "")
+        _, head, commands, default, *_ = (cell.strip() for cell in re.split(r"(?<!\\)\|", plain))
+        for command in commands.replace("experiments", "train, bench, exchange").split(", "):
+            manual.setdefault(command, {})[head.replace("\\", "")] = default
+    assert manual == helps
+
+
+def test_no_page_names_an_option_that_the_programs_lack(helps):
+    known = {name_of(head) for options in helps.values() for head in options}
+    known |= {"help", "version", *FOREIGN}
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("experiments/**/*.md")]:
+        assert set(re.findall(r"(?<![\w-])--([a-z][a-z0-9-]*)", page.read_text())) <= known, page
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "train --steps 1 --layers 1",
+        "train --batch 1 --seq 4 --layers 1 --sync ps --consistency ssp --checkpoint saved",
+        "bench --max-bytes 16",
+        "exchange --hidden 8",
+    ],
+)
+def test_a_run_records_every_option_and_has_the_defaults_that_help_states(line):
+    command, *given = line.split()
+    stated = {name_of(k): v for k, v in options_in(run(command, "--help").stdout).items()}
+    with h5py.File(result(command, *given)["file"]) as file:
+        config = dict(file["config"].attrs)
+    assert set(config) == set(stated)
+    for name, default in stated.items():
+        usual = re.split("[,;]", default)[0]
+        if f"--{name}" in given or " " in usual or usual in ("", "auto") or config[name] == "":
+            continue
+        if number := re.fullmatch(r"([\d.]+)([KMs]?)", usual):
+            assert config[name] == float(number[1]) * UNITS.get(number[2], 1), name
+        else:
+            assert config[name] == {"on": 1, "off": 0}.get(usual, usual), name
