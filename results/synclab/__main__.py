@@ -18,6 +18,8 @@ def report(arguments: argparse.Namespace) -> None:
     matplotlib.use("agg")
     from .report import write_report
 
+    if arguments.log_ranks is not None and not arguments.overlay:
+        raise ResultError("--log-ranks describes an --overlay; give one, or leave it out")
     logs = [load_log(path, ranks=arguments.log_ranks) for path in arguments.overlay]
     out = arguments.out or arguments.folders[0] / "report"
     page, *files = write_report(arguments.folders, out, arguments.baseline, logs)

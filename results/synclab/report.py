@@ -147,6 +147,9 @@ def write_report(
             f"no run is named {baseline!r}; choose from {', '.join(map(repr, names))}"
         )
     complete = study[study["status"] == "complete"]
+    logs = list(logs)
+    if logs and "bench" not in set(complete["command"]):
+        raise ResultError("a log is drawn over the bandwidths of bench runs, and there are none")
     manifests = [manifest for folder in folders if (manifest := read_manifest(folder))]
     out.mkdir(parents=True, exist_ok=True)
 
@@ -155,7 +158,7 @@ def write_report(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ComparisonWarning)
         for _, runs in complete.groupby("command", sort=False):
-            report.add_command(runs, baseline, list(logs))
+            report.add_command(runs, baseline, logs)
     cautions = dict.fromkeys(str(w.message) for w in caught if w.category is ComparisonWarning)
     for text in cautions:
         warnings.warn(text, ComparisonWarning, stacklevel=2)

@@ -164,3 +164,8 @@ def test_expert_loads_are_the_routed_and_dropped_tokens_of_a_mean_step():
     computed, dropped = plots.experts(synclab.load("a.h5")).containers
     assert max(bar.get_height() for bar in computed) == 16  # the capacity of both ranks
     assert sum(bar.get_height() for bar in [*computed, *dropped]) == pytest.approx(64)
+
+
+def test_a_log_with_no_bandwidths_to_go_over_is_refused(training):
+    with pytest.raises(synclab.ResultError, match="bench runs"):
+        write_report([training], Path("report"), logs=[synclab.load_study(training)])
