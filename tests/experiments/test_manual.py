@@ -79,6 +79,6 @@ def test_a_run_records_every_option_and_has_the_defaults_that_help_states(line):
         if f"--{name}" in given or " " in usual or usual in ("", "auto") or config[name] == "":
             continue
         if number := re.fullmatch(r"([\d.]+)([KMs]?)", usual):
-            assert config[name] == float(number[1]) * UNITS.get(number[2], 1), name
+            assert float(config[name]) == float(number[1]) * UNITS.get(number[2], 1), name
         else:
             assert config[name] == {"on": 1, "off": 0}.get(usual, usual), name

@@ -17,6 +17,7 @@ import synclab
 from matplotlib.text import Text
 from program import HOSTILE_NAME, ROOT, result
 from synclab import export, plots
+from synclab.report import write_report
 
 
 def one_run(training, name):
