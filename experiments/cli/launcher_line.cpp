@@ -19,7 +19,7 @@ LauncherLine parse_launcher_line(const std::string& launcher,
       } catch (const Error& error) {
         refuse("-np: {}", error.what());
       }
-    } else if (line.command.empty() && !is_value && find_option("network")->applies_to(word)) {
+    } else if (line.command.empty() && !is_value && find_option("transport")->applies_to(word)) {
       line.command = word;
     } else {
       line.arguments.push_back(word);

@@ -38,6 +38,7 @@ BAD_INPUT = [
     (["bench", "-b", "1M", "-e", "1K"], "--max-bytes: expected at least 1.00 MiB"),
     (["bench", "-f", "1"], "factor"),
     (["simulate", "-np", 2, "--network", "1gbit", "train", "--server-device", "cpu"], "nothing"),
+    (["shape", "-np", 2, "--network", "1gbit", "plan"], "the command is missing"),
     (["show"], "needs a result file"),
     (["show", "empty.txt"], "cannot read 'empty.txt' as a result"),
     (["trian"], "unknown command 'trian'"),
