@@ -47,6 +47,14 @@ struct ExchangeOptions {
   }
 };
 
+// Collective.
+std::vector<Buffer> agree_and_allocate(const ExchangeOptions& options, Transport& transport) {
+  uint64_t checksum = 0;
+  for (const moe::Paths& each : options.paths) checksum += each.checksum();
+  moe::require_same_paths(transport.context(), checksum);
+  return moe::allocate_arrays(transport, options.shape(), options.rows(transport.rank()));
+}
+
 // The benchmark on one rank.
 class ExchangeRun {
  public:
@@ -58,7 +66,7 @@ class ExchangeRun {
         me_(context_.rank()),
         everyone_(options.run.settings.workers),
         control_(rank.transport),
-        arrays_(moe::allocate_arrays(rank.transport, options.shape(), options.rows(me_))),
+        arrays_(agree_and_allocate(options, rank.transport)),
         x_(rank.transport.device().allocate_floats(options.shape().tokens * options.shape().width)),
         y_(rank.transport.device().allocate_floats(x_.count)),
         check_(rank.transport.device(), options.shape(), me_, options.run.seed) {

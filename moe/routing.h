@@ -21,6 +21,7 @@ class Routing : public Interface {
   // A file holds a *pattern* for each of its layers, and a trace for each step too. These are
   // their layers' numbers.
   virtual std::vector<int> layers() const { return {0}; }
+  virtual int64_t patterns_a_step() const { return std::ssize(layers()); }
 
   // How many tokens a rank had, where that was recorded.
   virtual std::optional<int64_t> tokens(int /*pattern*/, int /*rank*/) const { return {}; }
@@ -53,6 +54,7 @@ class Trace final : public Routing {
   int top_k() const { return top_k_; }
 
   std::vector<int> layers() const override;
+  int64_t patterns_a_step() const override { return patterns_a_step_; }
   std::optional<int64_t> tokens(int pattern, int rank) const override;
   void choose(int pattern, const Random& random, int64_t first_token,
               std::span<int32_t> experts) const override;
@@ -68,6 +70,7 @@ class Trace final : public Routing {
 
   int experts_ = 0;
   int top_k_ = 0;
+  int64_t patterns_a_step_ = 0;
   std::vector<Pattern> patterns_;
 };
 

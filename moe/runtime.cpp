@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <set>
-
 #include "moe/router.h"
 
 namespace synclab::moe {
@@ -44,9 +42,8 @@ Runtime::Runtime(Transport& transport, Recorder& recorder, const Setup& setup,
   if (group_index_ >= 0) buffer_bytes_ = setup.parts * paths().bytes(me());
 
   if (!setup.forced) return;
-  const std::vector<int> layers = setup.forced->layers();
-  patterns_ = std::ssize(layers);
-  patterns_a_step_ = std::ssize(std::set(layers.begin(), layers.end()));
+  patterns_ = std::ssize(setup.forced->layers());
+  patterns_a_step_ = setup.forced->patterns_a_step();
 }
 
 std::unique_ptr<Exchange> Runtime::make_exchange(int part) {

@@ -59,6 +59,7 @@ class Trace::Reader {
   }
 
   void finish() {
+    trace_.patterns_a_step_ = std::ssize(ranks_);
     for (auto& [key, lines] : lines_) {
       const auto& [step, micro_batch, is_mtp, layer] = key;
       Pattern& pattern = trace_.patterns_.emplace_back(Pattern{layer, {}, {}});
