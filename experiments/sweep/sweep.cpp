@@ -119,6 +119,22 @@ class Sweep {
   std::set<std::string, std::less<>> notes_;  // each is passed on once
 };
 
+// Runs that shared a folder would go on from each other's checkpoints, or overwrite each other's
+// model.
+void require_own_folders(const std::vector<Run>& runs) {
+  for (const char* key : {"checkpoint", "save"}) {
+    std::set<fs::path> taken;
+    for (const Run& run : runs) {
+      const Point& point = run.launch->point();
+      const std::string folder = point.text(key);
+      if (folder.empty() || point.command() != "train") continue;
+      if (taken.insert((fs::absolute(folder) / "").lexically_normal()).second) continue;
+      refuse("several runs would have {} = {}; give each case its own folder, and repeats = 1", key,
+             in_quotes(folder));
+    }
+  }
+}
+
 void print_commands(const std::vector<Run>& runs, const fs::path& out) {
   const auto results = find_results(out);
   int64_t complete = 0;
@@ -180,6 +196,7 @@ int run_sweep(const std::vector<std::string>& arguments, const Backends& backend
   launches.reserve(study.points.size());
   for (const Point& point : study.points) launches.emplace_back(point, for_launcher, backends);
   const std::vector<Run> runs = list_runs(launches, study.repeats);
+  require_own_folders(runs);
   if (options.flag("dry-run")) {
     print_commands(runs, out);
     return 0;

@@ -267,3 +267,10 @@ def test_a_flag_that_the_config_file_would_turn_on_again_is_refused():
     Path("base.ini").write_text("sync = ps\nstagger = on\n")
     study(SIMULATED + "config = base.ini\nstagger = off, on\n")
     assert "cannot turn off stagger" in refusal("sweep", "study.ini", "--dry-run")
+
+
+@pytest.mark.parametrize("more", ["sync = ring, tree\n", "repeats = 2\n"])
+def test_runs_that_would_resume_from_each_other_are_refused(more):
+    text = "checkpoint = saved\nresume = on\n"
+    assert run("sweep", study(text), "--dry-run").returncode == 0
+    assert "several runs would have checkpoint = 'saved'" in refusal("sweep", study(text + more))
