@@ -1,4 +1,4 @@
-// Two levels (Goyal and others, 2017; Mikami and others, 2018), for N nodes of g ranks. A ring
+// Two levels (Mikami and others, 2018), for N nodes of g ranks. A ring
 // inside each node leaves one of g blocks on each rank; the ranks that hold the same block, one a
 // node, all-reduce it on a ring of their own; then the nodes hand the blocks round. A rank sends
 // 2M(N-1)/(gN) across nodes, through its own port, in 2(g-1) + 2(N-1) hops instead of 2(gN-1).
