@@ -7,7 +7,11 @@ CORES  := $(shell nproc)
 RANKS  ?= $(shell [ $(CORES) -ge 4 ] && echo 4 || echo 2)
 export CXX PYTHON
 
-MAKEFLAGS += $(CORES:%=-j%) --no-builtin-rules --no-print-directory
+# A compiler can take most of a GiB, so a laptop's memory may allow fewer than its cores.
+GIBS := $(shell { awk '/MemTotal/ { printf "%.0f\n", $$2 * 1024 }' /proc/meminfo; cat /sys/fs/cgroup/memory.max; } 2>/dev/null | \
+  awk '/^[0-9]/ { print int($$1 / 2^30) }')
+JOBS ?= $(shell printf '%s\n' $(CORES) $(GIBS:0=1) | sort -n | head -n 1)
+MAKEFLAGS += $(JOBS:%=-j%) --no-builtin-rules --no-print-directory
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 .PHONY: all help demo clean FORCE
@@ -15,7 +19,7 @@ MAKEFLAGS += $(CORES:%=-j%) --no-builtin-rules --no-print-directory
 all: $(BUILD)/synclab compile_commands.json  ## build build/synclab
 
 help:  ## list the targets
-	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 15
+	@grep -hE '^[a-z][a-zN0-9-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 20
 
 clean:  ## remove everything that was built
 	rm -rf $(BUILD) compile_commands.json
@@ -59,7 +63,7 @@ sources = $(sort $(shell find $(1) -name '*.cpp'))
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(1)))
 include src/device/cuda/cuda.mk
 LIBRARY_SOURCES := $(filter-out $(LEFT_OUT),$(call sources,src ps collectives moe)) $(CUDA_KERNELS)
-PROGRAM_SOURCES := $(filter-out experiments/peers/%,$(call sources,experiments))
+PROGRAM_SOURCES := $(filter-out experiments/peers/% experiments/labs/%,$(call sources,experiments))
 
 # Rewrites a file only when its text changes, so that only then is anything rebuilt.
 define remember
@@ -117,7 +121,7 @@ define make_venv
 @$(PYTHON) -m venv $(@D:/bin=) && $(@D)/pip install -q $(1) || { rm -rf $(@D:/bin=); exit 1; }
 endef
 
-ALL_SOURCES := $(filter-out $(NEED_MISSING_CUDA),$(call sources,src ps collectives moe experiments tests))
+ALL_SOURCES := $(filter-out $(NEED_MISSING_CUDA),$(call sources,src ps collectives moe experiments $(wildcard tests)))
 compile_commands.json: $(ALL_SOURCES) $(BUILD)/flags
 	@for source in $(ALL_SOURCES); do \
 	  printf '{"directory": "%s", "file": "%s", "command": "c++ %s -c %s"}\n' \
@@ -125,5 +129,8 @@ compile_commands.json: $(ALL_SOURCES) $(BUILD)/flags
 	done | sed '1s/^/[/; $$!s/$$/,/; $$s/$$/]/' > $@
 
 -include $(patsubst %.o,%.d,$(call objects,$(ALL_SOURCES) $(CUDA_KERNELS)))
-include experiments/networks/networks.mk tests/tests.mk tests/gpu/gpu.mk scripts/lint.mk experiments/peers/peers.mk \
-  results/results.mk scripts/install.mk tests/checks.mk tests/fuzz/fuzz.mk
+include experiments/networks/networks.mk experiments/labs/labs.mk results/results.mk scripts/install.mk
+# The student edition has no tests.
+ifneq ($(wildcard tests),)
+include tests/tests.mk tests/gpu/gpu.mk scripts/lint.mk experiments/peers/peers.mk tests/checks.mk tests/fuzz/fuzz.mk
+endif

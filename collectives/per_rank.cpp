@@ -30,7 +30,8 @@ void Process::run_on_every_rank(Schedule& s, const Program& program) {
       if (theirs == nullptr || theirs->kind == Step::Kind::send) continue;
       Process& sender = processes[theirs->peer];
       const Call* sent = sender.waiting_call();
-      if (sent == nullptr || sent->kind != Step::Kind::send || sent->peer != receiver.rank_) continue;
+      if (sent == nullptr || sent->kind != Step::Kind::send || sent->peer != receiver.rank_)
+        continue;
       if (theirs->kind == Step::Kind::reduce) {
         s.reduce(0, sender.rank_, receiver.rank_);
       } else {
@@ -49,10 +50,10 @@ void Process::require_all_done(const std::vector<Process>& processes) {
   for (const Process& process : processes) {
     const Call* call = process.waiting_call();
     if (call == nullptr) continue;
-    waits.push_back(fmt::format(
-        "rank {} waits to {} rank {}{}", process.rank_,
-        call->kind == Step::Kind::send ? "send to" : "receive from", call->peer,
-        processes[call->peer].waiting_call() == nullptr ? ", which has finished" : ""));
+    waits.push_back(
+        fmt::format("rank {} waits to {} rank {}{}", process.rank_,
+                    call->kind == Step::Kind::send ? "send to" : "receive from", call->peer,
+                    processes[call->peer].waiting_call() == nullptr ? ", which has finished" : ""));
   }
   if (!waits.empty()) fail_with_deadlock(std::move(waits));
 }

@@ -31,7 +31,7 @@ std::span<const OwnBackend* const> own_backends();
 
 // The linker gathers these pointers in one section, so there is no list to edit or to fill at
 // start-up.
-#define SYNCLAB_BACKEND(function, description)                                           \
+#define SYNCLAB_BACKEND(function, description)                                               \
   static constexpr synclab::OwnBackend function##_backend{#function, description, function}; \
-  [[gnu::used, gnu::section("synclab_backends")]] static const auto* function##_entry =   \
+  [[gnu::used, gnu::section("synclab_backends")]] static const auto* function##_entry =      \
       &function##_backend;

@@ -55,7 +55,7 @@ std::optional<Row> verify(const Backend& backend, Collective collective, int ran
     } catch (const Error& error) {  // the algorithm wrote no schedule at all
       row = {backend.name, ranks, error.what(), {}, lower_bounds(collective, ranks)};
     }
-if (row->fault.empty()) continue;
+    if (row->fault.empty()) continue;
     if (size > 1) row->fault += fmt::format(" (with {} ranks a node)", size);
     break;
   }
@@ -97,8 +97,8 @@ void run_verify(Options options, const Backends& backends) {
     }
   }
   if (rows.empty()) {
-    refuse("--sync {} has no {} in it on these ranks; use ring or direct",
-           options.text("sync"), name_of(collective));
+    refuse("--sync {} has no {} in it on these ranks; use ring or direct", options.text("sync"),
+           name_of(collective));
   }
   json ? fmt::print("{}\n", to_json(rows, collective)) : print_table(rows, collective);
   std::fflush(stdout);

@@ -1,5 +1,5 @@
 # The Python package, the notebooks and their reference results. Included by the Makefile.
-.PHONY: plots notebook results time-loading columns
+.PHONY: plots notebook notebook-packages results time-loading columns
 
 # The package is installed in place, so only a change of what it needs makes these again.
 $(BUILD)/venv-plots/bin/synclab-plot: pyproject.toml
@@ -14,8 +14,10 @@ $(BUILD)/synclab-plot: $(BUILD)/venv-plots/bin/synclab-plot
 
 plots: all $(BUILD)/synclab-plot  ## build, and install the Python package for build/synclab-plot
 
+notebook-packages: $(BUILD)/venv-notebook/bin/jupyter-lab
+
 notebook: $(BUILD)/venv-notebook/bin/jupyter-lab  ## open the notebooks in JupyterLab
-	PATH="$(abspath $(<D)):$$PATH" $< --notebook-dir=. --FileContentsManager.preferred_dir=results \
+	PATH="$(abspath $(<D)):$$PATH" $< --notebook-dir=. \
 	  $(if $(filter 0,$(shell id -u)),--allow-root) $(JUPYTER_FLAGS)
 
 results: $(BUILD)/synclab $(BUILD)/venv-notebook/bin/jupyter-lab  ## make the reference results again (STUDIES=...)

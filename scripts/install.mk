@@ -10,6 +10,10 @@ $(BUILD)/libsynclab-whole.a: \
     $(call objects,$(LIBRARY_SOURCES) $(filter-out experiments/main.cpp,$(PROGRAM_SOURCES)))
 	@rm -f $@ && $(AR) qcs $@ $^
 
+# What is installed must keep working, so that is only these headers and what they include.
+PUBLIC_HEADERS := collectives/per_rank.h $(patsubst %,experiments/%.h,hardware network_options own_backend \
+  program stop_signal sync_options)
+
 # The prefix follows the file, so the tree can be moved.
 define PKG_CONFIG_FILE
 prefix=$${pcfiledir}/../..
@@ -31,11 +35,11 @@ install: $(BUILD)/synclab $(BUILD)/libsynclab-whole.a  ## install under PREFIX: 
 	install -m 644 $(BUILD)/libsynclab-whole.a "$$root/lib/libsynclab.a"; \
 	echo "$$PKG_CONFIG_TEXT" > "$$root/lib/pkgconfig/synclab.pc"; \
 	rm -rf "$$root/include/synclab" "$$root/share/synclab"; \
-	for file in $$(find src ps collectives moe experiments -name '*.h'); do \
+	for file in $$($(CXX) $(LANGUAGE) -MM -x c++ $(PUBLIC_HEADERS) | grep -oE '[^ ]+\.h\b' | sort -u); do \
 	  install -Dm 644 $$file "$$root/include/synclab/$${file#src/}"; \
 	done; \
 	for file in $$(find experiments/networks experiments/studies -name '*.ini' -o -name '*.csv') \
-	    $$(find docs -type f) README.md LICENSE; do \
+	    $$(find docs -type f) README.md LICENSE CITATION.cff; do \
 	  install -Dm 644 $$file "$$root/share/synclab/$${file#experiments/}"; \
 	done; \
 	echo "Installed $$root/bin/synclab"

@@ -42,6 +42,7 @@ lint: $(LINT_TOOLS)/ruff $(ALL_SOURCES:%.cpp=$(BUILD)/tidy/%.ok)  ## check forma
 	$(LINT_TOOLS)/ruff format --check --quiet
 	$(LINT_TOOLS)/ruff check --quiet
 	$(LINT_TOOLS)/mypy
+	$(LINT_TOOLS)/mypy $(wildcard experiments/labs/solutions/*.py experiments/labs/solutions/*/*.py)
 
 format: $(LINT_TOOLS)/ruff lint-packages  ## format all code
 	@clang-format -i $(CXX_FILES)

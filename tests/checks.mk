@@ -4,7 +4,7 @@
 # All that `make test` builds. After it, other checks can run beside the tests.
 test-programs: $(BUILD)/synclab $(BUILD)/synclab-peers $(TEST_PROGRAMS)
 
-# `CORES=` has the inner make share the jobs of the outer one.
+# `JOBS=` has the inner make share the jobs of the outer one.
 
 # ---- The base: the readers, the kernels, and our backends on the simulator. It needs no MPI, UCX,
 # HDF5 or CUDA, and is a third of the whole to compile.
@@ -12,7 +12,7 @@ test-programs: $(BUILD)/synclab $(BUILD)/synclab-peers $(TEST_PROGRAMS)
 BASE_SOURCES := $(call sources,src/core src/network src/device/cpu src/device/modelled src/transport/sim \
     collectives ps) $(wildcard src/device/*.cpp src/transport/*.cpp) src/transport/mpi/launch \
   src/model/optimizer $(addprefix src/train/,gradient_sync all_reduce_sync sharded_sync) experiments/backends \
-  experiments/process
+  experiments/own_backend experiments/process
 
 BASE_TESTS := $(call sources,tests/src/core tests/src/device tests/src/network tests/src/transport \
     tests/collectives) tests/ps/ps_test
@@ -29,7 +29,7 @@ $(BUILD)/tests/base $(BUILD)/tests/quick: \
 # ---- Sanitizers
 
 # $(1): the folder under $(BUILD); $(2): flags. At -Og, and with checks as calls, it builds soonest.
-make_sanitized = $(MAKE) CORES= BUILD=$(BUILD)/$(1) NVCC= OPTIMISE=-Og OPTIMISE_KERNELS=-O1 CXXFLAGS="-g1 $(2)"
+make_sanitized = $(MAKE) JOBS= BUILD=$(BUILD)/$(1) NVCC= OPTIMISE=-Og OPTIMISE_KERNELS=-O1 CXXFLAGS="-g1 $(2)"
 ADDRESS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
   -D_GLIBCXX_ASSERTIONS --param=asan-instrumentation-with-call-threshold=0
 
@@ -81,7 +81,7 @@ $(AARCH64)/root/usr:
 
 # Headers of Eigen, Boost and the like are the same for every processor, so the host's serve.
 test-aarch64: | $(AARCH64)/root/usr  ## cross-compile the tests of the base, and run them under qemu
-	+$(MAKE) CORES= BUILD=$(AARCH64) NVCC= CXX=aarch64-linux-gnu-g++ ARCH=-march=armv8-a OPTIMISE=-Og \
+	+$(MAKE) JOBS= BUILD=$(AARCH64) NVCC= CXX=aarch64-linux-gnu-g++ ARCH=-march=armv8-a OPTIMISE=-Og \
 	  LDFLAGS=-L$(AARCH64_ROOT)/usr/lib/aarch64-linux-gnu $(AARCH64)/tests/base
 	qemu-aarch64 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH=$(AARCH64_ROOT)/usr/lib/aarch64-linux-gnu \
 	  $(AARCH64)/tests/base --gtest_brief=1
@@ -94,4 +94,4 @@ $(CONDA_ENV)/conda-meta:
 
 # The compiler, the libraries and mpirun are conda's. The Python that drives the tests stays this one.
 test-conda: | $(CONDA_ENV)/conda-meta test-packages  ## run the tests on environment.yml's Open MPI 5 and UCX
-	+$(CONDA) run -p $(CONDA_ENV) $(MAKE) CORES= BUILD=$(BUILD)/conda NVCC= OPTIMISE=-Og PYTHON=$(PYTHON) test
+	+$(CONDA) run -p $(CONDA_ENV) $(MAKE) JOBS= BUILD=$(BUILD)/conda NVCC= OPTIMISE=-Og PYTHON=$(PYTHON) test

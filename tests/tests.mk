@@ -1,5 +1,5 @@
 # The tests. Included by the Makefile.
-.PHONY: transformers-check test test-slow faults test-packages
+.PHONY: transformers-check test test-readme test-slow faults test-packages
 
 TEST_SOURCES := $(filter tests/%_test.cpp,$(ALL_SOURCES)) tests/support/main.cpp tests/support/ranks.cpp
 TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,unit dump-model faulty-synclab star-synclab)
@@ -34,17 +34,11 @@ $(BUILD)/tests/faulty-synclab: $(call objects,tests/support/faulty_synclab.cpp) 
     $(BUILD)/libsynclab.a
 	$(link)
 
-# The program as a reader of docs/collectives.md has it: with that page's file and its line.
-STAR := $(BUILD)/tests/star
-$(STAR)/star.cpp: docs/collectives.md
+# The program as a reader of docs/collectives.md has it.
+$(BUILD)/tests/star.cpp: docs/collectives.md
 	@mkdir -p $(@D) && awk '/^```cpp/ { ++n; next } /^```/ && n == 1 { exit } n == 1' $< > $@
-$(STAR)/backends.cpp: docs/collectives.md experiments/backends.cpp
-	@mkdir -p $(@D) && grep -F 'ALGORITHM(star' $< > $(@D)/line
-	@sed '/ALGORITHM(hierarchical/r $(@D)/line' experiments/backends.cpp > $@
-$(call objects,$(STAR)/star $(STAR)/backends): $(call objects,experiments/backends)
-$(call objects,$(STAR)/star $(STAR)/backends): private EXTRA = -O0
-$(BUILD)/tests/star-synclab: $(call objects,$(STAR)/star $(STAR)/backends \
-    $(filter-out experiments/backends.cpp,$(PROGRAM_SOURCES))) $(BUILD)/libsynclab.a
+$(call objects,$(BUILD)/tests/star): $(call objects,experiments/own_backend)
+$(BUILD)/tests/star-synclab: $(call objects,$(BUILD)/tests/star $(PROGRAM_SOURCES)) $(BUILD)/libsynclab.a
 	$(link)
 
 $(BUILD)/tests/kernels.ptx: $(CUDA_KERNELS) $(call objects,$(CUDA_KERNELS))
@@ -55,6 +49,9 @@ PYTEST = SYNCLAB_BUILD=$(BUILD) $(PYTHON) -m pytest -q
 test: $(BUILD)/synclab $(BUILD)/synclab-peers $(TEST_PROGRAMS)  ## run the tests
 	$(BUILD)/tests/unit --gtest_brief=1
 	$(PYTEST) -m 'not slow'
+
+test-readme:  ## run the commands of the README
+	+@tests/support/readme-commands
 
 test-slow: $(BUILD)/synclab $(TEST_PROGRAMS)  ## run the tests that need minutes and 6 GiB
 	$(PYTEST) -m slow

@@ -5,15 +5,17 @@ from contextlib import suppress
 
 import h5py
 import pytest
+from labs import make
 from program import ROOT, result, run
 from synclab.__main__ import make_parser
 
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("experiments/**/*.md")]
 PLOT_COMMANDS = ["report", "trace", "pack"]
 UNITS = {"K": 1 << 10, "M": 1 << 20, "s": 1}
 
-# Options of mpirun, Slurm, Docker and hf, which the pages also show.
+# Options of mpirun, Slurm, Docker, WSL and hf, which the pages also show.
 FOREIGN = {"bind-to", "map-by", "cpus-per-task", "kill-on-bad-exit", "mpi", "ntasks-per-node"}
-FOREIGN |= {"ipc", "shm-size", "ulimit", "include", "local-dir"}
+FOREIGN |= {"ipc", "shm-size", "ulimit", "include", "local-dir", "rm", "build-arg", "install"}
 
 
 def options_in(text):
@@ -55,7 +57,8 @@ def test_the_manual_has_each_commands_options_with_their_values_and_defaults(hel
 def test_no_page_names_an_option_that_the_programs_lack(helps):
     known = {name_of(head) for options in helps.values() for head in options}
     known |= {"help", "version", *FOREIGN}
-    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("experiments/**/*.md")]:
+    known |= set(re.findall(r"--([a-z]+)", make("lab-1", "CHECK_FLAGS=--help").stdout))
+    for page in PAGES:
         assert set(re.findall(r"(?<![\w-])--([a-z][a-z0-9-]*)", page.read_text())) <= known, page
 
 
@@ -82,3 +85,22 @@ def test_a_run_records_every_option_and_has_the_defaults_that_help_states(line):
             assert float(config[name]) == float(number[1]) * UNITS.get(number[2], 1), name
         else:
             assert config[name] == {"on": 1, "off": 0}.get(usual, usual), name
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page}: {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.M)
+                anchors = {re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings}
+                assert anchor in anchors, f"{page}: {target}#{anchor}"
+
+
+def test_the_architecture_page_names_only_files_that_exist():
+    for line in (ROOT / "docs" / "architecture.md").read_text().splitlines():
+        folder = None  # a bare name lies beside the one before it
+        for name in re.findall(r"`([\w/]+\.(?:cpp|h))`", line):
+            folder = (ROOT / name).parent if "/" in name else folder
+            assert folder is None or (folder / name.split("/")[-1]).exists(), name
