@@ -88,8 +88,10 @@ endef
 $(BUILD)/precompiled/%.h.gch: scripts/precompiled/%.h $(BUILD)/flags
 	@mkdir -p $(@D) && echo '#include "$<"' > $(@:.gch=)
 	@$(COMPILE) -x c++-header -c $< -o $@
-$(eval $(call precompile,standard,$(call sources,src/core src/network src/transport src/model src/record)))
-$(eval $(call precompile,base,$(filter-out %/main.cpp,$(call sources,src/train ps collectives moe experiments))))
+ON_STANDARD := $(call sources,src/core src/network src/transport src/model src/record)
+ON_BASE := $(filter-out %/main.cpp,$(call sources,src/train ps collectives moe experiments))
+$(eval $(call precompile,standard,$(ON_STANDARD)))
+$(eval $(call precompile,base,$(ON_BASE)))
 
 # The arithmetic. Eigen's register types carry attributes that templates drop, harmlessly. Left free
 # to fuse, a compiler rounds the end of a row differently, and bits would depend on where chunks end.

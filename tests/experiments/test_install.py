@@ -30,6 +30,12 @@ def test_a_model_outside_the_tree_trains_through_the_installed_library():
     shutil.copytree(prefix / "share/synclab/docs/examples/own-model", "example")
     call("make", "-C", "example", env={"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")})
 
+    # Without the build's precompiled headers, which would hide a missing include.
+    flags = call("pkg-config", "--cflags", prefix / "lib/pkgconfig/synclab.pc").split()
+    public = ["collectives/per_rank.h", "experiments/own_backend.h", "experiments/program.h"]
+    headers = [prefix / "include/synclab" / name for name in public]
+    call(os.environ.get("CXX", "g++"), *flags, "-fsyntax-only", "-x", "c++", *headers)
+
     features = np.sin(np.outer(np.arange(240), np.arange(1, 17)))
     weights = np.zeros(16)
     for _ in range(20):

@@ -14,6 +14,8 @@ DOWN = "if (!is_last) me.receive(me.rank() + 1);\n    if (!is_first) me.send(me.
 # Ranks 1 and up answer before they have heard, while their neighbour still sends to them.
 DEADLOCK = (UP, "if (!is_first) me.send(me.rank() - 1);\n" + UP)
 SIDES = "const int ahead = n / 2;"
+TWO_RINGS = (SIDES, "const int ahead = n - 1;", "cut(n)", "cut(2 * n)", "c < n", "c < 2 * n")
+TWO_RINGS += ("c + offset + n", "c + (c < n ? offset : -offset) + n")
 ROUND = "for (int rank = 0; rank < core; ++rank) s.reduce(block(rank, width), rank ^ width, rank);"
 BY_CHUNK = """for (int rank = 0; rank < core; ++rank) for (int c = 0; c < width; ++c)
   s.reduce(rank - rank % width + c, rank ^ width, rank);"""
@@ -43,12 +45,12 @@ MISTAKES = {
         "Bandwidth rules",
         ("size / ranks", "size"),
     ),
-    "goes one way for each chunk": (
+    "runs two whole rings": (
         2,
         "two-way",
         "two_way_ring.cpp",
         r"takes \d+\.\d latencies.* from both sides",
-        (SIDES, "const int ahead = n - 1;", "c + offset + n", "c + (c % 2 ? offset : -offset) + n"),
+        TWO_RINGS,
     ),
     "skips the rank opposite": (
         2,

@@ -34,15 +34,15 @@ def long_lines(*paths):
     lines = {
         line.strip() for path in paths for line in path.read_text(errors="replace").split("\n")
     }
-    return {line for line in lines if len(line) > 50}
+    return {line for line in lines if len(line) > 40}
 
 
 def test_it_holds_no_line_of_a_solution_or_of_our_own_versions(edition):
     handed_out = long_lines(*files_of(edition))
-    for solution in SOLUTIONS.glob("*/*.*"):
+    for solution in SOLUTIONS.glob("[0-9]-*/*.*"):
         starter = LABS / solution.relative_to(SOLUTIONS)
         secret = long_lines(solution) - long_lines(starter)
-        assert secret or solution.parent.name == "__pycache__"
+        assert secret
         assert not secret & handed_out, solution
     for name in OURS:
         own = long_lines(ROOT / name)
