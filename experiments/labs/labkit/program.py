@@ -49,7 +49,6 @@ class Program:
         self._cpu_s = cpu_s
         self._scratch = tempfile.TemporaryDirectory(prefix="lab-", dir=self.path.parent)
         self._folder = Path(self._scratch.name)
-        self._files = 0
         if sources:
             self._build([Path(source) for source in sources])
 
@@ -59,7 +58,7 @@ class Program:
         """`network` is a rate or a preset, or the keys of a description. A key whose value is a
         dict, such as "rank 2", is a section."""
         if not isinstance(network, str):
-            network = self.write(".ini", describe(network))
+            network = self.write("lab-cluster.ini", describe(network))
         launcher = [str(self.path), "simulate", "-np", str(ranks), "--network", network]
         return self._experiment([*launcher, command], options, {})
 
@@ -76,15 +75,14 @@ class Program:
         words = as_arguments({"sync": sync, "ranks": ranks, "ranks_per_node": 1, "json": True})
         return list(json.loads(self._run([str(self.path), "verify", *words], {}))["rows"])
 
-    def write(self, suffix: str, text: str) -> str:
+    def write(self, name: str, text: str) -> str:
         """The path of a new file with this text, for an option that takes a file."""
-        path = self._new_path(suffix)
+        path = self._new_path(name)
         path.write_text(text)
         return str(path)
 
-    def _new_path(self, suffix: str) -> Path:
-        self._files += 1
-        return self._folder / f"{self._files}{suffix}"
+    def _new_path(self, name: str) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._folder)) / name
 
     def _build(self, sources: Sequence[Path]) -> None:
         # Make cannot take a path with a space in it, as a student's folder may have.
@@ -104,7 +102,7 @@ class Program:
     def _experiment(
         self, words: list[str], options: Settings, settings: Mapping[str, str]
     ) -> synclab.Run:
-        out = self._new_path(".h5")
+        out = self._new_path("run.h5")
         self._run([*words, *as_arguments({**options, "out": out})], settings)
         return synclab.load(out)
 

@@ -32,12 +32,14 @@ def exchange(program: Program, ranks: int, node_size: int, **options: object) ->
 def replay(program: Program, loads: list[list[int]], **options: object) -> synclab.Run:
     """One iteration for each layer, with tokens drawn in proportion to its loads."""
     rows = [f"{layer},{e},{n}\n" for layer, each in enumerate(loads) for e, n in enumerate(each)]
-    routing = program.write(".csv", "".join(["layer,expert,tokens\n", *rows]))
+    routing = program.write("loads.csv", "".join(["layer,expert,tokens\n", *rows]))
     return exchange(program, RANKS, 1, top_k=2, tokens=2048, routing=routing, **options)
 
 
 def replay_placed(program: Program, loads: list[int], slots: list[int]) -> synclab.Run:
-    placement = program.write(".json", json.dumps({"layers": [{"layer": 0, "slots": slots}]}))
+    placement = program.write(
+        "placement.json", json.dumps({"layers": [{"layer": 0, "slots": slots}]})
+    )
     return replay(program, [loads], expert_placement=placement)
 
 

@@ -78,7 +78,7 @@ class Patient:
         layers = [f"layer{number},262144,3e8,6e8\n" for number in range(LAYERS)]
         table = "".join(["name,parameters,forward_flops,backward_flops\n", *layers])
         options = {
-            "model": program.write(".csv", table),
+            "model": program.write("layers.csv", table),
             "name": "patient",
             "sync": "ps",
             "steps": steps,
