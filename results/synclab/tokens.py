@@ -46,7 +46,9 @@ def load_tokenizer(model: Path) -> Any:
     try:
         from tokenizers import Tokenizer
     except ImportError:
-        raise InputError("this needs the package tokenizers; run pip install tokenizers") from None
+        Tokenizer = None
+    if not hasattr(Tokenizer, "no_truncation"):
+        raise InputError("this needs tokenizers below version 1; run pip install 'tokenizers<1'")
     try:
         tokenizer = Tokenizer.from_str(read_text(path))
     except Exception as error:  # it raises nothing narrower
