@@ -43,7 +43,7 @@ std::vector<Timing> time_pair(Transport& transport, int other, const Buffer& are
     const double mine_s =
         time_exchange_s(transport, other - me, arena.slice({0, count}), arena.slice({half, count}));
     timings.push_back({count * kFloatBytes, control.sum(Group({0, other}), mine_s, kWhat) / 2});
-    if (timings.back().time_s > enough_s && timings.size() > 1) break;
+    if (shows_the_rate(timings, enough_s)) break;
   }
   return timings;
 }
@@ -85,6 +85,13 @@ int uniform_ranks_per_node(const std::vector<int>& nodes) {
 }
 
 }  // namespace
+
+bool shows_the_rate(std::span<const Timing> timings, double enough_s) {
+  if (timings.size() < 3) return false;
+  const std::span last = timings.last(3);
+  return last[2].time_s > std::max(enough_s, 2 * last[1].time_s) &&
+         last[1].time_s > 2 * last[0].time_s;
+}
 
 PairTimes time_pairs(Transport& transport, int64_t largest_bytes, double enough_s) {
   const std::vector<int>& nodes = transport.nodes();

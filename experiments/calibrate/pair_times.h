@@ -19,7 +19,11 @@ struct PairTimes {
   int ranks_per_node = 1;  // 1 too where nodes are not equal runs of consecutive ranks
 };
 
-// Collective. Sizes rise by fours up to `largest_bytes`, or until a message takes `enough_s`.
+// Whether the last of these sizes, which rise by fours, took `enough_s` because of its bytes. On a
+// busy machine any size can take that long, for want of a core.
+bool shows_the_rate(std::span<const Timing> timings, double enough_s);
+
+// Collective. Sizes rise by fours up to `largest_bytes`, or until they show the rate.
 PairTimes time_pairs(Transport& transport, int64_t largest_bytes, double enough_s);
 
 // Collective, and quick. On rank 0: the links that contention is measured against.

@@ -65,6 +65,7 @@ std::string backend_name(const Summary& run, const std::string& sync) {
     if (const std::string value = config.text(name); !value.empty() && value != usual)
       traits.push_back(value);
   };
+  unless("name", config.text("sync").c_str());
   if (sync == "ps") {
     traits.push_back(fmt::format("{} {}", config.integer("shards"), config.text("placement")));
     unless("sharding", "bytes");

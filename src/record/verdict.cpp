@@ -18,6 +18,10 @@ constexpr double kSaturated = 0.5;       // of the transfer
 // Below this, a link that is busy most of the time is busy with the cost of its messages.
 constexpr double kBulkBytes = 256 << 10;
 
+// Of a link's rate. Sums in mapped memory can beat the copies that were timed, but not by this
+// much.
+constexpr double kImpossibleUse = 5;
+
 std::string percent(double share) { return fmt::format("{:.0f}%", 100 * share); }
 
 std::string advice_on(const Bottleneck& bottleneck, const Evidence& evidence) {
@@ -26,7 +30,8 @@ std::string advice_on(const Bottleneck& bottleneck, const Evidence& evidence) {
   if (bottleneck.needs_s() < kSaturated * evidence.transfer_s) {
     return "it is busy but below its rate, so the hosts' memory or cores hold it back; try --chunk";
   }
-  if (evidence.slices > 1) return "keep the ranks of --tensor-parallel inside a node, or lower it";
+  if (evidence.slices > 1 && kind != "inside")
+    return "keep the ranks of --tensor-parallel inside a node, or lower it";
   if (kind == "uplink" || kind == "pcie") {
     return is_ring ? "the ring already crosses it least; only a faster link or less data helps"
                    : "--sync ring crosses it with the fewest bytes";
@@ -52,9 +57,18 @@ std::string advice_on(const Bottleneck& bottleneck, const Evidence& evidence) {
 
 Verdict bound_by_link(const Bottleneck& bottleneck, const Evidence& evidence) {
   const LinkRecord& link = bottleneck.link;
-  std::string reason = fmt::format(
-      "bound by {}: {:.1f} flows at once use {} of its {}", link.name.text(), link.flows,
-      percent(bottleneck.needs_s() / evidence.transfer_s), format_rate(link.bytes_per_s));
+  // The transfer is the workers' mean, and the busiest link may work for longer.
+  const double use = bottleneck.needs_s() / std::max(evidence.transfer_s, link.busy_s);
+  if (use > kImpossibleUse) {
+    return {"unknown",
+            fmt::format("{} carried {:.0f} times its supposed {}", link.name.text(), use,
+                        format_rate(link.bytes_per_s)),
+            "the rate was timed on a busy machine, or the messages fit in a shaped link's bursts; "
+            "do not trust contention_s or utilisation"};
+  }
+  std::string reason =
+      fmt::format("bound by {}: {:.1f} flows at once use {} of its {}", link.name.text(),
+                  link.flows, percent(use), format_rate(link.bytes_per_s));
   if (bottleneck.equals > 2) reason += fmt::format(", as on {} more links", bottleneck.equals - 1);
   return {std::string(link.kind.text()), reason, advice_on(bottleneck, evidence)};
 }
@@ -120,7 +134,8 @@ Verdict judge(const Evidence& evidence) {
     return {"stragglers",
             fmt::format("bound by passing stragglers: arrivals spread over {}",
                         format_time(e.spread_s)),
-            "look for noise on the hosts or --jitter; a larger --batch averages it out"};
+            e.training ? "look for noise on the hosts or --jitter; a larger --batch averages it out"
+                       : "look for noise on the hosts or --jitter"};
   }
   if (e.bottleneck && e.bottleneck->needs_s() >= kSaturated * e.transfer_s)
     return bound_by_link(*e.bottleneck, e);

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "experiments/calibrate/fit.h"
+#include "experiments/calibrate/pair_times.h"
 #include "experiments/networks/presets.h"
 #include "experiments/shape/shape.h"
 #include "network/topology.h"
@@ -11,6 +12,16 @@ namespace synclab::testing {
 namespace {
 
 using ::testing::HasSubstr;
+
+TEST(PairTimes, AWaitForACoreIsNotTakenForASlowLink) {
+  const auto shows = [](double a_s, double b_s, double c_s) {
+    return shows_the_rate(std::vector<Timing>{{64, a_s}, {256, b_s}, {1024, c_s}}, 5e-3);
+  };
+  EXPECT_TRUE(shows(0.5e-3, 2e-3, 8e-3));
+  EXPECT_FALSE(shows(0.25e-3, 1e-3, 4e-3));
+  EXPECT_FALSE(shows(6e-3, 6e-3, 7e-3));
+  EXPECT_FALSE(shows(1e-6, 1e-6, 6e-3));
+}
 
 // A ring of 4 ranks on 2 nodes, at 5 us a step and 10 GB/s, as a launcher would tag its lines.
 std::string ring_log(double busbw_over_algbw = 1.5) {

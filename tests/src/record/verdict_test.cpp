@@ -33,6 +33,25 @@ TEST(Verdict, ARingOfTwoIsNotToldThatServersSendLess) {
   EXPECT_THAT(judge(evidence).advice, testing::HasSubstr("--sync ps"));
 }
 
+TEST(Verdict, ALinkIsNotSaidToBeUsedBeyondItsRate) {
+  Evidence evidence = slow_transfer_of(256 << 20);
+  evidence.bottleneck->link.bytes_per_s /= 5;
+  evidence.transfer_s *= 0.9;
+  EXPECT_THAT(judge(evidence).reason, testing::HasSubstr("use 100% of"));
+  evidence.bottleneck->link.bytes_per_s /= 1000;
+  EXPECT_EQ(judge(evidence).bound, "unknown");
+  EXPECT_THAT(judge(evidence).reason, testing::HasSubstr("carried 1000 times"));
+}
+
+TEST(Verdict, SlicesInsideANodeAreNotToldToGoThere) {
+  Evidence evidence = slow_transfer_of(256 << 20);
+  evidence.bottleneck->link.bytes_per_s /= 5;
+  evidence.slices = 2;
+  EXPECT_THAT(judge(evidence).advice, testing::Not(testing::HasSubstr("inside a node")));
+  evidence.bottleneck->link.kind = Label("port");
+  EXPECT_THAT(judge(evidence).advice, testing::HasSubstr("inside a node"));
+}
+
 TEST(Verdict, RanksThatShareCoresAreToldSo) {
   Evidence evidence = slow_transfer_of(1024);
   evidence.shares_cores = true;
