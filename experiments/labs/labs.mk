@@ -1,5 +1,5 @@
 # The labs, and the program with a student's backends in it. Included by the Makefile.
-.PHONY: labs student-edition
+.PHONY: labs
 
 OWN ?= $(wildcard experiments/labs/[0-9]-*/*.cpp)
 OWN_PROGRAM ?= $(BUILD)/synclab-labs
@@ -21,7 +21,4 @@ lab-%: all $(if $(CHECK_PYTHON),,notebook-packages)
 	@OPENBLAS_NUM_THREADS=1 PYTHONHASHSEED=0 PYTHONPATH=results:experiments/labs SYNCLAB_BUILD=$(BUILD) \
 	  $(or $(CHECK_PYTHON),$(BUILD)/venv-notebook/bin/python) -m labkit $* $(CHECK_FLAGS)
 
-ifneq ($(wildcard experiments/labs/solutions),)
-student-edition:  ## pack the source without the labs' solutions as build/synclab-labs.tar.gz
-	@$(PYTHON) experiments/labs/solutions/student_edition.py $(BUILD)/synclab-labs.tar.gz $(COMMIT)
-endif
+-include experiments/labs/solutions/student_edition.mk

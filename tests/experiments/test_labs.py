@@ -186,6 +186,13 @@ def test_a_mistake_fails_with_a_message_that_helps(mistake):
     assert re.search(said, last["output"]), last["output"]
 
 
+def test_a_two_way_ring_may_be_written_one_side_after_the_other():
+    behind = "if (away <= behind) s.reduce(c, at(-away), at(1 - away));"
+    changes = (behind, "}\nfor (int away = behind; away >= 1; --away) {\n" + behind)
+    tests = check_change(2, "two-way", "two_way_ring.cpp", changes)
+    assert [test["status"] for test in tests.values()] == ["passed", "passed"], tests
+
+
 def test_a_grade_depends_on_the_seeds_but_not_on_how_the_file_was_saved():
     folder = changed_solution(3, "lab3.py")
     flags = ["--work", shlex.quote(str(folder)), "--task", "cure", "--seeds"]

@@ -16,7 +16,7 @@ LABS = Path("experiments/labs")
 FOLDERS = ["src", "collectives", "ps", "moe", "experiments", "results/synclab", "scripts", "docs"]
 FOLDERS += [".devcontainer"]
 FILES = ["Makefile", "LICENSE", "CITATION.cff", "Dockerfile", "environment.yml", "pyproject.toml"]
-FILES += [".clang-format", ".dockerignore", ".gitignore", "CONTRIBUTING.md", "results/results.mk"]
+FILES += [".clang-format", ".dockerignore", ".gitignore", "results/results.mk"]
 
 # The studies name backends that are left out.
 LEFT_OUT = [

@@ -51,8 +51,8 @@ def two_way_ring_is_fast(work: Submission, draw: Random) -> str:
         both_ways = onward | {(b, a) for a, b in onward}
         expect_pairs(run, both_ways, "a rank talks to both its neighbours, and to no one else")
         expect_fewest_bytes(program, name, ranks, "Does every rank own a chunk?")
-        why = "Does each chunk come to its owner from both sides at once, and leave so too?"
-        expect_speed(program, name, ranks, link, 2 * (ranks // 2), why)
+        why = "Does each chunk come from both sides, and leave so? Write the sides in turn."
+        expect_speed(program, name, ranks, link, 2 * (ranks // 2) + 1, why)
     return "the fewest bytes, between neighbours, in half the ring's hops"
 
 

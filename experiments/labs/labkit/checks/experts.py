@@ -108,6 +108,7 @@ def hot_expert(work: Submission, draw: Random) -> str:
         layer = draw.randrange(len(loads))
         loads[layer][hot] = 700
         answer = work.call("hot_expert", replay(work.program(), loads).experts)
+        expect(answer != [hot, layer] or hot == layer, "return the layer first, then the expert")
         expect(
             answer == [layer, hot],
             f"you said {answer!r}, but it is expert {hot} of layer {layer}. Each layer has "

@@ -39,6 +39,7 @@ def fit(work: Submission, draw: Random) -> str:
         )
         alpha, beta = answer
         seen = f"on a link of {link} you found alpha = {alpha:.3g} s and beta = {beta:.3g} s a byte"
+        expect(not is_near(alpha, link.beta, 0.05), f"{seen}; return alpha first")
         expect(
             not is_near(beta, 2 * link.beta, 0.05),
             f"{seen}. That beta is twice the link's: how many messages does a round trip have?",

@@ -23,6 +23,7 @@ class Outcome:
 def run_servers(program: Program, workers: int, link: Link, options: Settings) -> Outcome:
     shards = options.get("shards", 1)
     expect(isinstance(shards, int) and 1 <= shards <= 64, f"shards must be 1 to 64, not {shards!r}")
+    expect(isinstance(options.get("stagger", False), bool), "stagger must be True or False")
     spare = 0 if options.get("placement", "colocated") == "colocated" else int(str(shards))
     run = bench(program, workers + spare, link, sync="ps", sizes=LARGE, **options)
     flows = run.links.query("direction == 'inbound'")["flows"].max()
@@ -54,7 +55,7 @@ def cure(work: Submission, draw: Random) -> str:
         options = work.options("cure", faster, allowed=ALLOWED)
         after = run_servers(work.program(), workers, link, options)
         asked = f"asked for {faster} times the speed on {workers} workers, you chose {options}"
-        expect(after.spare_ranks > 0, f"{asked}. Here the servers must stay on ranks of their own")
+        expect(options.get("placement") == "dedicated", f"{asked}. Keep the servers dedicated")
         expect(
             before.time_s / after.time_s >= 0.85 * faster,
             f"{asked}, which gives {before.time_s / after.time_s:.2f} times. Taking turns adds no "
@@ -102,7 +103,7 @@ def servers_to_beat_ring(work: Submission, draw: Random) -> str:
 
 
 def crossover(work: Submission, draw: Random) -> str:
-    for workers in (draw.randint(6, 10), draw.randint(20, 32)):
+    for workers in (3, draw.randint(6, 10), draw.randint(20, 32)):
         link = Link(draw.randint(5, 20), draw.choice([2, 5, 10]))
         size = work.number("crossover_bytes", workers, link.alpha, link.beta)
         said = f"for {workers} workers at {link} you put the crossover at {size:,.0f} bytes"
@@ -117,7 +118,7 @@ def crossover(work: Submission, draw: Random) -> str:
                 f"{microseconds(server_s)} and the ring {microseconds(ring_s)}. In one chunk, no "
                 "pull can start before all pushes are in",
             )
-    return "the server wins below it and the ring above, on two clusters"
+    return "the server wins below it and the ring above, on three clusters"
 
 
 TASKS = [

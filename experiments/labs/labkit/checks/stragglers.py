@@ -90,9 +90,12 @@ class Patient:
 
 
 def diagnose(work: Submission, draw: Random) -> str:
-    for cause in draw.sample([*CAUSES] * 2, 2 * len(CAUSES)):
+    # Slow links are slow links, however many buckets there are.
+    cases: list[tuple[str, dict[str, str]]] = [("slow links", {"bucket": "1G"})]
+    cases += [(cause, {}) for cause in [*CAUSES] * 2]
+    for cause, options in draw.sample(cases, len(cases)):
         patient = Patient.drawn(cause, draw)
-        run = patient.train(work.program())
+        run = patient.train(work.program(), 20, **options)
         answer = work.call("diagnose", run.steps, run.operations)
         truth = [cause, patient.slow_rank if cause == "slow rank" else None]
         expect(
@@ -101,7 +104,7 @@ def diagnose(work: Submission, draw: Random) -> str:
             f"you said {answer!r}, but it is {truth!r}: {CAUSES[cause].sign}. A rank that "
             "waits long is not the slow one. Runs differ in pace, so compare times with each other",
         )
-    return "eight runs, two of each cause"
+    return "nine runs, with every cause"
 
 
 def cure(work: Submission, draw: Random) -> str:
@@ -110,7 +113,10 @@ def cure(work: Submission, draw: Random) -> str:
         patient = Patient.drawn(name, draw)
         options = work.options("cure", name, allowed=["bucket", "wire", "consistency", "staleness"])
         chosen = f"for {name} you chose {options}"
-        expect(len(options.keys() - {"staleness"}) == 1, f"{chosen}. Change exactly one thing")
+        expect(
+            len(options.keys() - {"staleness"}) == 1,
+            f"{chosen}. Set one of bucket, wire and consistency; staleness goes with ssp",
+        )
         steps = 100 if name == "jitter" else 30
         before = patient.train(work.program(), steps).summary
         after = patient.train(work.program(), steps, **options).summary
