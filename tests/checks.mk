@@ -33,6 +33,11 @@ make_sanitized = $(MAKE) JOBS= BUILD=$(BUILD)/$(1) NVCC= OPTIMISE=-Og OPTIMISE_K
 ADDRESS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
   -D_GLIBCXX_ASSERTIONS --param=asan-instrumentation-with-call-threshold=0
 
+# With checks as calls, the matrix products would take three quarters of the tests' time.
+ifneq ($(filter $(lastword $(ADDRESS)),$(CXXFLAGS)),)
+$(BUILD)/obj/src/device/cpu/matmul.o: EXTRA += -O2 --param=asan-instrumentation-with-call-threshold=10000
+endif
+
 # Runs the tests $(2) on the programs in the folder $(1). A test may expect a run to fail, so reports
 # go to files, of which there must be none. Open MPI leaks; leaks are looked for in the unit tests.
 define sanitized_runs
