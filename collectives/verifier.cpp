@@ -182,7 +182,7 @@ class SymbolicRun {
     if (!waits.empty()) fail_with_deadlock(std::move(waits));
   }
 
-void check_terms(int chunk, int rank, const Ranks& expected) const {
+  void check_terms(int chunk, int rank, const Ranks& expected) const {
     const Symbol& symbol = ranks_[rank].chunks[chunk];
     std::vector<std::string> faults;
     const auto note = [&](const Ranks& ranks, const char* text) {
