@@ -12,15 +12,6 @@ Range elements_of(Range slice, Range chunks, int64_t all_chunks) {
   return {begin, slice.part(chunks.end() - 1, all_chunks).end() - begin};
 }
 
-// A simulator's plans of a thousand ranks fit in no cache. A step's peers lie apart from it, so
-// they are fetched once the step itself has come.
-void prefetch_after(const std::vector<Step>& steps, size_t index) {
-  constexpr size_t kAhead = 8;
-  if (index + kAhead >= steps.size()) return;
-  __builtin_prefetch(&steps[index + kAhead]);
-  __builtin_prefetch(steps[index + kAhead / 2].peers.data());
-}
-
 }  // namespace
 
 Executor::Executor(const Venue& venue, const Recipe& recipe)
@@ -108,7 +99,6 @@ bool Executor::run_slice(Lane& lane) {
 }
 
 void Executor::post(Lane& lane, int index) {
-  prefetch_after(plan_->steps, index);
   const Step& step = plan_->steps[index];
   const auto& [data, slice_count, slices] = operations_[lane.operation];
   const Range slice = Range{0, data.count}.block(lane.slice - slices.begin, slice_count);
