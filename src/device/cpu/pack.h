@@ -3,7 +3,12 @@
 
 // Eigen's fast square root is approximate, and an optimiser's must not be.
 #define EIGEN_FAST_MATH 0
+// GCC 12 reports the unused operands of its own AVX-512 intrinsics (its bug 105593).
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #include <Eigen/Core>
+#pragma GCC diagnostic pop
 
 namespace synclab::cpu {
 
