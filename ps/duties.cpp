@@ -9,9 +9,10 @@ namespace synclab::ps {
 namespace {
 
 // A dedicated server is no worker.
-int64_t count_dedicated(const Placement& placement) {
-  return std::ranges::count_if(placement.servers.ranks(),
-                               [&](int rank) { return !placement.workers.contains(rank); });
+Group dedicated_of(const Placement& placement) {
+  std::vector<int> ranks = placement.servers.ranks();
+  std::erase_if(ranks, [&](int rank) { return placement.workers.contains(rank); });
+  return Group(ranks);
 }
 
 // A dedicated server has nothing to send until its first chunk is in, and nothing to receive while
@@ -20,7 +21,7 @@ int64_t count_dedicated(const Placement& placement) {
 int64_t limit_chunk_bytes(const SyncSetup& setup, const Placement& placement, int64_t chunk_bytes) {
   constexpr int64_t kChunksAShard = 32;
   constexpr int64_t kLeastBytes = 64 << 10;
-  if (count_dedicated(placement) == 0) return chunk_bytes;
+  if (dedicated_of(placement).size() == 0) return chunk_bytes;
   int64_t bytes = 0;
   for (const Range& bucket : setup.buckets) bytes += bucket.count * element_bytes(setup.wire.type);
   return std::min(chunk_bytes,
@@ -101,7 +102,7 @@ class Teams {
 bool has_crowded_servers(const Transport& transport, const Placement& placement, int pushers) {
   const bool spans_nodes = std::ranges::max(transport.nodes()) > 0;
   return spans_nodes && pushers > Transport::kPeersAtOnce &&
-         count_dedicated(placement) == placement.servers.size();
+         dedicated_of(placement).size() == placement.servers.size();
 }
 
 // By shard. Flows that share a port get rates in proportion to what they have in flight, so shards
@@ -158,13 +159,17 @@ Duties::Duties(const Transport& transport, const SyncSetup& setup, const Options
     lanes[i] = static_cast<int>(std::clamp<int64_t>(shards[i].size(), 1, lanes[i]));
   }
 
-  // Were all servers to hear the same worker first, they would queue at its port.
+  // Were all servers to hear the same worker first, they would queue at its port. So one that works
+  // begins with its own team, and the dedicated ones begin evenly spaced over all teams.
   const int mine = servers.index_of(me);
   if (mine >= 0) {
     serving = {.shard = shards[mine], .up = direct, .down = direct, .lanes = lanes[mine]};
     if (team >= 0) serving->children = teams.mates_of(me);
+    const Group dedicated = dedicated_of(placement);
     const int first =
-        team >= 0 ? team : static_cast<int>(int64_t{mine} * teams.size() / servers.size());
+        team >= 0
+            ? team
+            : static_cast<int>(int64_t{dedicated.index_of(me)} * teams.size() / dedicated.size());
     for (int i = 0; i < teams.size(); ++i) {
       const int child = teams.delegate((first + i) % teams.size(), mine);
       if (child != me || !shares_arrays) serving->children.push_back(child);

@@ -76,6 +76,17 @@ TEST(SimulatedTimes, HybridIsNearItsFormula) {
   }
 }
 
+// More workers than a server hears at once, so it matters with which it begins.
+TEST(SimulatedTimes, HybridOfManyWorkersIsNearItsFormula) {
+  constexpr int kWorkers = 32;
+  constexpr int kSpares = 8;
+  const double formula_s = 2.0 * kWorkers * (kWorkers - 1) * kBufferS /
+                           (kWorkers * kWorkers + kSpares * kWorkers - 2 * kSpares);
+  const double time_s =
+      sync_s({"ps", hybrid, kSpares}, {.port_bytes_per_s = kRate}, kWorkers, 32 << 10);
+  EXPECT_NEAR(time_s / formula_s, 1, 0.05);
+}
+
 TEST(SimulatedTimes, DedicatedServersOfManyWorkersReceiveAndSendAtOnce) {
   const double time_s = sync_s({"ps", ps::PlacementKind::dedicated, 4}, {.port_bytes_per_s = kRate},
                                24, kBytes / 512);
