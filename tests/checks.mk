@@ -1,5 +1,5 @@
 # The tests once more, built in other ways, each in a folder of its own. Included by the Makefile.
-.PHONY: test-programs sanitize sanitize-quick sanitize-threads test-aarch64 test-conda
+.PHONY: test-programs sanitize sanitize-quick sanitize-threads compile-avx512 test-aarch64 test-conda
 
 # All that `make test` builds. After it, other checks can run beside the tests.
 test-programs: $(BUILD)/synclab $(BUILD)/synclab-peers $(TEST_PROGRAMS)
@@ -76,6 +76,13 @@ sanitize-threads:  ## run what has threads or fibers under the thread sanitizer
 	$(call sanitized_runs,thread,$(WITH_THREADS))
 
 # ---- Other toolchains
+
+# The kernels take their width from the processor that builds them, which may lack the widest.
+compile-avx512:  ## compile the CPU's kernels for AVX-512
+ifeq ($(shell uname -m),x86_64)
+	+$(MAKE) JOBS= BUILD=$(BUILD)/avx512 NVCC= ARCH=-march=skylake-avx512 \
+	  $(patsubst %.cpp,$(BUILD)/avx512/obj/%.o,$(call sources,src/device/cpu))
+endif
 
 AARCH64 := $(BUILD)/aarch64
 AARCH64_ROOT := $(abspath $(AARCH64))/root
