@@ -8,7 +8,7 @@ from harness import Synclab, note, print_table
 
 KIB = 1 << 10
 MIB = 1 << 20
-OURS = ["auto", "ring", "ps"]
+OURS = ["auto", "ring", "tree", "ps"]
 LAUNCHES = 3
 FINALISTS = 2
 
