@@ -7,8 +7,15 @@ import time
 
 import torch
 from torch import distributed
+from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 from torch_model import PRESETS, Transformer
+
+
+def multiply_with_onednn() -> None:
+    """PyTorch gives dense tensors to MKL, which runs at half oneDNN's speed on some AMD cores."""
+    linear = functional.linear
+    functional.linear = lambda x, weight: linear(x.to_mkldnn(), weight).to_dense()
 
 
 def main() -> None:
@@ -17,8 +24,11 @@ def main() -> None:
     parser.add_argument("--model", choices=PRESETS, required=True)
     for name in ("--seq", "--steps", "--bucket-mib"):
         parser.add_argument(name, type=int, required=True)
+    parser.add_argument("--products", choices=("MKL", "oneDNN"), required=True)
     options = parser.parse_args()
 
+    if options.products == "oneDNN":
+        multiply_with_onednn()
     torch.set_num_threads(1)
     rank, ranks = (int(os.environ[f"OMPI_COMM_WORLD_{name}"]) for name in ("RANK", "SIZE"))
     store = distributed.FileStore(options.store, ranks)
