@@ -48,7 +48,11 @@ int64_t add_served(MemoryUse& use, int rank, const Holding& holding, const Train
       settings.wire == ElementType::f32 && consistency.kind == ps::Consistency::Kind::bsp;
   if (works && is_plain) return shard;
   use.parameters += shard * kFloatBytes;
-  if (!is_plain || train.optimizer.clips())
+  // A server that answers apart from its sums (ps/duties.cpp) keeps those of its whole shard.
+  const bool may_answer_apart = !is_plain || train.optimizer.clips() || settings.ps.stagger ||
+                                settings.ps.node_reduce ||
+                                placement.workers.size() > Transport::kPeersAtOnce;
+  if (may_answer_apart)
     use.buffers += shard * (consistency.staleness + 1) * element_bytes(settings.wire);
   return shard;
 }

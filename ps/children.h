@@ -2,6 +2,8 @@
 // by chunk, and sends them the answers. Receive slots are bounded by the chunks in flight.
 #pragma once
 
+#include <algorithm>
+
 #include "ps/duties.h"
 #include "transport/window.h"
 
@@ -17,7 +19,7 @@ class Children {
         pulls_apart_(pulls_apart),
         stagger_(stagger),
         sums_(duty.lanes),
-        answers_(duty.lanes * static_cast<int>(pulls_apart && !stagger ? count_ : 1)) {}
+        answers_(duty.lanes * answers_at_once()) {}
 
   void announce_to(std::vector<int>* inbox, int ticket) {
     sums_.announce_to(inbox, ticket);
@@ -60,6 +62,13 @@ class Children {
   int64_t answered() const { return answered_; }
 
  private:
+  // For each lane, as many as it hears at once. More would crowd this rank's own pushes off its
+  // port.
+  int answers_at_once() const {
+    if (!pulls_apart_ || stagger_) return 1;
+    return static_cast<int>(std::min(count_, Transport::kPeersAtOnce));
+  }
+
   Transport& transport_;
   const Duty& duty_;
   int64_t count_;

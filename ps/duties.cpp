@@ -95,21 +95,26 @@ class Teams {
   std::vector<int> index_of_;  // by rank; -1 for one that does not work
 };
 
-// Whether only dedicated servers serve, across a network, and each has more pushers than the
-// transport sums in one pass. A reduction then goes through its pushers batch by batch, and replies
-// only after the last. A server's lanes would all push together and then all reply together, so
-// its port would receive and send by turns. It answers apart instead, and needs few lanes.
+bool only_dedicated_serve(const Placement& placement) {
+  return dedicated_of(placement).size() == placement.servers.size();
+}
+
+// Whether dedicated servers, across a network, have more pushers than the transport sums in one
+// pass. A reduction then goes through its pushers batch by batch, and replies only after the last.
+// A server's lanes would all push together and then all reply together, so its port would receive
+// and send by turns. It answers apart instead. Under hybrid, that pays only beyond four batches.
 bool has_crowded_servers(const Transport& transport, const Placement& placement, int pushers) {
   const bool spans_nodes = std::ranges::max(transport.nodes()) > 0;
-  return spans_nodes && pushers > Transport::kPeersAtOnce &&
-         dedicated_of(placement).size() == placement.servers.size();
+  const int batches = only_dedicated_serve(placement) ? 1 : 4;
+  return spans_nodes && dedicated_of(placement).size() > 0 &&
+         pushers > batches * Transport::kPeersAtOnce;
 }
 
 // By shard. Flows that share a port get rates in proportion to what they have in flight, so shards
 // of unequal share need lanes in proportion too, or the small ones would finish first and leave
 // their ports idle.
 std::vector<int> count_lanes(const Transport& transport, const Options& options, int blocks,
-                             bool is_crowded, std::span<const int64_t> shares) {
+                             bool needs_few, std::span<const int64_t> shares) {
   constexpr int kMostBlocks = (Tag::kSlots - Tags::kFirstNote) / 2;
   constexpr int64_t kMostLanes = 32;
   if (blocks > kMostBlocks) {
@@ -118,7 +123,7 @@ std::vector<int> count_lanes(const Transport& transport, const Options& options,
   }
   int64_t usual = transport.pipeline_depth();
   if (options.consistency.kind != Consistency::Kind::bsp) usual = 4;  // each lane needs a copy
-  if (options.stagger || is_crowded) usual = 2;  // the second hides the latency of the first
+  if (needs_few) usual = 2;  // the second hides the latency of the first
 
   const int64_t largest = std::ranges::max(shares);
   int64_t smallest = largest;
@@ -153,7 +158,8 @@ Duties::Duties(const Transport& transport, const SyncSetup& setup, const Options
   pulls_apart = is_crowded || keeps_copy || setup.clips() || options.stagger ||
                 teams.size() < setup.workers.size();
   shares_arrays = team >= 0 && !keeps_copy;
-  std::vector<int> lanes = count_lanes(transport, options, teams.most_blocks(), is_crowded, parts);
+  const bool needs_few = options.stagger || (is_crowded && only_dedicated_serve(placement));
+  std::vector<int> lanes = count_lanes(transport, options, teams.most_blocks(), needs_few, parts);
   const Tags direct{setup.channel, 0, std::ranges::max(lanes)};
   for (size_t i = 0; i < lanes.size(); ++i) {
     lanes[i] = static_cast<int>(std::clamp<int64_t>(shards[i].size(), 1, lanes[i]));

@@ -176,6 +176,23 @@ def test_local_steps_are_reported_by_their_mean():
     assert rarely["algbw_gbs"] == pytest.approx(each["algbw_gbs"], rel=0.01)
 
 
+HYBRID_OF_40 = ["--sync", "ps", "--placement", "hybrid", "--shards", 10]
+
+
+def test_hybrid_sums_right_where_it_answers_apart():
+    bench = ["bench", "--device", "cpu", "--sizes", "1M", "--chunk", "4K", *HYBRID_OF_40, *ONCE]
+    summary = simulated(50, "10gbit", *bench)
+    assert summary["arithmetic"] and summary["rows"][0]["wrong"] == 0
+
+
+@pytest.mark.slow
+def test_hybrid_trains_many_workers_near_its_formula():
+    train = ["train", "--model", "resnet50", "--batch", 320, "--steps", 1, *HYBRID_OF_40]
+    summary = simulated(50, "10gbit", *train)
+    share = 2 * 40 * 39 / (40**2 + 10 * 40 - 2 * 10)
+    assert 1 < summary["step_s"] / (share * 4 * summary["parameters"] / 1.25e9) < 1.14
+
+
 def test_spare_servers_can_be_spread_over_the_nodes():
     bench = ["bench", "--sync", "ps", "--placement", "hybrid", "--shards", 2, "--spread-servers"]
     with h5py.File(simulated(16, "a100", *bench, "--sizes", 4, *ONCE)["file"]) as file:
