@@ -18,8 +18,8 @@ constexpr double kSaturated = 0.5;       // of the transfer
 // Below this, a link that is busy most of the time is busy with the cost of its messages.
 constexpr double kBulkBytes = 256 << 10;
 
-// Of a link's rate. Sums in mapped memory can beat the copies that were timed, but not by this
-// much.
+// Of a link's rate. Sums in mapped memory can beat the copies that were timed, but not five times.
+constexpr double kSurprisingUse = 1.1;
 constexpr double kImpossibleUse = 5;
 
 std::string percent(double share) { return fmt::format("{:.0f}%", 100 * share); }
@@ -70,6 +70,7 @@ Verdict bound_by_link(const Bottleneck& bottleneck, const Evidence& evidence) {
       fmt::format("bound by {}: {:.1f} flows at once use {} of its {}", link.name.text(),
                   link.flows, percent(use), format_rate(link.bytes_per_s));
   if (bottleneck.equals > 2) reason += fmt::format(", as on {} more links", bottleneck.equals - 1);
+  if (use > kSurprisingUse) reason += " (sums in cache and a shaped link's bursts can pass a rate)";
   return {std::string(link.kind.text()), reason, advice_on(bottleneck, evidence)};
 }
 

@@ -33,12 +33,15 @@ TEST(Verdict, ARingOfTwoIsNotToldThatServersSendLess) {
   EXPECT_THAT(judge(evidence).advice, testing::HasSubstr("--sync ps"));
 }
 
-TEST(Verdict, ALinkIsNotSaidToBeUsedBeyondItsRate) {
+TEST(Verdict, UseBeyondALinksRateIsExplained) {
   Evidence evidence = slow_transfer_of(256 << 20);
   evidence.bottleneck->link.bytes_per_s /= 5;
   evidence.transfer_s *= 0.9;
   EXPECT_THAT(judge(evidence).reason, testing::HasSubstr("use 100% of"));
-  evidence.bottleneck->link.bytes_per_s /= 1000;
+  EXPECT_THAT(judge(evidence).reason, testing::Not(testing::HasSubstr("can pass a rate")));
+  evidence.bottleneck->link.bytes_per_s /= 2;
+  EXPECT_THAT(judge(evidence).reason, testing::ContainsRegex("use 200% of.*can pass a rate"));
+  evidence.bottleneck->link.bytes_per_s /= 500;
   EXPECT_EQ(judge(evidence).bound, "unknown");
   EXPECT_THAT(judge(evidence).reason, testing::HasSubstr("carried 1000 times"));
 }
