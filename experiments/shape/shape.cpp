@@ -36,6 +36,7 @@ void set_environment() {
       {"UCX_NET_DEVICES", shape::kNodeDevice},
       {"OMPI_MCA_pml", "ob1"},
       {"OMPI_MCA_btl", "tcp,self"},
+      {"OMPI_MCA_async_mpi_finalize", "0"},  // a slow link may still hold the last message
       {"OMPI_MCA_btl_tcp_if_include", shape::kSubnet}};
   for (const auto& [name, value] : settings) ::setenv(name, value, 1);
   // A rendezvous would wait for its answer behind the data that comes the other way.

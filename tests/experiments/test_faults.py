@@ -12,7 +12,7 @@ from pathlib import Path
 import fault_campaign
 import pytest
 from fault_campaign import TRAIN, Fault
-from program import QUICK, SYNCLAB, command, environment, messages, refusal, result, run
+from program import QUICK, ROOT, SYNCLAB, command, environment, messages, refusal, result, run
 
 sandboxed = pytest.mark.skipif(not fault_campaign.can_run(), reason="needs user namespaces")
 SERVERS = f"{TRAIN} --sync ps --placement dedicated"
@@ -48,6 +48,34 @@ def test_a_chain_of_waits_is_blamed_on_the_rank_at_its_end(options, late, waiter
     assert re.search(rf"1.00 s in step 0, {place}: {waiters} wait for rank {late}, last seen", line)
     shown = result("show", "run.h5")
     assert (shown["status"], f"synclab: {shown['error']}") == ("failed", line)
+
+
+def is_open_mpi_4():
+    return ") 4." in subprocess.check_output(["mpirun", "--version"], text=True)
+
+
+@pytest.mark.skipif(not is_open_mpi_4(), reason="a fault of Open MPI 4")
+def test_one_host_skips_the_fence_in_which_mpirun_can_deadlock():
+    words = command("bench", "--sizes", 4, "-n", 1, "--out", "run.h5", ranks=2)
+    settings = environment({"OMPI_MCA_mpi_show_mca_params": "enviro"})
+    done = subprocess.run(words, env=settings, capture_output=True, text=True, check=True)
+    assert "async_mpi_finalize=true" in done.stderr
+
+
+@sandboxed
+@pytest.mark.skipif(not is_open_mpi_4(), reason="a fault of Open MPI 4")
+def test_a_failed_job_removes_its_own_window_files_and_no_others():
+    Path("rank").write_text(
+        "touch /dev/shm/osc_sm.host.$(printf %x $OMPI_MCA_ess_base_jobid).0.9\n"
+        f"exec {SYNCLAB} train --steps 0\n"
+    )
+    job = f"""mount -t tmpfs none /dev/shm && ip link set lo up && touch /dev/shm/osc_sm.host.1.0.9
+              {ROOT}/scripts/mpirun -np 2 sh rank; ls /dev/shm"""
+    settings = environment({"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin", "TMPDIR": os.getcwd()})
+    words = [*fault_campaign.SANDBOX, "sh", "-c", job]
+    done = subprocess.run(words, env=settings, capture_output=True, text=True, check=True)
+    assert "--steps" in messages(done.stderr)[0]
+    assert done.stdout.split() == ["osc_sm.host.1.0.9"]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

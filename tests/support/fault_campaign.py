@@ -130,6 +130,10 @@ def processes() -> Iterator[tuple[int, str]]:
                 yield int(folder.name), state
 
 
+def shared_memory() -> list[str]:
+    return os.listdir("/dev/shm") + Path("/proc/sysvipc/shm").read_text().splitlines()[1:]
+
+
 def pid_of(rank: int) -> int | None:
     for pid, _ in processes():
         with contextlib.suppress(OSError):
@@ -227,8 +231,9 @@ class Trial:
             yield "it exits with 0"
         if not wait_for(lambda: not any(processes()), 2):
             yield f"it leaves the processes {list(processes())}"
-        if left := os.listdir("/dev/shm") + Path("/proc/sysvipc/shm").read_text().splitlines()[1:]:
-            yield f"it leaves the shared memory {left}"
+        # A process can count as dead while its last thread still holds its memory.
+        if not wait_for(lambda: not shared_memory(), 2):
+            yield f"it leaves the shared memory {shared_memory()}"
 
         # While MPI starts or ends, a signal kills at once, and only the launcher can say so.
         said = messages(self.log.read_text(errors="replace"))

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
+#include <filesystem>
 #include <vector>
 
 #include "core/error.h"
@@ -41,6 +42,24 @@ int launcher_rank() {
     if (const int rank = number_in(name, -1); rank >= 0) return rank;
   }
   return 0;
+}
+
+bool is_launched_on_one_host() {
+  return number_in("OMPI_COMM_WORLD_LOCAL_SIZE", 0) == number_in("OMPI_COMM_WORLD_SIZE", -1);
+}
+
+void remove_window_files() {
+  const std::string number = environment_variable("OMPI_MCA_ess_base_jobid");
+  uint32_t job = 0;
+  if (std::from_chars(number.data(), number.data() + number.size(), job).ec != std::errc()) return;
+  const std::string mark = fmt::format(".{:x}.", job);  // osc_sm.HOST.JOB.RANK.COMMUNICATOR
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/dev/shm", ignored)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with("osc_sm.") && name.find(mark) != std::string::npos) {
+      std::filesystem::remove(entry.path(), ignored);
+    }
+  }
 }
 
 void refuse_foreign_launcher(int mpi_size) {

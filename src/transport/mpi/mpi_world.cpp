@@ -62,6 +62,11 @@ MpiWorld::MpiWorld(const std::atomic<int>& stop_signal, double timeout_s)
   set_timeout(timeout_s);
   // Alone, Open MPI would otherwise start a daemon that outlives an error.
   ::setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+#if OMPI_MAJOR_VERSION == 4
+  // Its mpirun can deadlock if ranks die in the fence with which MPI_Finalize begins. That fence
+  // lets a network deliver the last messages, so one host does without it.
+  if (is_launched_on_one_host()) ::setenv("OMPI_MCA_async_mpi_finalize", "1", 0);
+#endif
   int provided = 0;
   blocking("MPI_Init",
            [&] { return MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided); });

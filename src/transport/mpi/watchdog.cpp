@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "core/host.h"
+#include "transport/mpi/launch.h"
 #include "transport/mpi/roll_call.h"
 
 namespace synclab {
@@ -119,6 +120,7 @@ void Watchdog::end_job() {
   }
   if (outcome.is_mine) print_message(outcome.error.what());
   salvage(outcome.error, patience_s);
+  remove_window_files();
   // Only now may the others leave: the launcher kills the rest when the first has gone.
   if (outcome.is_mine) roll_call.dismiss(outcome.error);
   exit_status_ = outcome.error.exit_status();
