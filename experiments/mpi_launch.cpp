@@ -169,10 +169,12 @@ void run_under_mpi(const std::string& command, const std::vector<std::string>& a
   try {
     job.read_options(command, arguments);
     job.run(backends);
+    // A launcher would wait for ever for a rank that is stopped once nobody else waits for it. So
+    // each sets a time to its own life, and none leaves before all have.
+    if (world.size() > 1) kill_process_after(world.timeout_s() + kLastWordsS);
+    world.all_gather("", "the end of the run");
     release_stop_signals();
     world.check_alive();
-    // A launcher would wait for ever for a rank that is stopped once nobody else waits for it.
-    if (world.size() > 1) kill_process_after(world.timeout_s() + kLastWordsS);
     world.finalize();
   } catch (const std::exception& exception) {
     job.abandon();
