@@ -38,6 +38,7 @@ class Job {
 
   void read_options(const std::string& command, const std::vector<std::string>& arguments) {
     world_.survey();
+    catch_stop_signals();  // only now can the ranks agree on who says so, and nothing is lost yet
     Options& options = options_.emplace(command, arguments);
     require_agreement(world_, {{"the command", command}});
     timeout_s_ = hardware_.emplace(world_, options).timeout_s();
@@ -163,7 +164,6 @@ class Job {
 void run_under_mpi(const std::string& command, const std::vector<std::string>& arguments,
                    const Backends& backends) {
   MpiWorld world(stop_signal(), start_up_timeout_s(command, arguments));
-  catch_stop_signals();
   Job job(world);
   if (world.rank() == 0) world.on_failure([&](const Error& error) { job.salvage(error); });
   try {
