@@ -188,8 +188,9 @@ class Trial:
         def until(condition: Callable[[], object], pause_s: float = 0.01) -> None:
             wait_for(lambda: condition() or self.job.poll() is not None, 60, pause_s)
 
-        until(lambda: pid_of(max(self.fault.victim, 0)))
-        pid = pid_of(self.fault.victim) if self.fault.victim >= 0 else self.job.pid
+        found = [None]  # looking again could miss it, since an exec hides its environment
+        until(lambda: found.append(pid_of(max(self.fault.victim, 0))) or found[-1])
+        pid = found[-1] if self.fault.victim >= 0 else self.job.pid
         if self.fault.moment != "start-up":
             until(self.out.exists, 0.002)
         if self.fault.moment in ("flushed", "shut-down") and self.out.exists():
