@@ -95,6 +95,14 @@ class Teams {
   std::vector<int> index_of_;  // by rank; -1 for one that does not work
 };
 
+// Were all servers to hear the same team first, they would queue at its port. So one that works
+// begins with its own, and the dedicated ones begin evenly spaced over all.
+int first_heard_by(int server, const Placement& placement, const Teams& teams) {
+  if (teams.index_of(server) >= 0) return teams.index_of(server);
+  const Group dedicated = dedicated_of(placement);
+  return static_cast<int>(int64_t{dedicated.index_of(server)} * teams.size() / dedicated.size());
+}
+
 bool only_dedicated_serve(const Placement& placement) {
   return dedicated_of(placement).size() == placement.servers.size();
 }
@@ -165,24 +173,18 @@ Duties::Duties(const Transport& transport, const SyncSetup& setup, const Options
     lanes[i] = static_cast<int>(std::clamp<int64_t>(shards[i].size(), 1, lanes[i]));
   }
 
-  // Were all servers to hear the same worker first, they would queue at its port. So one that works
-  // begins with its own team, and the dedicated ones begin evenly spaced over all teams.
   const int mine = servers.index_of(me);
   if (mine >= 0) {
     serving = {.shard = shards[mine], .up = direct, .down = direct, .lanes = lanes[mine]};
     if (team >= 0) serving->children = teams.mates_of(me);
-    const Group dedicated = dedicated_of(placement);
-    const int first =
-        team >= 0
-            ? team
-            : static_cast<int>(int64_t{dedicated.index_of(me)} * teams.size() / dedicated.size());
+    const int first = first_heard_by(me, placement, teams);
     for (int i = 0; i < teams.size(); ++i) {
       const int child = teams.delegate((first + i) % teams.size(), mine);
       if (child != me || !shares_arrays) serving->children.push_back(child);
     }
   }
 
-  // Likewise each worker begins with a different server.
+  // Each worker too begins with a different server.
   const int first = setup.workers.index_of(me);
   pushing.reserve(team >= 0 ? servers.size() : 0);
   for (int i = 0; team >= 0 && i < servers.size(); ++i) {
