@@ -54,10 +54,11 @@ def test_it_holds_no_line_of_a_solution_or_of_our_own_versions(edition):
     ).read_text()
 
 
-def test_the_handouts_link_only_to_what_it_has(edition):
-    for page in [edition / "README.md", *edition.glob("experiments/labs/**/*.md")]:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+def test_its_pages_link_only_to_what_it_has(edition):
+    for page in edition.glob("**/*.md"):
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page}: {target}"
+    assert "](networks.md" in (edition / "docs/usage.md").read_text()
 
 
 @pytest.fixture(scope="module")

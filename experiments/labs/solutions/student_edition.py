@@ -5,6 +5,7 @@ usage: student_edition.py ARCHIVE COMMIT
 
 import io
 import json
+import os
 import re
 import sys
 import tarfile
@@ -84,6 +85,17 @@ def without_outputs(notebook: bytes) -> bytes:
     return json.dumps(parsed, indent=1, ensure_ascii=False).encode() + b"\n"
 
 
+def without_dead_links(page: str, text: bytes, names: set[str]) -> bytes:
+    """A link to what is left out becomes plain text."""
+
+    def kept(link: re.Match[bytes]) -> bytes:
+        target = os.path.normpath(Path(page).parent / link[2].decode())
+        exists = any(Path(name).is_relative_to(target) for name in names)
+        return link[0] if exists else link[1]
+
+    return re.sub(rb"\[([^][]+)\]\(([^):#]+)(#[^)]*)?\)", kept, text)
+
+
 def content_of(path: Path) -> bytes:
     content = (ROOT / path).read_bytes()
     if path.suffix == ".ipynb":
@@ -104,6 +116,8 @@ def main() -> None:
     contents = {path.as_posix(): content_of(path) for path in paths if belongs(path)}
     written = {"moe/balance.cpp": WITHOUT_BALANCE, "README.md": README, ".commit": f"{commit}\n"}
     contents |= {name: text.encode() for name, text in written.items()}
+    for page in [name for name in contents if Path(name).match("docs/*.md")]:
+        contents[page] = without_dead_links(page, contents[page], set(contents))
 
     Path(archive).parent.mkdir(parents=True, exist_ok=True)
     with tarfile.open(archive, "w:gz") as packed:
