@@ -172,7 +172,7 @@ void run_under_mpi(const std::string& command, const std::vector<std::string>& a
     // A launcher would wait for ever for a rank that is stopped once nobody else waits for it. So
     // each sets a time to its own life, and none leaves before all have.
     if (world.size() > 1) kill_process_after(world.timeout_s() + kLastWordsS);
-    world.all_gather("", "the end of the run");
+    world.all_gather("", "leaving the job");
     release_stop_signals();
     world.check_alive();
     world.finalize();

@@ -14,7 +14,8 @@
 namespace synclab {
 namespace {
 
-int number_in(const char* variable, int otherwise) {
+template <class Number>
+Number number_in(const char* variable, Number otherwise) {
   const std::string text = environment_variable(variable);
   std::from_chars(text.data(), text.data() + text.size(), otherwise);
   return otherwise;
@@ -49,9 +50,8 @@ bool is_launched_on_one_host() {
 }
 
 void remove_window_files() {
-  const std::string number = environment_variable("OMPI_MCA_ess_base_jobid");
-  uint32_t job = 0;
-  if (std::from_chars(number.data(), number.data() + number.size(), job).ec != std::errc()) return;
+  const int64_t job = number_in("OMPI_MCA_ess_base_jobid", int64_t{-1});
+  if (job < 0) return;
   const std::string mark = fmt::format(".{:x}.", job);  // osc_sm.HOST.JOB.RANK.COMMUNICATOR
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/dev/shm", ignored)) {
