@@ -162,7 +162,7 @@ class Training final : public Experiment {
 
  private:
   MemoryRecord memory_of(int rank) const {
-    return predict_memory(rank, chosen_, *partition_, train_, sync_);
+    return predict_memory(rank, chosen_, *partition_, train_, sync_, nodes_);
   }
 
   void run_with_experts(const Rank& rank) const {

@@ -1,5 +1,6 @@
 #include "experiments/training_memory.h"
 
+#include "ps/duties.h"
 #include "train/sharded_sync.h"
 
 namespace synclab {
@@ -35,7 +36,7 @@ int64_t add_sharded(MemoryUse& use, const Holding& holding, const TrainOptions& 
 
 // At most, unless tensors are kept whole.
 int64_t add_served(MemoryUse& use, int rank, const Holding& holding, const TrainOptions& train,
-                   const SyncSettings& settings) {
+                   const SyncSettings& settings, const std::vector<int>& nodes) {
   const ps::Placement placement = settings.ps.placement.among(holding.workers);
   if (!placement.servers.contains(rank)) return 0;
   const bool works = placement.workers.contains(rank);
@@ -48,11 +49,7 @@ int64_t add_served(MemoryUse& use, int rank, const Holding& holding, const Train
       settings.wire == ElementType::f32 && consistency.kind == ps::Consistency::Kind::bsp;
   if (works && is_plain) return shard;
   use.parameters += shard * kFloatBytes;
-  // A server that answers apart from its sums (ps/duties.cpp) keeps those of its whole shard.
-  const bool may_answer_apart = !is_plain || train.optimizer.clips() || settings.ps.stagger ||
-                                settings.ps.node_reduce ||
-                                placement.workers.size() > Transport::kPeersAtOnce;
-  if (may_answer_apart)
+  if (ps::answers_apart(settings.ps, placement, nodes, !is_plain, train.optimizer.clips()))
     use.buffers += shard * (consistency.staleness + 1) * element_bytes(settings.wire);
   return shard;
 }
@@ -60,7 +57,8 @@ int64_t add_served(MemoryUse& use, int rank, const Holding& holding, const Train
 }  // namespace
 
 MemoryRecord predict_memory(int rank, const ModelChoice& model, const Partition& partition,
-                            const TrainOptions& train, const SyncOptions& sync) {
+                            const TrainOptions& train, const SyncOptions& sync,
+                            const std::vector<int>& nodes) {
   const SyncSettings& settings = sync.settings;
   const Grid& grid = partition.grid();
   const int worker = grid.workers.index_of(rank);
@@ -71,7 +69,7 @@ MemoryRecord predict_memory(int rank, const ModelChoice& model, const Partition&
     if (holds)
       owned = (holding.zero > 0 ? add_sharded : add_whole)(use, holding, train, settings.wire);
     if (sync.chosen[0].has_servers() && (holds || worker < 0)) {
-      const int64_t served = add_served(use, rank, holding, train, settings);
+      const int64_t served = add_served(use, rank, holding, train, settings, nodes);
       if (train.local_steps == 1) owned = served;
     }
     if (!model.is_table) use.optimizer += train.optimizer.state_floats(owned) * kFloatBytes;

@@ -7,7 +7,8 @@
 namespace synclab {
 
 MemoryRecord predict_memory(int rank, const ModelChoice& model, const Partition& partition,
-                            const TrainOptions& train, const SyncOptions& sync);
+                            const TrainOptions& train, const SyncOptions& sync,
+                            const std::vector<int>& nodes);
 
 using Changes = std::vector<std::pair<std::string, std::string>>;  // options and their values
 

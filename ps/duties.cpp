@@ -8,20 +8,13 @@
 namespace synclab::ps {
 namespace {
 
-// A dedicated server is no worker.
-Group dedicated_of(const Placement& placement) {
-  std::vector<int> ranks = placement.servers.ranks();
-  std::erase_if(ranks, [&](int rank) { return placement.workers.contains(rank); });
-  return Group(ranks);
-}
-
 // A dedicated server has nothing to send until its first chunk is in, and nothing to receive while
 // its last goes out. With c chunks it so takes 1 + 1/c times what its port needs for the bytes.
 // Chunks are therefore cut down until a shard has 32, which costs 3%, but stay worth a message.
 int64_t limit_chunk_bytes(const SyncSetup& setup, const Placement& placement, int64_t chunk_bytes) {
   constexpr int64_t kChunksAShard = 32;
   constexpr int64_t kLeastBytes = 64 << 10;
-  if (dedicated_of(placement).size() == 0) return chunk_bytes;
+  if (placement.dedicated().size() == 0) return chunk_bytes;
   int64_t bytes = 0;
   for (const Range& bucket : setup.buckets) bytes += bucket.count * element_bytes(setup.wire.type);
   return std::min(chunk_bytes,
@@ -99,22 +92,18 @@ class Teams {
 // begins with its own, and the dedicated ones begin evenly spaced over all.
 int first_heard_by(int server, const Placement& placement, const Teams& teams) {
   if (teams.index_of(server) >= 0) return teams.index_of(server);
-  const Group dedicated = dedicated_of(placement);
+  const Group dedicated = placement.dedicated();
   return static_cast<int>(int64_t{dedicated.index_of(server)} * teams.size() / dedicated.size());
-}
-
-bool only_dedicated_serve(const Placement& placement) {
-  return dedicated_of(placement).size() == placement.servers.size();
 }
 
 // Whether dedicated servers, across a network, have more pushers than the transport sums in one
 // pass. A reduction then goes through its pushers batch by batch, and replies only after the last.
 // A server's lanes would all push together and then all reply together, so its port would receive
 // and send by turns. It answers apart instead. Under hybrid, that pays only beyond four batches.
-bool has_crowded_servers(const Transport& transport, const Placement& placement, int pushers) {
-  const bool spans_nodes = std::ranges::max(transport.nodes()) > 0;
-  const int batches = only_dedicated_serve(placement) ? 1 : 4;
-  return spans_nodes && dedicated_of(placement).size() > 0 &&
+bool has_crowded_servers(const Placement& placement, const std::vector<int>& nodes, int pushers) {
+  const int dedicated = placement.dedicated().size();
+  const int batches = dedicated == placement.servers.size() ? 1 : 4;
+  return std::ranges::max(nodes) > 0 && dedicated > 0 &&
          pushers > batches * Transport::kPeersAtOnce;
 }
 
@@ -147,6 +136,14 @@ std::vector<int> count_lanes(const Transport& transport, const Options& options,
 
 }  // namespace
 
+bool answers_apart(const Options& options, const Placement& placement,
+                   const std::vector<int>& nodes, bool keeps_copy, bool clips) {
+  if (keeps_copy || clips || options.stagger) return true;
+  const int workers = placement.workers.size();
+  if (options.node_reduce && std::ssize(placement.workers.by_node(nodes)) < workers) return true;
+  return has_crowded_servers(placement, nodes, workers);
+}
+
 Duties::Duties(const Transport& transport, const SyncSetup& setup, const Options& options,
                int64_t chunk_bytes) {
   const int me = transport.rank();
@@ -162,11 +159,11 @@ Duties::Duties(const Transport& transport, const SyncSetup& setup, const Options
 
   const bool keeps_copy = options.consistency.kind != Consistency::Kind::bsp ||
                           (setup.optimizer && setup.wire.type != ElementType::f32);
-  const bool is_crowded = has_crowded_servers(transport, placement, teams.size());
-  pulls_apart = is_crowded || keeps_copy || setup.clips() || options.stagger ||
-                teams.size() < setup.workers.size();
+  pulls_apart = answers_apart(options, placement, transport.nodes(), keeps_copy, setup.clips());
   shares_arrays = team >= 0 && !keeps_copy;
-  const bool needs_few = options.stagger || (is_crowded && only_dedicated_serve(placement));
+  const bool needs_few =
+      options.stagger || (placement.dedicated().size() == servers.size() &&
+                          has_crowded_servers(placement, transport.nodes(), teams.size()));
   std::vector<int> lanes = count_lanes(transport, options, teams.most_blocks(), needs_few, parts);
   const Tags direct{setup.channel, 0, std::ranges::max(lanes)};
   for (size_t i = 0; i < lanes.size(); ++i) {

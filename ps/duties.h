@@ -38,6 +38,12 @@ struct Duty {
   int lanes = 1;  // chunks in flight on each edge
 };
 
+// Whether answers are messages of their own, for which a server keeps the sums of its whole shard.
+// If not, it sums, updates and replies in one operation of the transport. `nodes` is by rank.
+// `keeps_copy` says that its parameters differ from those of the workers, in age or in format.
+bool answers_apart(const Options& options, const Placement& placement,
+                   const std::vector<int>& nodes, bool keeps_copy, bool clips);
+
 struct Duties {
   // `chunk_bytes` is the largest message.
   Duties(const Transport& transport, const SyncSetup& setup, const Options& options,
@@ -47,9 +53,7 @@ struct Duties {
   std::optional<Duty> serving;
   std::vector<Duty> pushing;
 
-  // Whether answers are messages of their own. If not, a server sums, updates and replies in one
-  // operation of the transport.
-  bool pulls_apart = false;
+  bool pulls_apart = false;  // see answers_apart()
 
   // Whether this rank's server works on its worker's arrays. If not, that worker is one more child.
   bool shares_arrays = false;

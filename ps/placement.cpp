@@ -52,6 +52,14 @@ Placement place(PlacementKind kind, int ranks, std::optional<int> shards,
   return {workers, Group(servers)};
 }
 
+Group Placement::dedicated() const {
+  std::vector<int> working = workers.ranks();
+  std::ranges::sort(working);
+  std::vector<int> ranks = servers.ranks();
+  std::erase_if(ranks, [&](int rank) { return std::ranges::binary_search(working, rank); });
+  return Group(ranks);
+}
+
 Placement Placement::among(const Group& some) const {
   if (some.size() == workers.size()) return *this;
   std::vector<int> kept = servers.ranks();

@@ -15,6 +15,9 @@ struct Placement {
   Group workers;
   Group servers;  // server i holds shard i
 
+  // The servers that are no workers.
+  Group dedicated() const;
+
   // The same servers for only some of the workers: those that work elsewhere drop out.
   Placement among(const Group& some) const;
 };

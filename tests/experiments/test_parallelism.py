@@ -56,6 +56,29 @@ def test_records_name_the_parallelism_and_count_its_bytes():
     }
 
 
+@pytest.mark.parametrize(
+    ("workers", "node", "options", "sums"),
+    [
+        (4, 1, [], 0),
+        (4, 1, ["--clip", 1], 1),
+        (4, 1, ["--stagger"], 1),
+        (4, 1, ["--node-reduce"], 0),
+        (4, 2, ["--node-reduce"], 1),
+        (4, 1, ["--consistency", "ssp", "--staleness", 2], 3),
+        (40, 1, [], 1),
+        (40, 41, [], 0),
+    ],
+)
+def test_a_server_is_given_room_for_sums_only_where_it_keeps_them(workers, node, options, sums):
+    Path("net.ini").write_text(f"port-rate = 10gbit\nranks-per-node = {node}\n")
+    Path("one.csv").write_text("name,parameters,forward_ms,backward_ms\nall,1000,1,1\n")
+    job = ["--model", "one.csv", "--steps", 1, "--sync", "ps", "--placement", "dedicated"]
+    simulate(workers + 1, "net.ini", *job, *options, "--out", "a.h5")
+    with h5py.File("a.h5") as file:
+        assert file["memory/buffers"][workers] == sums * file["memory/parameters"][workers]
+        assert file["memory/parameters"][workers] >= 4000
+
+
 @pytest.mark.parametrize(("stages", "micro_batches"), [(2, 1), (4, 8), (8, 4)])
 def test_the_bubble_is_that_of_the_formula_where_communication_is_free(stages, micro_batches):
     Path("free.ini").write_text("port-rate = 1000000gbit\nlatency = 0us\n")
