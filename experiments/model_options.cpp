@@ -95,7 +95,7 @@ std::string describe(const moe::MoePreset& preset) {
 ModelChoice read_model(Options& options, const Grid& grid, bool in_step) {
   options.default_to("model", "tiny");
   const std::string given = options.text("model");
-  const std::string name = lower(given);
+  const std::string name = keyword(given);
   const auto choose_preset = [&](const hugging_face::Description& model, double learning_rate) {
     options.resolve("model", name);
     return choose_transformer(options, model, learning_rate, grid, in_step);

@@ -40,7 +40,7 @@ struct RoutingSource {
 // With `experts` at 0, a file may name any.
 RoutingSource parse_routing(std::string_view text, int experts, bool can_learn) {
   using enum RoutingSource::Kind;
-  const std::string name = lower(trim(text));
+  const std::string name = keyword(text);
   if (name == "learned") {
     if (!can_learn)
       refuse("only training with arithmetic has a router; use uniform, or train with --device cpu");
@@ -143,7 +143,7 @@ int read_expert_parallel(Options& options, int workers, int experts, bool in_ste
 
 const moe::MoePreset* find_moe_preset(std::string_view name) {
   const auto presets = moe::moe_presets();
-  const auto found = std::ranges::find(presets, lower(name), &moe::MoePreset::name);
+  const auto found = std::ranges::find(presets, keyword(name), &moe::MoePreset::name);
   return found == presets.end() ? nullptr : &*found;
 }
 

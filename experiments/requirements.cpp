@@ -49,7 +49,7 @@ Requirements parse_requirements(std::string_view list) {
   Requirements required;
   if (list.empty()) return required;
   for (const std::string_view word : split(list, ',')) {
-    const std::string name = lower(word);
+    const std::string name = keyword(word);
     if (name != "rdma" && name != "gpu-direct")
       refuse("expected rdma or gpu-direct, not {}", in_quotes(word));
     (name == "rdma" ? required.rdma : required.gpu_direct) = true;

@@ -44,7 +44,7 @@ uint64_t checksum_of(const fs::path& path) {
 // A preset wins over a file of its name, such as the folder of a sweep's results.
 bool may_name_a_file(const OptionSpec& option, const std::string& value) {
   if (!option.takes_a_file()) return false;
-  const std::string word = lower(trim(value));
+  const std::string word = keyword(value);
   if (option.name == "model") return !is_model_preset(word);
   if (option.name == "network") {
     std::error_code error;

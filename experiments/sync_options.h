@@ -49,7 +49,7 @@ std::vector<Entry> choose_named(std::string_view list, std::span<const Entry> ta
                                 std::string_view noun) {
   std::vector<Entry> chosen;
   for (const std::string_view word : split(list, ',')) {
-    const std::string name = lower(word);
+    const std::string name = keyword(word);
     const auto entry = std::ranges::find(table, name, &Entry::name);
     if (entry == table.end()) {
       refuse("unknown {} {}; choose {}", noun, in_quotes(word), either(names_of(table)));

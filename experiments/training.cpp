@@ -33,7 +33,7 @@ OptimizerOptions read_optimizer(Options& options, const ModelChoice& model) {
 
 int64_t read_bucket_bytes(Options& options, const ParameterLayout& layout) {
   options.default_to("bucket", std::to_string(default_bucket_bytes(layout)));
-  if (lower(options.text("bucket")) != "tensor") return options.size("bucket", 1);
+  if (keyword(options.text("bucket")) != "tensor") return options.size("bucket", 1);
   options.resolve("bucket", "tensor");
   return 0;
 }

@@ -112,7 +112,7 @@ class Trace::Reader {
 
     const int rank = index("rank");
     const auto block = json.find("block");
-    const bool is_mtp = block && lower(trim(block->text())) == "mtp";
+    const bool is_mtp = block && keyword(block->text()) == "mtp";
     Key key{index("step"), 0, is_mtp, index("layer")};
     std::get<1>(key) = micro_batches_[{key, rank}]++;
     lines_[key][rank] = std::move(line);

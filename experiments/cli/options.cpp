@@ -84,7 +84,7 @@ std::string Options::choice(const std::string& name) {
   const auto listed = split(find_option(name)->value, '|');
   const std::vector<std::string> choices(listed.begin(), listed.end());
   return noted(name, read(name, [&](std::string_view value) {
-                 std::string word = lower(trim(value));
+                 std::string word = keyword(value);
                  if (std::ranges::find(choices, word) == choices.end()) {
                    refuse("expected {}, not {}", either(choices), in_quotes(value));
                  }

@@ -17,7 +17,7 @@ constexpr int kWidest = 1 << 20;
 constexpr int kMostHeads = 4096;
 constexpr int64_t kMostParameters = int64_t{1} << 55;  // which a Llama within the limits never has
 
-std::string word(const JsonValue& value) { return lower(trim(value.text())); }
+std::string word(const JsonValue& value) { return keyword(value.text()); }
 
 std::optional<JsonValue> first_of(const JsonValue& object,
                                   std::initializer_list<const char*> keys) {

@@ -51,7 +51,7 @@ std::vector<NetworkPreset> network_presets() {
 }
 
 Network find_network(std::string_view preset_or_file_or_rate) {
-  const std::string word = lower(trim(preset_or_file_or_rate));
+  const std::string word = keyword(preset_or_file_or_rate);
   std::vector<std::string> names;
   for (const auto& [name, text] : embedded_presets()) {
     if (word == name) return parse_network(text, name);

@@ -35,7 +35,7 @@ int64_t count_of(const Point& point, const std::string& key) {
 
 // "workers", "workers/2", "4*ranks" or "ranks*4" as a number, rounded up. Other text stays.
 std::string with_count(const Value& value, const Point& point) {
-  const std::string text = lower(value.text);
+  const std::string text = keyword(value.text);
   const bool divides = text.find('/') != std::string::npos;
   auto terms = split(text, divides ? '/' : '*');
   const auto is_count = [](std::string_view term) { return term == "workers" || term == "ranks"; };
@@ -54,12 +54,12 @@ std::string with_count(const Value& value, const Point& point) {
 }
 
 int64_t dedicated_servers(const Point& point, const Backends& backends) {
-  const std::string sync = lower(point.text("sync"));
+  const std::string sync = keyword(point.text("sync"));
   const auto names = split(sync, ',');
   const bool served = std::ranges::any_of(backends, [&](const Backend& backend) {
     return backend.has_servers() && std::ranges::find(names, backend.name) != names.end();
   });
-  if (!served || lower(point.text("placement", "colocated")) == "colocated") return 0;
+  if (!served || keyword(point.text("placement", "colocated")) == "colocated") return 0;
   if (point.values.contains("shards")) return count_of(point, "shards");
   return std::ssize(split(point.text("server-ranks"), ','));
 }

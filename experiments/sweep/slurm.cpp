@@ -40,7 +40,7 @@ void write_slurm_script(const fs::path& path, const Study& study, int tasks, con
       refuse("{}: expected a long option of sbatch, such as partition, not {}", entry.place,
              in_quotes(entry.key));
     }
-    const std::string word = lower(entry.value);
+    const std::string word = keyword(entry.value);
     settings[entry.key] = word == "on" || word == "yes" || word == "true" ? "" : entry.value;
     if (word == "off" || word == "no" || word == "false") settings.erase(entry.key);
   }

@@ -75,7 +75,7 @@ void require_choices(Axis& axis) {
     return;
   }
   for (std::string& value : axis.values) {
-    value = lower(value);
+    value = keyword(value);
     if (std::ranges::find(choices, value) != choices.end()) continue;
     refuse("expected {}, not {}", either(choices), in_quotes(value));
   }

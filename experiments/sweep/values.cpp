@@ -163,7 +163,7 @@ std::vector<std::string> parse_values(std::string_view key, std::string_view tex
 }
 
 bool same_value(std::string_view a, std::string_view b) {
-  if (lower(a) == lower(b)) return true;
+  if (keyword(a) == keyword(b)) return true;
   if (!begins_with_digit(a) || !begins_with_digit(b)) return false;
   for (const Scale& scale : kScales) {
     const auto left = read_on(scale, a);

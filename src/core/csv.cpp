@@ -48,11 +48,30 @@ std::optional<std::vector<std::string>> take_record(std::string_view& text, char
   return cells;
 }
 
-// "Forward (ms)" becomes "forward_ms".
+void replace_all(std::string& text, std::string_view from, char to) {
+  if (text.find(from) == std::string::npos) return;
+  std::string result;
+  for (size_t at = 0; at < text.size();) {
+    const bool is_match = text.compare(at, from.size(), from) == 0;
+    result += is_match ? to : text[at];
+    at += is_match ? from.size() : 1;
+  }
+  text = std::move(result);
+}
+
+// With one spelling of blanks and of micro: its sign, mu, or a byte of Windows-1252.
+std::string simplified(std::string_view cell) {
+  std::string text = narrow(cell);
+  for (const char* blank : {"\u00a0", "\u202f"}) replace_all(text, blank, ' ');
+  for (const char* micro : {"\u00b5", "\u03bc", "\xb5"}) replace_all(text, micro, 'u');
+  return text;
+}
+
+// "Forward (ms)" becomes "forward_ms". Letters beyond ASCII stay: one may be a unit's prefix.
 std::string as_name(std::string_view cell) {
   std::string name;
-  for (const char c : lower(cell)) {
-    if (std::isalnum(static_cast<unsigned char>(c)) != 0) {
+  for (const char c : lower(simplified(cell))) {
+    if (const auto byte = static_cast<unsigned char>(c); byte > 127 || std::isalnum(byte) != 0) {
       name += c;
     } else if (!name.empty() && name.back() != '_') {
       name += '_';
@@ -60,6 +79,15 @@ std::string as_name(std::string_view cell) {
   }
   if (name.ends_with('_')) name.pop_back();
   return name;
+}
+
+std::string unit_of(const std::string& name) { return name.substr(name.rfind('_') + 1); }
+
+// It may only repeat the units that the header has.
+bool is_row_of_units(const CsvRow& row, const CsvTable& table) {
+  return std::ranges::equal(row.cells, table.header, [](const auto& cell, const auto& name) {
+    return as_name(cell).empty() || as_name(cell) == unit_of(name);
+  });
 }
 
 bool find_header(std::string_view line, std::string_view key, CsvTable& table) {
@@ -108,17 +136,11 @@ double CsvTable::number(const CsvRow& row, size_t column, bool whole) const {
   if (cell.size() > kLongestNumber) {
     refuse("{} ({}): expected a number, not {}", row.place, header[column], in_quotes(cell));
   }
-  std::string digits = cell;
+  std::string digits = simplified(cell);
   // "2 ms" may stand under "forward_ms".
-  const std::string unit = header[column].substr(header[column].rfind('_') + 1);
-  if (const std::string text = lower(cell); text.ends_with(unit)) {
-    digits = trim(text.substr(0, text.size() - unit.size()));
-    if (digits.find_last_of("0123456789") + 1 != digits.size()) digits = cell;
-  }
-  for (const std::string_view space : {"\u00a0", "\u202f"}) {  // French and other locales' groups
-    for (size_t at = 0; (at = digits.find(space)) != std::string::npos;) {
-      digits.replace(at, space.size(), " ");
-    }
+  if (const std::string unit = unit_of(header[column]); lower(digits).ends_with(unit)) {
+    std::string rest(trim(digits.substr(0, digits.size() - unit.size())));
+    if (rest.find_last_of("0123456789") + 1 == rest.size()) digits = std::move(rest);
   }
   try {
     for (const char mark : {' ', '\'', '_', ',', '.'}) {
@@ -186,7 +208,7 @@ CsvTable parse_csv(std::string_view text, std::string_view file_name, std::strin
           row.place, row.cells.size(), table.header.size());
     }
     row.cells.resize(table.header.size());
-    table.rows.push_back(std::move(row));
+    if (!table.rows.empty() || !is_row_of_units(row, table)) table.rows.push_back(std::move(row));
   }
   return table;
 }

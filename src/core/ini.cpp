@@ -66,7 +66,7 @@ std::string read_value(std::string_view raw, const std::string& place) {
 }
 
 std::string read_key(std::string_view raw) {
-  std::string key = lower(trim(raw));
+  std::string key = keyword(raw);
   std::ranges::replace(key, '_', '-');
   return key.erase(0, key.find_first_not_of('-'));
 }

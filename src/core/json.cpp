@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "core/error.h"
 #include "core/text.h"
@@ -55,13 +56,35 @@ bool is_deeper(const Node& node, int levels) {
 std::string fault_in(std::string_view text, size_t byte) {
   if (byte > text.size()) return "it ends too early";
   const std::string_view before = text.substr(0, byte - 1);
-  const bool closes = text[byte - 1] == '}' || text[byte - 1] == ']';
-  const char* advice = closes && trim(before).ends_with(',') ? "delete the comma before" : "see";
   const size_t column = before.size() - (before.rfind('\n') + 1) + 1;
   if (trim(text).find('\n') == std::string_view::npos) {
-    return fmt::format("{} column {}", advice, column);
+    return fmt::format("see column {}", column);
   }
-  return fmt::format("{} line {}, column {}", advice, std::ranges::count(before, '\n') + 1, column);
+  return fmt::format("see line {}, column {}", std::ranges::count(before, '\n') + 1, column);
+}
+
+// Where the string or comment that begins at `at` ends. Any other character ends where it begins.
+size_t end_of_piece(std::string_view text, size_t at) {
+  const std::string_view rest = text.substr(at);
+  if (rest.starts_with("//")) return std::min(text.find('\n', at), text.size());
+  if (rest.starts_with("/*")) return std::min(text.find("*/", at + 2), text.size()) + 1;
+  if (!rest.starts_with('"')) return at;
+  for (++at; at < text.size() && text[at] != '"';) at += text[at] == '\\' ? 2 : 1;
+  return at;
+}
+
+// Deleting a last member by hand leaves its neighbour's comma. Blanks keep lines and columns true.
+std::string without_last_commas(std::string text) {
+  size_t last = 0;  // the latest two pieces that mean something
+  size_t before_last = 0;
+  for (size_t at = 0; at < text.size(); at = end_of_piece(text, at) + 1) {
+    if (std::string_view(" \t\r\n/").find(text[at]) != std::string_view::npos) continue;
+    const bool closes = text[at] == '}' || text[at] == ']';
+    const bool is_empty = text[before_last] == '{' || text[before_last] == '[';
+    if (closes && text[last] == ',' && !is_empty) text[last] = ' ';
+    before_last = std::exchange(last, at);
+  }
+  return text;
 }
 
 }  // namespace
@@ -69,7 +92,9 @@ std::string fault_in(std::string_view text, size_t byte) {
 JsonValue JsonValue::parse(std::string_view text, std::string place) {
   text = unfenced(text);
   try {
-    auto node = std::make_shared<const Node>(Node::parse(text, nullptr, true, true));
+    auto node = std::make_shared<Node>(Node::parse(text, nullptr, false, true));
+    if (node->is_discarded())
+      *node = Node::parse(without_last_commas(std::string(text)), nullptr, true, true);
     if (is_deeper(*node, kDeepest)) refuse("{} is nested more than {} deep", place, kDeepest);
     return {std::move(node), std::move(place)};
   } catch (const Node::parse_error& error) {

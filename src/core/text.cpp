@@ -44,6 +44,26 @@ std::string lower(std::string_view text) {
   return result;
 }
 
+std::string narrow(std::string_view text) {
+  std::string result;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const std::string_view next = text.substr(at, 3);
+    if (next.size() < 3 || next < "\uff01" || next > "\uff5e" || (next[2] & 0xc0) != 0x80) {
+      result += text[at];
+      continue;
+    }
+    result += static_cast<char>(' ' + (next[1] & 1) * 64 + (next[2] & 0x3f));
+    at += 2;
+  }
+  return result;
+}
+
+std::string keyword(std::string_view text) {
+  std::string word = lower(trim(narrow(text)));
+  if (word.ends_with('.')) word.pop_back();
+  return word;
+}
+
 std::vector<std::string_view> split(std::string_view text, char separator) {
   std::vector<std::string_view> pieces;
   while (true) {

@@ -11,6 +11,12 @@ namespace synclab {
 std::string_view trim(std::string_view text);
 std::string lower(std::string_view text);
 
+// With ASCII in place of the full-width forms that East Asian keyboards type.
+std::string narrow(std::string_view text);
+
+// A word of a fixed set as it is compared: narrow, trimmed, in lower case, without a full stop.
+std::string keyword(std::string_view text);
+
 // The trimmed pieces between separators, empty ones included.
 std::vector<std::string_view> split(std::string_view text, char separator);
 

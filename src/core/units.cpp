@@ -17,17 +17,12 @@ struct Quantity {
   std::string unit;  // in lower case
 };
 
-std::string_view without_plus(std::string_view text) {
-  text = trim(text);
-  return text.starts_with('+') ? text.substr(1) : text;
-}
-
-std::optional<Quantity> read_quantity(std::string_view text) {
-  text = without_plus(text);
+std::optional<Quantity> read_quantity(std::string_view typed) {
+  const std::string text = as_number(typed);
   double number = 0;
   const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || !std::isfinite(number) || number < 0) return std::nullopt;
-  return Quantity{number, lower(trim(text.substr(rest - text.data())))};
+  return Quantity{number, lower(trim({rest, text.data() + text.size()}))};
 }
 
 // Three significant digits, and never an exponent.
@@ -39,8 +34,14 @@ std::string three_digits(double value) {
 
 }  // namespace
 
+std::string as_number(std::string_view text) {
+  std::string number = narrow(trim(text));
+  if (number.starts_with('+')) number.erase(0, 1);
+  return number;
+}
+
 int64_t parse_integer(std::string_view text, int64_t least, int64_t most) {
-  const std::string_view digits = without_plus(text);
+  const std::string digits = as_number(text);
   int64_t value = 0;
   const auto [rest, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
   if (error != std::errc() || rest != digits.data() + digits.size() || value < least ||
@@ -59,7 +60,7 @@ double parse_number(std::string_view text) {
 }
 
 bool parse_bool(std::string_view text) {
-  const std::string word = lower(trim(text));
+  const std::string word = keyword(text);
   if (word == "true" || word == "yes" || word == "on" || word == "1") return true;
   if (word == "false" || word == "no" || word == "off" || word == "0") return false;
   refuse("expected on or off (or true or false), not {}", in_quotes(text));
@@ -81,9 +82,10 @@ int64_t parse_size(std::string_view text) {
 }
 
 double parse_time(std::string_view text) {
-  constexpr std::array<std::pair<std::string_view, double>, 7> kPerSecond{{{"ns", 1e9},
+  constexpr std::array<std::pair<std::string_view, double>, 8> kPerSecond{{{"ns", 1e9},
                                                                            {"us", 1e6},
-                                                                           {"µs", 1e6},
+                                                                           {"\u00b5s", 1e6},
+                                                                           {"\u03bcs", 1e6},
                                                                            {"ms", 1e3},
                                                                            {"s", 1},
                                                                            {"min", 1.0 / 60},

@@ -8,6 +8,9 @@
 
 namespace synclab {
 
+// What was typed, as std::from_chars takes it: trimmed, narrow and without a plus sign.
+std::string as_number(std::string_view text);
+
 int64_t parse_integer(std::string_view text, int64_t least, int64_t most);
 
 // Finite and not negative.

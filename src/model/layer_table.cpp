@@ -50,7 +50,9 @@ LayerList parse_layers(std::string_view text, std::string_view file_name) {
   double sum = 0;
   for (const CsvRow& row : table.rows) {
     const std::string& label = row.cells[*name];
-    if (label.empty()) refuse("{} is not a layer; give it a name, or delete it", row.place);
+    if (label.empty())
+      refuse("{} is not a layer; give it a name, or delete it (units belong in the header)",
+             row.place);
     const double parameters = table.number(row, *table.column("parameters"), true);
     if (lower(label) == "total" || lower(label) == "sum") {
       if (parameters == sum && &row == &table.rows.back()) break;

@@ -3,6 +3,7 @@
 
 #include <regex>
 
+#include "core/json.h"
 #include "core/text.h"
 #include "core/text_file.h"
 #include "experiments/calibrate/nccl_log.h"
@@ -24,7 +25,7 @@ using ::testing::StartsWith;
 
 std::string config_in(const fs::path& file) {
   Options options("bench", {"--config", file});
-  return fmt::format("{} {} {} {}", lower(options.text("sync")), options.time("jitter"),
+  return fmt::format("{} {} {} {}", keyword(options.text("sync")), options.time("jitter"),
                      options.integer("iterations", 1, 9), options.flag("overwrite"));
 }
 
@@ -117,6 +118,11 @@ const std::vector<Form> kForms{
     {"ini", {{" = (.*)", "=\"$1\" ; why"}}},
     {"ini", {{"= (\\w+), (\\w+)", "= '$1', “$2”"}}},
     {"ini", {{"([a-z])-([a-z])", "$1_$2"}, {"\nport", "\n--Port"}, {"sync", "SYNC"}}},
+    {"ini", {{"= tree", "= ｔｒｅｅ."}, {"= simulate", "= Simulate."}, {"= true", "= ｔｒｕｅ"}}},
+    {"ini", {{"1.5ms", "１５００μs"}, {"12.5gbit", "１２．５ｇｂｉｔ"}, {"s = 3", "s = ３"}}},
+    {"csv", {{"0\\.02,", "０．０２,"}, {"7959", "７９５９"}, {"_ms", "（ms）"}}},
+    {"csv", {{"_ms\n", "_ms\n,-,ms,(ms)\n"}, {"tokens\n", "tokens\n-,-,-\n"}}},
+    {"jsonl?", {{"(\\d)\\]", "$1,]"}, {"(\\S)(\\s*)\\}", "$1, /* ] */$2}"}}},
     {"csv", {{",", ";"}, {"\\.", ","}, {"0,005", "0.005"}}},
     {"csv", {{",", "\t"}}},
     {"csv", {{",", " | "}}},
@@ -200,9 +206,30 @@ TEST(SavedFiles, WhatIsAmbiguousIsRefusedWithItsCause) {
               HasSubstr("line 2: a quote is never closed"));
   EXPECT_THAT(refusal(layers_in, "name,parameters,forward_ms,backward_s\na,1,2ms,3ms"),
               HasSubstr("(backward_s): expected a number"));
-  EXPECT_THAT(refusal(model_in, "{\n\"a\": 1,\n}"), HasSubstr("delete the comma before line 3"));
+  EXPECT_THAT(refusal(layers_in, "name,parameters,forward_ms,backward_ms\n,,s,s\na,1,2,3"),
+              HasSubstr("line 2 is not a layer"));
+  EXPECT_THAT(refusal(layers_in, "name,parameters,forward (\ufffds),backward_s\na,1,2,3"),
+              HasSubstr("one of the columns forward_s"));
+  EXPECT_THAT(refusal(model_in, "{\n\"a\": [1,],,\n}"), HasSubstr("see line 3, column 1"));
+  EXPECT_THAT(refusal(model_in, "[,]"), HasSubstr("see column 2"));
   EXPECT_THAT(refusal(model_in, R"({"num_experts": "nan", "hidden_size": 8})"),
               HasSubstr("num_experts: expected a whole number"));
+}
+
+TEST(SavedFiles, MicroIsAMillionthHoweverItIsSpelt) {
+  const ScratchFolder folder;
+  for (const std::string unit : {"us", "\u00b5s", "\u03bcs", "\xb5s"}) {
+    const std::string table =
+        fmt::format("name,parameters,Forward ({0}),Backward [{0}]\n,,{0},{0}\na,1,2,3 {0}", unit);
+    EXPECT_EQ(layers_in(folder.file("f", table)), "a 1 2e-06 3e-06;") << table;
+  }
+}
+
+TEST(SavedFiles, ACommaInAStringStays) {
+  const JsonValue value = JsonValue::parse(R"({"a": "\\\",]", "b": ",}", // "
+  })",
+                                           "f");
+  EXPECT_EQ(value.at("a").text() + value.at("b").text(), R"(\",],})");
 }
 
 TEST(SavedFiles, WhatIsPastALimitIsRefused) {
