@@ -3,7 +3,7 @@
 from collections import defaultdict
 from statistics import median
 
-from all_reduce import SHARED_MEMORY
+from all_reduce import FINALISTS, SHARED_MEMORY
 from harness import Synclab, note, print_table
 
 OURS = ["direct", "pairwise", "allgather", "low-latency"]
@@ -45,12 +45,8 @@ def exchange(
     return {row["exchange"]: row["transfer_s"] for row in result["rows"]}
 
 
-def best_setting(synclab: Synclab, case: tuple[int, str]) -> str:
-    def lead(setting: str) -> float:
-        times = exchange(synclab, ["mpi", "direct"], case, setting, 3)
-        return times["mpi"] / times["direct"]
-
-    return min(SETTINGS, key=lead)
+def lead(launches: list[dict[str, float]], name: str = "direct") -> float:
+    return median(times["mpi"] / times[name] for times in launches)
 
 
 def compare(synclab: Synclab) -> None:
@@ -58,14 +54,13 @@ def compare(synclab: Synclab) -> None:
     rows = [["tokens", "wire", *names, "MPI's best setting", "mpi / direct", "mpi / our best"]]
     for case in CASES:
         note(f"Trying {len(SETTINGS)} settings of Open MPI on {case[0]} tokens in {case[1]}")
-        setting = best_setting(synclab, case)
-        times, leads = defaultdict(list), defaultdict(list)
-        for _ in range(LAUNCHES):
-            launch = exchange(synclab, names, case, setting, 7)
-            for name in names:
-                times[name].append(launch[name])
-                leads[name].append(launch["mpi"] / launch[name])
-        cells = [f"{median(times[name]) * 1e3:.2f}" for name in names]
-        ratios = median(leads["direct"]), max(median(leads[name]) for name in OURS)
-        rows.append([*map(str, case), *cells, setting, *(f"{ratio:.2f}" for ratio in ratios)])
+        tries = {s: lead([exchange(synclab, ["mpi", "direct"], case, s, 3)]) for s in SETTINGS}
+        finalists = sorted(tries, key=tries.__getitem__)[:FINALISTS]
+        launches = defaultdict(list)
+        for setting in finalists * LAUNCHES:
+            launches[setting].append(exchange(synclab, names, case, setting, 7))
+        best = min(finalists, key=lambda setting: lead(launches[setting]))
+        cells = [f"{median(times[name] for times in launches[best]) * 1e3:.2f}" for name in names]
+        ratios = lead(launches[best]), max(lead(launches[best], name) for name in OURS)
+        rows.append([*map(str, case), *cells, best, *(f"{ratio:.2f}" for ratio in ratios)])
     print_table("Dispatch and combine on 2 ranks, measured, in milliseconds", rows)

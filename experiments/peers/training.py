@@ -2,6 +2,7 @@
 
 import sys
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -46,32 +47,40 @@ def ddp_step_s(scratch: Path, ddp: Ddp, parameters: int) -> float:
     return float(median(result["step_s"][DDP_WARMUP:]))
 
 
+def finalists(step_s_of: Callable[[Ddp], float]) -> list[Ddp]:
+    """The defaults, and each library's best. One launch is too noisy to rule a library out."""
+    first_try = cache(step_s_of)
+
+    def tuned(ddp: Ddp) -> Ddp:
+        ddp = min([replace(ddp, allocator=allocator) for allocator in ALLOCATORS], key=first_try)
+        return min([replace(ddp, bucket_mib=mib) for mib in (5, 25, 100)], key=first_try)
+
+    return list(dict.fromkeys([Ddp(), tuned(Ddp("MKL")), tuned(Ddp("oneDNN"))]))
+
+
 def compare(synclab: Synclab) -> None:
     train = ["train", "--model", "small", "--batch", 2, "--seq", SEQ, "--optimizer", "sgd"]
     parameters = synclab.run(*train, "--steps", 1)["parameters"]
     note("Trying the settings of DDP")
     step_s_of = partial(ddp_step_s, synclab.scratch, parameters=parameters)
-    first_try = cache(step_s_of)
-    best = min((Ddp(products) for products in ("MKL", "oneDNN")), key=first_try)
-    best = min([replace(best, allocator=allocator) for allocator in ALLOCATORS], key=first_try)
-    best = min([replace(best, bucket_mib=mib) for mib in (5, 25, 100)], key=first_try)
+    theirs: dict[Ddp, list[float]] = {ddp: [] for ddp in finalists(step_s_of)}
 
     note("Timing all in turns")
-    ddp, plain_ddp = [], []
     syncs = ["ring", "tree", "ps"]
     ours: dict[str, list[dict[str, float]]] = {sync: [] for sync in syncs}
     for first in range(ROUNDS):
-        plain_ddp.append(step_s_of(Ddp()))
-        ddp.append(step_s_of(best))
+        for ddp, times in theirs.items():
+            times.append(step_s_of(ddp))
         # Whoever follows DDP runs while the system takes its memory back, so they take turns.
         for sync in syncs[first:] + syncs[:first]:
             ours[sync].append(synclab.run(*train, "--steps", STEPS, "--sync", sync))
 
+    best_s = min(map(median, theirs.values()))
     rows = [["", "step (s)", "best DDP / this", "PSS a rank (GiB)"]]
-    for name, times in ((str(Ddp()), plain_ddp), (str(best), ddp)):
-        rows.append([name, f"{median(times):.2f}", f"{median(ddp) / median(times):.2f}", ""])
+    for ddp, times in theirs.items():
+        rows.append([str(ddp), f"{median(times):.2f}", f"{best_s / median(times):.2f}", ""])
     for sync, runs in ours.items():
         step_s = median(run["step_s"] for run in runs)
         memory = max(run["pss_bytes"] for run in runs) / (1 << 30)
-        rows.append([sync, f"{step_s:.2f}", f"{median(ddp) / step_s:.2f}", f"{memory:.2f}"])
+        rows.append([sync, f"{step_s:.2f}", f"{best_s / step_s:.2f}", f"{memory:.2f}"])
     print_table(f"`small` on 2 ranks, 1 x {SEQ} tokens a rank, SGD, measured", rows)
