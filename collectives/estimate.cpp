@@ -30,7 +30,10 @@ class Estimate::Tally {
   Line busiest(int chunks) const {
     Line most;
     for (const Line& link : links_) most = later(most, link);
-    for (const Seat& seat : seats_) most = later(most, {0, seat.summing_s_per_byte});
+    const double summing =
+        std::ranges::max(seats_, {}, &Seat::summing_s_per_byte).summing_s_per_byte;
+    most.s_per_byte = topology_.network().sums_hold_links ? most.s_per_byte + summing
+                                                          : std::max(most.s_per_byte, summing);
     return {most.fixed_s, most.s_per_byte / chunks};
   }
 

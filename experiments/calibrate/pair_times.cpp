@@ -112,22 +112,26 @@ PairTimes time_pairs(Transport& transport, int64_t largest_bytes, double enough_
 std::optional<Topology> measure_paths(Transport& transport) {
   if (transport.size() == 1 || transport.size() > kMostNetworkRanks) return std::nullopt;
   const PairTimes times = time_pairs(transport, kPathBytes, 5e-3);
-  std::array<Line, 2> lines{};
-  double memory_bytes_per_s = 0;
+  struct {
+    Line near;
+    Line far;
+    double memory_bytes_per_s;
+    bool sums_on_host;
+  } mine{};
   if (transport.rank() == 0) {
-    lines = {line_through(times.inside.empty() ? times.across : times.inside),
-             line_through(times.across.empty() ? times.inside : times.across)};
-    memory_bytes_per_s = time_memory(transport);
+    mine = {line_through(times.inside.empty() ? times.across : times.inside),
+            line_through(times.across.empty() ? times.inside : times.across),
+            time_memory(transport), !transport.device().runs_beside_host()};
   }
-  const auto [near, far] = gather_values(transport.context(), lines, kWhat)[0];
+  const auto found = gather_values(transport.context(), mine, kWhat)[0];
   return Topology({.description = "measured on pairs at the start",
                    .ranks_per_node = times.ranks_per_node,
-                   .port_bytes_per_s = far.bytes_per_s,
-                   .latency_s = far.latency_s,
-                   .inside_bytes_per_s = near.bytes_per_s,
-                   .inside_latency_s = near.latency_s,
-                   .device = {.memory_bytes_per_s = gather_values(transport.context(),
-                                                                  memory_bytes_per_s, kWhat)[0]}},
+                   .port_bytes_per_s = found.far.bytes_per_s,
+                   .latency_s = found.far.latency_s,
+                   .inside_bytes_per_s = found.near.bytes_per_s,
+                   .inside_latency_s = found.near.latency_s,
+                   .device = {.memory_bytes_per_s = found.memory_bytes_per_s},
+                   .sums_hold_links = found.sums_on_host},
                   transport.size());
 }
 

@@ -68,6 +68,7 @@ struct Network {
 
   DeviceSpeed device;
   double device_memory_bytes = 0;  // 0: not known
+  bool sums_hold_links = false;    // one core both sums and copies; found by measuring, and no key
   std::vector<Override> overrides;
 
   std::string nodes_place;  // where `nodes` was given, for the error if they are too few
