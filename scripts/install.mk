@@ -1,5 +1,5 @@
 # Installing, packing the source, and checking a cluster. Included by the Makefile.
-.PHONY: install uninstall dist cluster-check
+.PHONY: install install-headers uninstall dist cluster-check
 
 PREFIX ?= $(or $(CONDA_PREFIX),/usr/local)
 VERSION := $(shell sed -n 's/.*kVersion = "\(.*\)";/\1/p' experiments/build_info.cpp)
@@ -11,8 +11,7 @@ $(BUILD)/libsynclab-whole.a: \
 	@rm -f $@ && $(AR) qcs $@ $^
 
 # What is installed must keep working, so that is only these headers and what they include.
-PUBLIC_HEADERS := collectives/per_rank.h $(patsubst %,experiments/%.h,hardware network_options own_backend \
-  program stop_signal sync_options)
+PUBLIC_HEADERS := $(shell cat scripts/released-headers.txt)
 
 # The prefix follows the file, so the tree can be moved.
 define PKG_CONFIG_FILE
@@ -25,19 +24,30 @@ Cflags: -std=c++20 -I$${prefix}/include/synclab $(LIBRARY_FLAGS) -DOMPI_SKIP_MPI
 Libs: -L$${prefix}/lib -lsynclab $(LIBRARIES) $(CUDA_LIBRARIES) -fopenmp -ldl
 endef
 
-install: export PKG_CONFIG_TEXT = $(PKG_CONFIG_FILE)
+define install_headers
+set -e; root="$(ROOT_OF_INSTALL)"; \
+mkdir -p "$$root/lib/pkgconfig" && [ -w "$$root/lib/pkgconfig" ] || \
+  { echo "Cannot write under $$root; try: make install PREFIX=~/.local" >&2; exit 1; }; \
+echo "$$PKG_CONFIG_TEXT" > "$$root/lib/pkgconfig/synclab.pc"; \
+included=$$($(CXX) $(LANGUAGE) $(PUBLIC_HEADERS:%=-include %) -MM -x c++ /dev/null); \
+rm -rf "$$root/include/synclab"; \
+for file in $$(echo "$$included" | grep -oE '[^ ]+\.h\b' | sort -u); do \
+  install -Dm 644 $$file "$$root/include/synclab/$${file#src/}"; \
+done
+endef
+
+install install-headers: export PKG_CONFIG_TEXT = $(PKG_CONFIG_FILE)
+
+# The part of install that needs no build.
+install-headers:
+	@$(install_headers)
+
 install: $(BUILD)/synclab $(BUILD)/libsynclab-whole.a  ## install under PREFIX: program, presets, library, headers
-	@set -e; root="$(ROOT_OF_INSTALL)"; \
-	mkdir -p "$$root/lib/pkgconfig" && [ -w "$$root/lib/pkgconfig" ] || \
-	  { echo "Cannot write under $$root; try: make install PREFIX=~/.local" >&2; exit 1; }; \
+	@$(install_headers); \
 	install -D $(BUILD)/synclab "$$root/bin/synclab"; \
 	install -D scripts/cluster_check.py "$$root/bin/synclab-cluster-check"; \
 	install -m 644 $(BUILD)/libsynclab-whole.a "$$root/lib/libsynclab.a"; \
-	echo "$$PKG_CONFIG_TEXT" > "$$root/lib/pkgconfig/synclab.pc"; \
-	rm -rf "$$root/include/synclab" "$$root/share/synclab"; \
-	for file in $$($(CXX) $(LANGUAGE) -MM -x c++ $(PUBLIC_HEADERS) | grep -oE '[^ ]+\.h\b' | sort -u); do \
-	  install -Dm 644 $$file "$$root/include/synclab/$${file#src/}"; \
-	done; \
+	rm -rf "$$root/share/synclab"; \
 	for file in $$(find experiments/networks experiments/studies -name '*.ini' -o -name '*.csv') \
 	    $$(find docs -type f) README.md LICENSE CITATION.cff; do \
 	  install -Dm 644 $$file "$$root/share/synclab/$${file#experiments/}"; \
