@@ -30,6 +30,7 @@ LIBRARIES: dict[str, str | tuple[str, ...]] = {
     "Eigen/": "src/device/cpu/",
     "cuda": "src/device/cuda/",
     "cublas": "src/device/cuda/",
+    "cudnn": "src/device/cuda/cudnn_attention.cpp",
     "nvtx3/": "src/device/cuda/",
     "boost/context/": "src/transport/sim/",
     "boost/program_options": "experiments/cli/command_line.cpp",
