@@ -39,7 +39,8 @@ std::unique_ptr<GradientSync> make_collective_sync(const BackendSite& site, Sync
     return make(venue, collective);
   };
   auto scatter = make_half(0, Collective::reduce_scatter, setup.wire.type);
-  auto gather = make_half(1, Collective::all_gather, ShardedSync::gathered_as(setup.wire.type));
+  auto gather = make_half(1, Collective::all_gather,
+                          ShardedSync::gathered_as(setup.wire.type, setup.parameters.type));
   return std::make_unique<ShardedSync>(site.transport, std::move(setup), std::move(scatter),
                                        std::move(gather));
 }
@@ -85,8 +86,20 @@ Stream stream_of(Channel channel) {
 }
 
 std::unique_ptr<GradientSync> make_nccl(const BackendSite& site, SyncSetup setup) {
-  auto all_reduce = make_nccl_all_reduce(site.transport, setup.workers, stream_of(setup.channel));
-  return std::make_unique<AllReduceSync>(site.transport, std::move(setup), std::move(all_reduce));
+  Transport& transport = site.transport;
+  const Stream stream = stream_of(setup.channel);
+  const Collective collective = site.settings.collective;
+  if (setup.zero == 0 && collective == Collective::all_reduce) {
+    auto all_reduce = make_nccl_all_reduce(transport, setup.workers, stream);
+    return std::make_unique<AllReduceSync>(transport, std::move(setup), std::move(all_reduce));
+  }
+  auto [scatter, gather] = make_nccl_halves(transport, setup.workers, stream);
+  if (setup.zero > 0)
+    return std::make_unique<ShardedSync>(transport, std::move(setup), std::move(scatter),
+                                         std::move(gather));
+  return std::make_unique<AllReduceSync>(
+      transport, std::move(setup),
+      std::move(collective == Collective::all_gather ? gather : scatter));
 }
 
 // A wrong sum can train, and the modelled device checks none. So the first worker proves a user's
@@ -144,8 +157,9 @@ Backends standard_backends() {
                   {{"auto", "the best of these algorithms for each size, on this network",
                     make_auto, choice_of_schedules},
                    {"mpi", "the MPI library's own all-reduce, as the baseline", make_mpi},
-                   {"nccl", "NCCL's own all-reduce, as the baseline on GPUs", make_nccl, library,
+                   {"nccl", "NCCL's own collectives, as the baseline on GPUs", make_nccl, library,
                     nullptr, true}});
+  for (Backend& backend : backends) backend.mixes_precision = true;
   for (const OwnBackend* own : own_backends()) {
     if (own->all_reduce != nullptr) backends.push_back(proved_first(*own));
   }
@@ -171,6 +185,12 @@ ActivationLinks::MakeSum tensor_sums(Transport& transport, PlanCache& plans,
   };
 }
 
+ActivationLinks::MakeSum nccl_sums(Transport& transport) {
+  return [&transport](const Group& group, int64_t /*count*/, Range /*slots*/) {
+    return make_nccl_all_reduce(transport, group, Stream::compute);
+  };
+}
+
 Backend scheduled(std::string name, std::string description, Algorithm algorithm) {
   const auto make = [algorithm, name](const BackendSite& site, SyncSetup setup) {
     // A recipe grows with the ranks. So one rank checks it, and none keeps it through a wait, in
@@ -188,7 +208,12 @@ Backend scheduled(std::string name, std::string description, Algorithm algorithm
     };
     return make_collective_sync(site, std::move(setup), make_executor);
   };
-  return {std::move(name), std::move(description), make, Backend::Kind::schedule, algorithm};
+  return {.name = std::move(name),
+          .description = std::move(description),
+          .make = make,
+          .kind = Backend::Kind::schedule,
+          .algorithm = algorithm,
+          .mixes_precision = true};
 }
 
 }  // namespace synclab

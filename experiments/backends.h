@@ -49,8 +49,16 @@ struct Backend {
   bool one_rank_a_gpu = false;
   bool is_own = false;  // a user's, which may be wrong: `auto` passes it over
 
+  // Whether it takes parameters in bf16; see SyncSetup. If not, the trainer rounds its fp32 ones
+  // for each use.
+  bool mixes_precision = false;
+
   bool has_servers() const { return kind == Kind::servers; }
   bool is_library() const { return kind == Kind::library; }  // it bypasses the transport
+  bool is_nccl() const { return name == "nccl"; }
+  bool has_halves() const {
+    return is_nccl() || !(has_servers() || is_library());
+  }  // of an all-reduce
 };
 
 using Backends = std::vector<Backend>;
@@ -61,10 +69,14 @@ Backends standard_backends();
 // One of the standard algorithms.
 Algorithm algorithm_named(std::string_view name);
 
-// The sums of tensor parallelism. They are the ring's whatever the backend is, so that a comparison
-// of backends changes one thing. With `scales_chunks`, a buffer of any size has only a few.
+// The sums of tensor parallelism. They are the ring's under every backend but nccl, so that a
+// comparison of backends changes one thing. With `scales_chunks`, a buffer of any size has only a
+// few.
 ActivationLinks::MakeSum tensor_sums(Transport& transport, PlanCache& plans,
                                      const SyncSettings& settings, bool scales_chunks = false);
+
+// NCCL's, on the compute stream.
+ActivationLinks::MakeSum nccl_sums(Transport& transport);
 
 // A backend that runs an algorithm's schedule.
 Backend scheduled(std::string name, std::string description, Algorithm algorithm);

@@ -36,6 +36,9 @@ class Experiment : public Interface {
   // The launcher calls this before it asks for memory or runs anything. `nodes` is by rank.
   virtual void lay_out(const std::vector<int>& /*nodes*/) {}
 
+  // And this, if the workers have GPUs or devices that stand for them.
+  virtual void assume_gpus() {}
+
   // False for a model that is known only by its sizes and costs.
   virtual bool has_arithmetic() const { return true; }
   void require_arithmetic() const {

@@ -42,8 +42,7 @@ GpuChoice choose_gpu(Context& context, const GpuSurvey& survey, const Group& wor
     const std::string why = choice.why_not.empty() ? "use --device cuda" : choice.why_not;
     if (wishes.device == "cuda") refuse("--device cuda needs a GPU: {}", why);
     if (wishes.one_rank_a_gpu) refuse("nccl needs GPUs: {}", why);
-    if (wishes.precision != Precision::fp32)
-      refuse("a --precision below fp32 needs a GPU: {}", why);
+    if (wishes.precision == Precision::tf32) refuse("--precision tf32 needs a GPU: {}", why);
     choice.uuids.resize(context.size());
     return choice;
   }

@@ -29,7 +29,9 @@ ModelChoice choose_table(Options& options, LayerList layers, const Grid& grid) {
   }
   options.default_to("seq", "1");
   options.resolve("layers", std::ssize(layers));
-  return {.model = std::make_unique<LayerTable>(std::move(layers)), .is_table = true, .grid = grid};
+  return {.model = std::make_unique<LayerTable>(std::move(layers), read_model_precision(options)),
+          .is_table = true,
+          .grid = grid};
 }
 
 // The options overrule `model`.

@@ -27,6 +27,11 @@ struct ModelChoice {
 
   hugging_face::Description description;  // of a transformer, as the options have left it
 
+  // As it is cut and computed.
+  const TransformerConfig& transformer() const {
+    return experts ? experts->setup.transformer : description.transformer;
+  }
+
   bool has_arithmetic() const { return !is_table && description.transformer.has_arithmetic(); }
 };
 

@@ -95,6 +95,7 @@ class Job {
     const bool uses_nccl =
         sync.one_rank_a_gpu() || std::ranges::any_of(exchanges, &ExchangeKind::one_rank_a_gpu);
     hardware_->assign_devices(options, sync.settings.workers, uses_nccl);
+    if (hardware_->choice().job_uses_gpus || hardware_->is_modelled()) experiment_->assume_gpus();
     experiment_->lay_out(hardware_->nodes());
     require_memory(*experiment_, hardware_->memory_pool());
     if (uses_nccl && hardware_->gpu() != nullptr) facts["nccl"] = nccl_version();

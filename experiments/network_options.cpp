@@ -37,7 +37,10 @@ void set_default_chunk(Options& options, const std::optional<Topology>& topology
 ModelledOptions modelled_speed(const std::optional<Topology>& topology, int rank) {
   if (!topology) return {};
   const DeviceSpeed& speed = topology->device(rank);
-  return {.speed = speed, .slowdown = topology->network().device.flops_per_s / speed.flops_per_s};
+  const Network& network = topology->network();
+  return {.speed = speed,
+          .slowdown = network.device.flops_per_s / speed.flops_per_s,
+          .memory_bytes = static_cast<int64_t>(network.device_memory_bytes)};
 }
 
 }  // namespace synclab

@@ -32,11 +32,17 @@ Grid read_grid(Options& options, const SyncOptions& sync) {
   return grid;
 }
 
+ElementType read_model_precision(Options& options) {
+  return options.choice("precision") == "bf16" ? ElementType::bf16 : ElementType::f32;
+}
+
 void cut_transformer(Options& options, const Grid& grid, TransformerConfig& config,
                      int64_t expert_width) {
   config.slices = grid.slices;
   config.stages = grid.stages;
   config.recomputes = options.flag("recompute");
+  config.precision = read_model_precision(options);
+  config.deterministic = options.choice("wire") == "fixed64";
   if (grid.stages > config.layers) {
     refuse("--pipeline-parallel {} is more than the model's {} layers; lower it", grid.stages,
            config.layers);
@@ -62,10 +68,10 @@ int read_zero(Options& options, const SyncOptions& sync) {
   const auto zero = static_cast<int>(options.integer("zero", 0, 3));
   if (zero == 0) return 0;
   const Backend& backend = sync.chosen[0];
-  if (backend.has_servers() || backend.is_library()) {
+  if (!backend.has_halves()) {
     refuse(
-        "--zero needs a reduce-scatter and an all-gather of ours, and --sync {} has none; use ring "
-        "or auto",
+        "--zero needs a reduce-scatter and an all-gather, and --sync {} has none; use ring, auto "
+        "or nccl",
         backend.name);
   }
   if (!sync.keeps_in_step()) refuse_out_of_step("zero");

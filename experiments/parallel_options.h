@@ -12,6 +12,9 @@ namespace synclab {
 // Without experts, whose members the model decides.
 Grid read_grid(Options& options, const SyncOptions& sync);
 
+// Of the activations and the working weights.
+ElementType read_model_precision(Options& options);
+
 // Refuses a transformer that cannot be cut so. `expert_width` is 0 for a dense one.
 void cut_transformer(Options& options, const Grid& grid, TransformerConfig& config,
                      int64_t expert_width = 0);

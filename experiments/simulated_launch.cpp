@@ -18,9 +18,11 @@ namespace {
 // Null where nothing is to be computed.
 std::shared_ptr<Device> read_arithmetic(Options& options) {
   for (const char* name :
-       {"transport", "mapped", "gpu-path", "require", "mpi-call", "precision", "server-device"}) {
+       {"transport", "mapped", "gpu-path", "require", "mpi-call", "server-device"}) {
     if (options.given(name)) refuse("--{} means nothing in a simulation; leave it out", name);
   }
+  if (options.takes("precision") && options.choice("precision") == "tf32")
+    refuse("--precision tf32 needs a GPU, and a simulation has none; use fp32 or bf16");
   options.resolve("transport", "sim");
   const std::string device = options.choice("device");
   if (device == "cuda")
@@ -75,6 +77,7 @@ PreparedSimulation prepare_simulation(Options& options, int ranks, const Backend
   prepared.experiment = read_experiment(options, backends, ranks, prepared.topology, false);
   std::vector<int> nodes(ranks);
   for (int rank = 0; rank < ranks; ++rank) nodes[rank] = prepared.topology->node_of(rank);
+  if (prepared.arithmetic == nullptr) prepared.experiment->assume_gpus();
   prepared.experiment->lay_out(nodes);
   check_experiment(*prepared.experiment, ranks, prepared.arithmetic != nullptr);
   return prepared;

@@ -29,8 +29,10 @@ ElementType read_wire(Options& options) {
 }
 
 void check_combination(const Backend& backend, const SyncSettings& settings) {
-  if (settings.collective != Collective::all_reduce &&
-      (backend.is_library() || backend.has_servers())) {
+  const bool is_half = settings.collective == Collective::reduce_scatter ||
+                       settings.collective == Collective::all_gather;
+  const bool is_offered = backend.is_nccl() ? is_half : backend.has_halves();
+  if (settings.collective != Collective::all_reduce && !is_offered) {
     refuse("--collective {} comes from our schedules, and --sync {} has none; use ring or auto",
            name_of(settings.collective), backend.name);
   }
@@ -60,7 +62,7 @@ SyncChoice SyncOptions::bind(const Backend& backend, const Rank& rank, int64_t m
             }
             return backend.make(site, std::move(setup));
           },
-          settings.wire};
+          settings.wire, backend.mixes_precision};
 }
 
 SyncOptions read_run_options(Options& options, int ranks) {

@@ -4,9 +4,11 @@
 #include "core/text.h"
 #include "core/units.h"
 #include "experiments/checkpoint_options.h"
+#include "experiments/device_facts.h"
 #include "experiments/hugging_face/weights.h"
 #include "experiments/parallel_options.h"
 #include "experiments/training_memory.h"
+#include "model/attention.h"
 #include "moe/expert_layer.h"
 #include "train/buckets.h"
 #include "train/trainer.h"
@@ -95,10 +97,10 @@ class Training final : public Experiment {
     auto& [exchange, setup] = *chosen_.experts;
     setup.seed = sync_.seed;
     setup.tokens = train_.largest_micro_batch(grid_.replicas()).tokens();
-    // Integer sums are for gradients.
-    const bool is_narrow = sync_.settings.wire == ElementType::bf16;
-    setup.find_paths(exchange.algorithm, is_narrow ? ElementType::bf16 : ElementType::f32, nodes);
+    setup.find_paths(exchange.algorithm, sync_.settings.wire, nodes);
   }
+
+  void assume_gpus() override { on_gpus_ = true; }
 
   bool has_arithmetic() const override { return chosen_.has_arithmetic(); }
 
@@ -113,6 +115,7 @@ class Training final : public Experiment {
       Options options = asked_;
       for (const auto& [name, value] : changes) options.give(name, value, "--" + name);
       Training changed(options, sync_.known, ranks_);
+      changed.on_gpus_ = on_gpus_;
       changed.lay_out(nodes_);
       return fits(changed);
     });
@@ -153,7 +156,9 @@ class Training final : public Experiment {
   void run(const Rank& rank) const override {
     for (int other = 0; rank.transport.rank() == 0 && other < ranks_; ++other)
       rank.recorder.add(memory_of(other));
-    chosen_.experts ? run_with_experts(rank) : run(rank, model_, nullptr);
+    record_peaks(rank, grid_.workers, model_.precision());
+    rank.recorder.set("/", {{"flops_per_sample", model_.flops_per_sample(train_.batch.length)}});
+    chosen_.is_table ? run(rank, model_, nullptr) : run_transformer(rank);
     if (!train_.reuses_times) return;
     rank.recorder.set("/", {{"reused_times", int64_t{1}}});
     if (grid_.slices > 1 || chosen_.experts)
@@ -162,7 +167,19 @@ class Training final : public Experiment {
 
  private:
   MemoryRecord memory_of(int rank) const {
-    return predict_memory(rank, chosen_, *partition_, train_, sync_, nodes_);
+    return predict_memory(rank, chosen_, *partition_, train_, sync_, nodes_, on_gpus_);
+  }
+
+  // Most failures of cuDNN show as it gets ready, and are told before the first step.
+  void run_transformer(const Rank& rank) const {
+    const bool works = grid_.workers.contains(rank.transport.rank());
+    const AttentionShape shape =
+        attention_shape(chosen_.transformer(), train_.largest_micro_batch(grid_.replicas()));
+    if (works) rank.transport.device().prepare_attention(shape);
+    AttentionLog attention(rank, works, shape.deterministic);
+    attention.record();
+    chosen_.experts ? run_with_experts(rank) : run(rank, model_, nullptr);
+    attention.record();
   }
 
   void run_with_experts(const Rank& rank) const {
@@ -185,8 +202,10 @@ class Training final : public Experiment {
     };
     train(rank.transport, rank.recorder,
           {model, *data_, *partition_, train_, sync_.bind(sync_.chosen[0], rank, most_chunks),
-           tensor_sums(rank.transport, rank.plans, sync_.settings, rank.scales_chunks), experts,
-           after_step, [this](const Weights& weights) { save(weights); }});
+           sync_.chosen[0].is_nccl()
+               ? nccl_sums(rank.transport)
+               : tensor_sums(rank.transport, rank.plans, sync_.settings, rank.scales_chunks),
+           experts, after_step, [this](const Weights& weights) { save(weights); }});
   }
 
   void save(const Weights& weights) const {
@@ -221,6 +240,7 @@ class Training final : public Experiment {
   Options asked_;  // before any was read
   int ranks_;
   std::vector<int> nodes_;
+  bool on_gpus_ = false;
   SyncOptions sync_;
   ModelChoice chosen_;
   const Model& model_;

@@ -1,5 +1,8 @@
 #include "experiments/training_memory.h"
 
+#include "device/cudnn_workspace.h"
+#include "device/tiled_attention.h"
+#include "model/attention.h"
 #include "ps/duties.h"
 #include "train/sharded_sync.h"
 
@@ -12,31 +15,35 @@ int64_t wire_bytes(ElementType format) {
 
 // Returns the elements that the worker's optimiser owns, as the next two do.
 int64_t add_whole(MemoryUse& use, const Holding& holding, const TrainOptions& train,
-                  ElementType wire) {
+                  ElementType wire, ElementType precision, bool has_optimizer) {
   const int64_t count = holding.layout.count();
-  use.parameters += (train.local_steps > 1 ? 2 : 1) * count * kFloatBytes;
+  const int64_t master = has_optimizer && precision != ElementType::f32 ? 1 : 0;
+  const int64_t average = train.local_steps > 1 ? 1 : 0;
+  use.parameters += count * (element_bytes(precision) + (master + average) * kFloatBytes);
   use.gradients += count * kFloatBytes;
   use.buffers += count * wire_bytes(wire);
   return count;
 }
 
 int64_t add_sharded(MemoryUse& use, const Holding& holding, const TrainOptions& train,
-                    ElementType wire) {
+                    ElementType wire, ElementType precision) {
   const int64_t shard = ceil_div(holding.layout.count(), holding.workers.size());
   const int64_t gradients = BucketRoom(holding.buckets, holding.zero >= 2).count();
   const int64_t parameters = BucketRoom(holding.buckets, holding.zero >= 3).count();
   const bool keeps_sums =
       ShardedSync::keeps_sums(holding.zero, train.micro_batches, train.optimizer.clips());
-  use.parameters += (parameters + shard) * kFloatBytes;
+  use.parameters += parameters * element_bytes(precision) + shard * kFloatBytes;
   use.gradients += (gradients + (keeps_sums ? shard : 0)) * kFloatBytes;
-  use.buffers +=
-      gradients * wire_bytes(wire) + parameters * wire_bytes(ShardedSync::gathered_as(wire));
+  const ElementType gathered = ShardedSync::gathered_as(wire, precision);
+  use.buffers += gradients * wire_bytes(wire) +
+                 (gathered == precision ? 0 : parameters * element_bytes(gathered));
   return shard;
 }
 
 // At most, unless tensors are kept whole.
 int64_t add_served(MemoryUse& use, int rank, const Holding& holding, const TrainOptions& train,
-                   const SyncSettings& settings, const std::vector<int>& nodes) {
+                   const SyncSettings& settings, const std::vector<int>& nodes,
+                   ElementType precision) {
   const ps::Placement placement = settings.ps.placement.among(holding.workers);
   if (!placement.servers.contains(rank)) return 0;
   const bool works = placement.workers.contains(rank);
@@ -45,31 +52,45 @@ int64_t add_served(MemoryUse& use, int rank, const Holding& holding, const Train
       ceil_div(holding.layout.count(),
                placement.servers.size() - (is_hybrid ? placement.workers.size() : 0));
   const ps::Consistency& consistency = settings.ps.consistency;
-  const bool is_plain =
-      settings.wire == ElementType::f32 && consistency.kind == ps::Consistency::Kind::bsp;
+  const bool is_mixed = precision == ElementType::bf16 && train.local_steps == 1;
+  const bool is_plain = !is_mixed && settings.wire == ElementType::f32 &&
+                        consistency.kind == ps::Consistency::Kind::bsp;
   if (works && is_plain) return shard;
   use.parameters += shard * kFloatBytes;
   if (ps::answers_apart(settings.ps, placement, nodes, !is_plain, train.optimizer.clips()))
     use.buffers += shard * (consistency.staleness + 1) * element_bytes(settings.wire);
+  if (is_mixed && settings.wire != precision) use.buffers += shard * element_bytes(precision);
   return shard;
+}
+
+// As Device::prepare_attention() will ask for it.
+int64_t attention_workspace_bytes(const AttentionShape& shape, bool on_gpus) {
+  const bool is_fused = on_gpus && shape.type == ElementType::bf16;
+  return std::max(tiled_workspace_bytes(shape, on_gpus),
+                  is_fused ? cudnn_workspace_bytes(shape) : 0);
 }
 
 }  // namespace
 
 MemoryRecord predict_memory(int rank, const ModelChoice& model, const Partition& partition,
                             const TrainOptions& train, const SyncOptions& sync,
-                            const std::vector<int>& nodes) {
+                            const std::vector<int>& nodes, bool on_gpus) {
   const SyncSettings& settings = sync.settings;
+  const ElementType precision = model.model->precision();
+  const bool has_optimizer = !sync.chosen[0].has_servers() || train.local_steps > 1;
   const Grid& grid = partition.grid();
   const int worker = grid.workers.index_of(rank);
   MemoryRecord use{.rank = rank};
   for (const Holding& holding : partition.holdings()) {
     const bool holds = holding.workers.contains(rank);
     int64_t owned = 0;
-    if (holds)
-      owned = (holding.zero > 0 ? add_sharded : add_whole)(use, holding, train, settings.wire);
+    if (holds) {
+      owned = holding.zero > 0
+                  ? add_sharded(use, holding, train, settings.wire, precision)
+                  : add_whole(use, holding, train, settings.wire, precision, has_optimizer);
+    }
     if (sync.chosen[0].has_servers() && (holds || worker < 0)) {
-      const int64_t served = add_served(use, rank, holding, train, settings, nodes);
+      const int64_t served = add_served(use, rank, holding, train, settings, nodes, precision);
       if (train.local_steps == 1) owned = served;
     }
     if (!model.is_table) use.optimizer += train.optimizer.state_floats(owned) * kFloatBytes;
@@ -84,6 +105,9 @@ MemoryRecord predict_memory(int rank, const ModelChoice& model, const Partition&
   use.slice = slice;
   use.activations = model.model->activation_bytes(largest, stage, under_way);
   use.buffers += ActivationLinks::arrays(grid) * model.model->term_count(largest) * kFloatBytes;
+  if (!model.is_table)
+    use.buffers +=
+        attention_workspace_bytes(attention_shape(model.transformer(), largest), on_gpus);
   if (model.experts) {
     const moe::Setup& setup = model.experts->setup;
     use.activations += setup.activation_bytes(rank, under_way);

@@ -8,7 +8,7 @@ namespace synclab {
 
 MemoryRecord predict_memory(int rank, const ModelChoice& model, const Partition& partition,
                             const TrainOptions& train, const SyncOptions& sync,
-                            const std::vector<int>& nodes);
+                            const std::vector<int>& nodes, bool on_gpus);
 
 using Changes = std::vector<std::pair<std::string, std::string>>;  // options and their values
 

@@ -35,8 +35,8 @@ class Exchange : public Interface {
   Exchange(Conveyor& conveyor, const Paths& paths, std::span<const Buffer> arrays);
 
   // These three only queue the operation, and return the conveyor's ticket for it. What they are
-  // given must stay as it is until then. x and y are fp32, with a row for each token from
-  // `first_token` on.
+  // given must stay as it is until then. x and y are fp32, or bf16 if the wire is, with a row for
+  // each token from `first_token` on.
   int64_t dispatch(RouteList routes, const Buffer& x, int64_t first_token = 0);
 
   // Other rows along the same routes, with no counts.

@@ -54,12 +54,19 @@ class ExpertLayer final : public Block {
     return state;
   }
 
+  // Every slice has the whole router.
+  double flops_per_token(int64_t length) const override {
+    return gate_.flops_per_token() / setup_.transformer.slices +
+           6.0 * config_.top_k * static_cast<double>(setup_.expert_floats()) +
+           (shared_ ? shared_->flops_per_token(length) : 0);
+  }
+
   void measure(Shape shape, Memory& memory) const override {
     carve(shape, memory);
     if (shared_) shared_->measure(shape, memory);
   }
 
-  void forward(const Pass& pass, Memory memory, const float* x, float* y) const override {
+  void forward(const Pass& pass, Memory memory, View x, View y) const override {
     State& state = static_cast<State&>(*memory.state);
     const Arrays a = carve(pass.shape, memory);
     gate_.forward(pass, x, a.router.logits());
@@ -81,8 +88,7 @@ class ExpertLayer final : public Block {
     if (shared_) add(pass, a.beside, y);
   }
 
-  void backward(const Pass& pass, Memory memory, const float* x, const float* dy,
-                float* dx) const override {
+  void backward(const Pass& pass, Memory memory, View x, View dy, View dx) const override {
     State& state = static_cast<State&>(*memory.state);
     const Arrays a = carve(pass.shape, memory);
     if (shared_) shared_->backward(pass, memory, x, dy, a.beside);
@@ -105,30 +111,32 @@ class ExpertLayer final : public Block {
     experts_.release_gradients(pass, *runtime_, state.begun);
     if (shared_) add(pass, a.beside, dx);
 
-    gate_.backward(pass, x, a.router.backward(pass), a.beside);
-    add(pass, a.beside, dx);
+    const View d_logits = a.router.backward(pass);
+    gate_.backward_input(pass, d_logits, dx, true);
+    gate_.backward_weight(pass, x, d_logits);
+    pass.store.release_gradient(gate_.tensor());
   }
 
  private:
   struct Arrays {
     Router router;
-    float* beside;  // [tokens, hidden]: what is added to the experts' sum
+    View beside;  // [tokens, hidden]: what is added to the experts' sum
   };
 
   Arrays carve(Shape shape, Memory& memory) const {
-    return {{config_, shape, memory}, memory.scratch.take(shape.tokens() * hidden_)};
+    return {{config_, shape, memory},
+            memory.scratch.take(shared_ ? shape.tokens() * hidden_ : 0, memory.precision)};
   }
 
   const Placement& placement() const { return setup_.placements[index_]; }
 
-  Buffer rows_of(const Pass& pass, const float* array, const Part& part) const {
-    Buffer rows = view_of(array, 0, pass.device.memory_kind());
-    rows.type = ElementType::f32;
-    return rows.slice({part.tokens.begin * hidden_, part.tokens.count * hidden_});
+  Buffer rows_of(const Pass& pass, View array, const Part& part) const {
+    return (array + part.tokens.begin * hidden_)
+        .buffer(part.tokens.count * hidden_, pass.device.memory_kind());
   }
 
-  void add(const Pass& pass, const float* term, float* sum) const {
-    pass.launch(kernels::Sum{{{sum, term}, 2}, {{sum}, 1}, pass.shape.tokens() * hidden_});
+  void add(const Pass& pass, View term, View sum) const {
+    pass.add({sum, term}, sum, pass.shape.tokens() * hidden_);
   }
 
   // A device without arithmetic has no logits, and its routing is always forced.

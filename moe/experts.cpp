@@ -3,32 +3,44 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-
-#include "model/feed_forward.h"
+#include <set>
 
 namespace synclab::moe {
+namespace {
 
-// A row for each arrival. Backward has the same arrays for the gradients.
+Range rows_of(std::span<const SlotLoad> slots) {
+  const int64_t first = slots.front().arrivals.begin;
+  return {first, slots.back().arrivals.end() - first};
+}
+
+}  // namespace
+
+// A row for each arrival.
 struct Experts::Arrays {
-  Buffer x;          // [rows, hidden]
-  float* gate_up;    // [rows, 2 width]
-  float* activated;  // [rows, width]
-  Buffer y;          // [rows, hidden], before weighting
+  Buffer x;      // [rows, hidden]
+  View gate_up;  // [rows, 2 width]
+  Buffer y;      // [rows, hidden], before weighting
+
+  // Scratch.
+  View activated;  // [rows, width]; in backward at first its gradient
+  Buffer dx;
+  View d_gate_up;
+  Buffer dy;
 };
 
 Experts::Experts(ParameterLayout& layout, const std::string& name, const Setup& setup, int index)
     : placement_(setup.placements[index]),
       index_(index),
       hidden_(setup.transformer.hidden),
-      width_(setup.expert_width()),
-      activation_(formula_of(setup.transformer.activation)),
+      gate_{formula_of(setup.transformer.activation), setup.expert_width()},
       first_tensor_(static_cast<int>(layout.tensors().size())) {
+  const int64_t width = gate_.width;
   for (int expert = 0; expert < placement_.experts(); ++expert) {
     const int holder = placement_.members() == 1 ? kEveryWorker : placement_.home_of(expert);
     const std::string prefix = fmt::format("{}.{}", name, expert);
-    layout.add(prefix + ".gate_up", 2 * width_, hidden_, Initial::normal, holder,
-               Slicing::by_rows({width_, width_}));
-    layout.add(prefix + ".down", hidden_, width_, Initial::normal, holder, Slicing::by_columns());
+    layout.add(prefix + ".gate_up", 2 * width, hidden_, Initial::normal, holder,
+               Slicing::by_rows({width, width}));
+    layout.add(prefix + ".down", hidden_, width, Initial::normal, holder, Slicing::by_columns());
   }
 }
 
@@ -37,69 +49,52 @@ void Experts::fetch_replicas(const Pass& pass, Runtime& runtime) const {
   const std::vector<Loans::Loan>& lent = room.loans(index_).lent;
   for (int64_t loan = 0; loan < std::ssize(lent); ++loan) {
     for (const Matrix matrix : {gate_up, down}) {
-      const Buffer copy = room.lent(loan).slice(range_of(matrix));
+      const Buffer copy = room.lent_weights(loan).slice(range_of(matrix));
       const int number = tensor(lent[loan].slot, matrix);
-      pass.launch(
-          kernels::Sum{{{pass.store.acquire(number)}, 1}, {{copy.floats()}, 1}, copy.count});
+      pass.add({pass.store.acquire_weights(number)}, copy, copy.count);
       pass.store.release(number);
     }
   }
   runtime.exposed().time([&] { room.lend_weights(index_); });
 }
 
-// The rows of an expert lie together, so each matrix of each expert is one product.
 void Experts::forward(const Pass& pass, Runtime& runtime, const Exchange& exchange,
                       Saved& saved) const {
-  const int64_t rows = exchange.arrivals();
-  const Arrays a = carve(saved.memory.take(pass.device, floats(rows)), rows);
+  const Arrays a = carve(pass, runtime, saved, exchange.arrivals());
   exchange.arrival_map().gather(Stream::compute, {&exchange.rows(), 1}, a.x);
-  for (const auto& [slot, mine, routes] : exchange.by_slot()) {
-    float* both = a.gate_up + mine.begin * 2 * width_;
-    float* activated = a.activated + mine.begin * width_;
-    multiply(pass, runtime, slot, gate_up,
-             {as_is(a.x.floats() + mine.begin * hidden_), transposed({}), both, mine.count,
-              2 * width_, hidden_});
-    pass.launch(kernels::Gate{activation_, both, activated, mine.count, width_});
-    multiply(pass, runtime, slot, down,
-             {as_is(activated), transposed({}), a.y.floats() + mine.begin * hidden_, mine.count,
-              hidden_, width_});
+  for (const Slots slots : in_groups(pass, runtime, exchange.by_slot())) {
+    const Range rows = rows_of(slots);
+    const int64_t first = rows.begin * gate_.width;
+    multiply(pass, runtime, slots, gate_up, Phase::forward, a.x, a.gate_up);
+    gate_.forward(pass, a.gate_up + 2 * first, a.activated + first, rows.count);
+    multiply(pass, runtime, slots, down, Phase::forward, a.activated, a.y);
   }
   exchange.arrival_map().spread(Stream::compute, a.y, {&exchange.rows(), 1}, true);
 }
 
 const float* Experts::backward(const Pass& pass, Runtime& runtime, const Exchange& exchange,
                                Saved& saved, std::vector<bool>& begun) const {
-  const int64_t rows = exchange.arrivals();
   const RowMap& map = exchange.arrival_map();
-  const Arrays a = carve(saved.memory.take(pass.device, floats(rows)), rows);
-  const Arrays d = carve(runtime.scratch(floats(rows)), rows);
-  float* d_weights = saved.d_weights.take(pass.device, rows).floats();
-  map.gather(Stream::compute, {&exchange.rows(), 1}, d.y);
-  pass.launch(kernels::WeighRowsBackward{a.y.floats(), map.links(), d.y.floats(), d_weights, rows,
-                                         hidden_});
+  const Arrays a = carve(pass, runtime, saved, exchange.arrivals());
+  float* d_weights = saved.d_weights.take(pass.device, exchange.arrivals()).floats();
+  map.gather(Stream::compute, {&exchange.rows(), 1}, a.dy);
+  pass.launch_typed([&]<class T>(T) {
+    return kernels::WeighRowsBackwardAs<T>{a.y.as<T>(), map.links(),         a.dy.as<T>(),
+                                           d_weights,   exchange.arrivals(), hidden_};
+  });
 
-  for (const auto& [slot, mine, routes] : exchange.by_slot()) {
-    const int64_t n = mine.count;
-    const int64_t vectors = mine.begin * hidden_;
-    const int64_t inner = mine.begin * width_;
-    const float* dy = d.y.floats() + vectors;
-    float* d_both = d.gate_up + 2 * inner;
-
-    multiply(pass, runtime, slot, down,
-             {as_is(dy), as_is({}), d.activated + inner, n, width_, hidden_});
-    Gradient dw = gradient(pass, runtime, slot, down, begun);
-    pass.gemm({transposed(dy), as_is(a.activated + inner), dw.data, hidden_, width_, n, 1,
-               dw.accumulate});
-    pass.launch(kernels::GateBackward{activation_, a.gate_up + 2 * inner, d.activated + inner,
-                                      d_both, n, width_});
-    multiply(pass, runtime, slot, gate_up,
-             {as_is(d_both), as_is({}), d.x.floats() + vectors, n, hidden_, 2 * width_});
-    dw = gradient(pass, runtime, slot, gate_up, begun);
-    pass.gemm({transposed(d_both), as_is(a.x.floats() + vectors), dw.data, 2 * width_, hidden_, n,
-               1, dw.accumulate});
-    begun[owner_of(runtime, slot)] = true;
+  for (const Slots slots : in_groups(pass, runtime, exchange.by_slot())) {
+    const Range rows = rows_of(slots);
+    const int64_t first = rows.begin * gate_.width;
+    multiply(pass, runtime, slots, down, Phase::backward, a.dy, a.activated);
+    gate_.backward(pass, a.gate_up + 2 * first, a.activated + first, a.d_gate_up + 2 * first,
+                   rows.count);
+    add_gradients(pass, runtime, slots, down, a.activated, a.dy, begun);
+    multiply(pass, runtime, slots, gate_up, Phase::backward, a.d_gate_up, a.dx);
+    add_gradients(pass, runtime, slots, gate_up, a.x, a.d_gate_up, begun);
+    for (const SlotLoad& load : slots) begun[owner_of(runtime, load.slot)] = true;
   }
-  map.spread(Stream::compute, d.x, {&exchange.rows(), 1});
+  map.spread(Stream::compute, a.dx, {&exchange.rows(), 1});
   return d_weights;
 }
 
@@ -110,7 +105,7 @@ void Experts::release_gradients(const Pass& pass, Runtime& runtime,
     if (begun[slot] || owner_of(runtime, slot) != slot) continue;
     for (const Matrix matrix : {gate_up, down}) {  // no token came
       const Gradient dw = gradient(pass, runtime, slot, matrix, begun);
-      if (!dw.accumulate) pass.launch(kernels::Sum{{}, {{dw.data}, 1}, range_of(matrix).count});
+      if (!dw.accumulate) pass.add({}, dw.data, range_of(matrix).count);
     }
   }
 
@@ -119,9 +114,9 @@ void Experts::release_gradients(const Pass& pass, Runtime& runtime,
   const std::vector<Loans::Loan>& lent = room.loans(index_).lent;
   for (int64_t loan = 0; loan < std::ssize(lent); ++loan) {
     for (const Matrix matrix : {gate_up, down}) {
-      const Buffer theirs = room.lent(loan).slice(range_of(matrix));
+      const Buffer theirs = room.returned_gradient(loan).slice(range_of(matrix));
       float* sum = pass.store.acquire_gradient(tensor(lent[loan].slot, matrix)).data;
-      pass.launch(kernels::Sum{{{sum, theirs.floats()}, 2}, {{sum}, 1}, theirs.count});
+      pass.add({sum, theirs}, sum, theirs.count);
     }
   }
 
@@ -133,20 +128,46 @@ void Experts::release_gradients(const Pass& pass, Runtime& runtime,
   }
 }
 
-Experts::Arrays Experts::carve(const Buffer& memory, int64_t rows) const {
-  int64_t used = 0;
-  const auto take = [&](int64_t width) {
-    return memory.slice({std::exchange(used, used + round_up(rows, 16) * width), rows * width});
+Experts::Arrays Experts::carve(const Pass& pass, Runtime& runtime, Saved& saved,
+                               int64_t rows) const {
+  const auto cut = [&](Carver& kept, Carver& scratch) {
+    const auto take = [&](Carver& memory, int64_t width) {
+      return memory.take(rows * width, pass.precision)
+          .buffer(rows * width, pass.device.memory_kind());
+    };
+    return Arrays{take(kept, hidden_),    take(kept, 2 * gate_.width),
+                  take(kept, hidden_),    take(scratch, gate_.width),
+                  take(scratch, hidden_), take(scratch, 2 * gate_.width),
+                  take(scratch, hidden_)};
   };
-  return {take(hidden_), take(2 * width_).floats(), take(width_).floats(), take(hidden_)};
+  Carver kept;
+  Carver scratch;
+  cut(kept, scratch);
+  kept = Carver(saved.memory.take(pass.device, kept.used_bytes(), ElementType::byte).data());
+  scratch = Carver(runtime.scratch(scratch.used_bytes()).data());
+  return cut(kept, scratch);
 }
 
-int64_t Experts::floats(int64_t rows) const {
-  return round_up(rows, 16) * (2 * hidden_ + 3 * width_);
+// The slots whose products are one operation: all of them, but for two copies of one expert, which
+// add to the same gradient. A CPU takes one at a time, since messages move on only between calls.
+std::vector<Experts::Slots> Experts::in_groups(const Pass& pass, Runtime& runtime,
+                                               Slots slots) const {
+  std::vector<Slots> groups;
+  std::set<int> owners;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    const int owner = owner_of(runtime, slots[i].slot);
+    if (i == 0 || !pass.device.runs_beside_host() || owners.contains(owner)) {
+      groups.push_back(slots.subspan(i, 0));
+      owners.clear();
+    }
+    owners.insert(owner);
+    groups.back() = {groups.back().data(), groups.back().size() + 1};
+  }
+  return groups;
 }
 
 Range Experts::range_of(Matrix matrix) const {
-  const int64_t count = hidden_ * width_;
+  const int64_t count = hidden_ * gate_.width;
   return matrix == gate_up ? Range{0, 2 * count} : Range{2 * count, count};
 }
 
@@ -161,15 +182,46 @@ int Experts::owner_of(Runtime& runtime, int slot) const {
   return loan_of(runtime, slot) ? slot : placement_.copies_of(placement_.expert_in(slot))[0];
 }
 
-// With the slot's matrix as the second operand. Other parts travel on in between.
-void Experts::multiply(const Pass& pass, Runtime& runtime, int slot, Matrix matrix,
-                       Gemm product) const {
-  const auto loan = loan_of(runtime, slot);
-  product.b.data = loan ? runtime.replicas().weights(index_, *loan).slice(range_of(matrix)).floats()
-                        : pass.store.acquire(tensor(slot, matrix));
-  pass.gemm(product);
-  if (!loan) pass.store.release(tensor(slot, matrix));
+// Each slot's rows of `to` = those of `from` times its matrix: W^T forward, and W backward. Other
+// parts travel on afterwards.
+void Experts::multiply(const Pass& pass, Runtime& runtime, Slots slots, Matrix matrix, Phase phase,
+                       View from, View to) const {
+  const bool is_forward = phase == Phase::forward;
+  const int64_t k = is_forward ? inputs_of(matrix) : outputs_of(matrix);
+  const int64_t n = is_forward ? outputs_of(matrix) : inputs_of(matrix);
+  std::vector<Product> products;
+  for (const auto& [slot, rows, routes] : slots) {
+    const auto loan = loan_of(runtime, slot);
+    const View weights = loan ? runtime.replicas().weights(index_, *loan).slice(range_of(matrix))
+                              : pass.store.acquire_weights(tensor(slot, matrix));
+    products.push_back(
+        {{from + rows.begin * k}, {weights, is_forward}, {to + rows.begin * n}, rows.count, n, k});
+  }
+  pass.device.multiply_grouped(Stream::compute, products);
+  for (const SlotLoad& load : slots) {
+    if (!loan_of(runtime, load.slot)) pass.store.release(tensor(load.slot, matrix));
+  }
   runtime.progress();
+}
+
+// dW = dy^T x, over each slot's rows.
+void Experts::add_gradients(const Pass& pass, Runtime& runtime, Slots slots, Matrix matrix, View x,
+                            View dy, const std::vector<bool>& begun) const {
+  const int64_t m = outputs_of(matrix);
+  const int64_t n = inputs_of(matrix);
+  std::vector<Product> products;
+  for (const auto& [slot, rows, routes] : slots) {
+    const Gradient dw = gradient(pass, runtime, slot, matrix, begun);
+    products.push_back({transpose(dy + rows.begin * m),
+                        {x + rows.begin * n},
+                        {dw.data},
+                        m,
+                        n,
+                        rows.count,
+                        1,
+                        dw.accumulate});
+  }
+  pass.device.multiply_grouped(Stream::compute, products);
 }
 
 Gradient Experts::gradient(const Pass& pass, Runtime& runtime, int slot, Matrix matrix,

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "model/feed_forward.h"
 #include "moe/runtime.h"
 
 namespace synclab::moe {
@@ -37,14 +38,21 @@ class Experts {
   enum Matrix { gate_up, down };
   struct Arrays;
 
-  Arrays carve(const Buffer& memory, int64_t rows) const;
-  int64_t floats(int64_t rows) const;
+  using Slots = std::span<const SlotLoad>;
+
+  Arrays carve(const Pass& pass, Runtime& runtime, Saved& saved, int64_t rows) const;
+  std::vector<Slots> in_groups(const Pass& pass, Runtime& runtime, Slots slots) const;
   int tensor(int slot, Matrix matrix) const {
     return first_tensor_ + 2 * placement_.expert_in(slot) + matrix;
   }
+  int64_t inputs_of(Matrix matrix) const { return matrix == gate_up ? hidden_ : gate_.width; }
+  int64_t outputs_of(Matrix matrix) const { return matrix == gate_up ? 2 * gate_.width : hidden_; }
   Range range_of(Matrix matrix) const;
   std::optional<int64_t> loan_of(Runtime& runtime, int slot) const;
-  void multiply(const Pass& pass, Runtime& runtime, int slot, Matrix matrix, Gemm product) const;
+  void multiply(const Pass& pass, Runtime& runtime, Slots slots, Matrix matrix, Phase phase,
+                View from, View to) const;
+  void add_gradients(const Pass& pass, Runtime& runtime, Slots slots, Matrix matrix, View x,
+                     View dy, const std::vector<bool>& begun) const;
   Gradient gradient(const Pass& pass, Runtime& runtime, int slot, Matrix matrix,
                     const std::vector<bool>& begun) const;
   int owner_of(Runtime& runtime, int slot) const;
@@ -52,8 +60,7 @@ class Experts {
   const Placement& placement_;
   int index_;
   int64_t hidden_;
-  int64_t width_;
-  kernels::Activation activation_;
+  Gate gate_;
   int first_tensor_;
 };
 

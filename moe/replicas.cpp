@@ -53,16 +53,20 @@ ReplicaRoom::ReplicaRoom(Transport& transport, const Setup& setup, const Group& 
   const auto [lent, borrowed] = most_loans(setup, me);
   most_borrowed_ = borrowed;
   lent_ = transport.allocate(lent * size_);
-  borrowed_ = transport.allocate((std::ssize(loans_) + 1) * borrowed * size_);
+  weights_ = transport.allocate(std::ssize(loans_) * borrowed * size_, setup.transformer.precision);
+  gradients_ = transport.allocate(borrowed * size_);
 }
 
-int64_t ReplicaRoom::floats(const Setup& setup, int member) {
+int64_t ReplicaRoom::bytes(const Setup& setup, int member) {
   const auto [lent, borrowed] = most_loans(setup, member);
-  return (lent + (std::ssize(setup.placements) + 1) * borrowed) * setup.expert_floats();
+  const int64_t weights =
+      std::ssize(setup.placements) * borrowed * element_bytes(setup.transformer.precision);
+  return ((lent + borrowed) * kFloatBytes + weights) * setup.expert_floats();
 }
 
 void ReplicaRoom::move(int layer, bool to_replicas) {
-  std::vector<Parcel> at_home = parcels_of(loans_[layer].lent, lent(0));
+  std::vector<Parcel> at_home =
+      parcels_of(loans_[layer].lent, to_replicas ? lent_weights(0) : returned_gradient(0));
   std::vector<Parcel> abroad =
       parcels_of(loans_[layer].borrowed, to_replicas ? weights(layer, 0) : gradient(0));
   if (at_home.empty() && abroad.empty()) return;

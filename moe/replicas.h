@@ -30,22 +30,27 @@ class ReplicaRoom {
   // Collective. A rank that is no worker has an empty group.
   ReplicaRoom(Transport& transport, const Setup& setup, const Group& group);
 
-  static int64_t floats(const Setup& setup, int member);
+  static int64_t bytes(const Setup& setup, int member);
 
   const Loans& loans(int layer) const { return loans_[layer]; }
 
-  // Each of one expert's size. A home puts weights into lent(), and finds gradients there.
-  Buffer lent(int64_t loan) const { return lent_.slice({loan * size_, size_}); }
+  // Each of one expert's size. At its home, the weights that go out and the gradients that come
+  // back take turns with the same memory.
+  Buffer lent_weights(int64_t loan) const { return of_loan(lent_.as_type(weights_.type), loan); }
+  Buffer returned_gradient(int64_t loan) const { return of_loan(lent_, loan); }
   Buffer weights(int layer, int64_t loan) const {
-    return borrowed_.slice({((layer + 1) * most_borrowed_ + loan) * size_, size_});
+    return of_loan(weights_, layer * most_borrowed_ + loan);
   }
-  Buffer gradient(int64_t loan) const { return borrowed_.slice({loan * size_, size_}); }
+  Buffer gradient(int64_t loan) const { return of_loan(gradients_, loan); }
 
   // These wait for the compute stream, and then for the messages.
   void lend_weights(int layer) { move(layer, true); }
   void return_gradients(int layer) { move(layer, false); }
 
  private:
+  Buffer of_loan(const Buffer& array, int64_t loan) const {
+    return array.slice({loan * size_, size_});
+  }
   void move(int layer, bool to_replicas);
 
   Transport& transport_;
@@ -53,7 +58,8 @@ class ReplicaRoom {
   std::vector<Loans> loans_;  // by layer with experts
   int64_t most_borrowed_ = 0;
   Buffer lent_;
-  Buffer borrowed_;  // the gradients, and then each layer's weights
+  Buffer weights_;  // that it borrows, layer by layer
+  Buffer gradients_;
   std::unique_ptr<AllToAll> carrier_;
 };
 

@@ -7,31 +7,32 @@
 namespace synclab::moe {
 
 Router::Router(const MoeConfig& config, Shape shape, Block::Memory& memory)
-    : logits_(memory.saved.take(shape.tokens() * config.experts)),
-      router_{
-          .logits = logits_,
-          .scores = memory.saved.take(shape.tokens() * config.experts),
-          .log_sums = memory.saved.take(shape.tokens()),
-          .chosen = reinterpret_cast<int32_t*>(memory.saved.take(shape.tokens() * config.top_k)),
-          .weights = memory.saved.take(shape.tokens() * config.top_k),
-          .aux_slopes = memory.saved.take(shape.sequences * config.experts),
-          .sequences = shape.sequences,
-          .length = shape.length,
-          .experts = config.experts,
-          .top_k = config.top_k,
-          .groups = config.groups,
-          .top_groups = config.top_groups,
-          .is_sigmoid = config.scoring == Scoring::sigmoid,
-          .normalises = config.normalise,
-          .scale = static_cast<float>(config.scale),
-          .aux_loss = static_cast<float>(config.aux_loss),
-          .z_loss = static_cast<float>(config.z_loss)},
-      bias_(memory.scratch.take(config.experts)),
-      merits_(memory.scratch.take(shape.tokens() * (config.experts + config.groups))),
-      token_losses_(memory.scratch.take(2 * shape.tokens())),
-      loss_sums_(
-          reinterpret_cast<double*>(memory.scratch.take(sizeof(RouterLosses) / kFloatBytes))),
-      d_weights_(memory.scratch.take(shape.tokens() * config.top_k)) {}
+    : logits_(memory.saved.take_floats(shape.tokens() * config.experts)),
+      router_{.logits = logits_,
+              .scores = memory.saved.take_floats(shape.tokens() * config.experts),
+              .log_sums = memory.saved.take_floats(shape.tokens()),
+              .chosen = memory.saved.take_array<int32_t>(shape.tokens() * config.top_k),
+              .weights = memory.saved.take_floats(shape.tokens() * config.top_k),
+              .aux_slopes = memory.saved.take_floats(shape.sequences * config.experts),
+              .sequences = shape.sequences,
+              .length = shape.length,
+              .experts = config.experts,
+              .top_k = config.top_k,
+              .groups = config.groups,
+              .top_groups = config.top_groups,
+              .is_sigmoid = config.scoring == Scoring::sigmoid,
+              .normalises = config.normalise,
+              .scale = static_cast<float>(config.scale),
+              .aux_loss = static_cast<float>(config.aux_loss),
+              .z_loss = static_cast<float>(config.z_loss)},
+      bias_(memory.scratch.take_floats(config.experts)),
+      merits_(memory.scratch.take_floats(shape.tokens() * (config.experts + config.groups))),
+      token_losses_(memory.scratch.take_floats(2 * shape.tokens())),
+      loss_sums_(memory.scratch.take_array<double>(2 + total_scratch(shape.tokens()))),
+      d_weights_(memory.scratch.take_floats(shape.tokens() * config.top_k)),
+      d_logits_(memory.precision == ElementType::f32
+                    ? View(merits_)
+                    : memory.scratch.take(shape.tokens() * config.experts, memory.precision)) {}
 
 void Router::forward(const Pass& pass, std::span<const float> bias, std::span<const int32_t> forced,
                      const Buffer& losses) const {
@@ -47,13 +48,17 @@ void Router::forward(const Pass& pass, std::span<const float> bias, std::span<co
   pass.launch(kernels::CountChoices{router_});
   pass.launch(kernels::RouterLosses{router_, token_losses_, token_losses_ + tokens});
   for (const int i : {0, 1})
-    pass.launch(kernels::Total{token_losses_ + i * tokens, loss_sums_ + i, tokens});
+    queue_total(pass.device, Stream::compute, token_losses_ + i * tokens, tokens, loss_sums_ + 2,
+                loss_sums_ + i);
   pass.device.copy(Stream::compute, view_of(loss_sums_, sizeof(RouterLosses), kind), losses);
 }
 
-const float* Router::backward(const Pass& pass) const {
+View Router::backward(const Pass& pass) const {
   pass.launch(kernels::RouterBackward{router_, d_weights_, merits_, pass.loss_weight});
-  return merits_;
+  if (d_logits_.type == ElementType::bf16)
+    pass.launch(kernels::Encode<kernels::Bf16>{merits_, d_logits_.as<kernels::Bf16>(),
+                                               router_.tokens() * router_.experts});
+  return d_logits_;
 }
 
 void update_bias(std::span<float> bias, std::span<const double> loads, double rate) {

@@ -19,7 +19,7 @@ class Router {
  public:
   Router(const MoeConfig& config, Shape shape, Block::Memory& memory);
 
-  float* logits() const { return logits_; }  // [tokens, experts]
+  float* logits() const { return logits_; }  // [tokens, experts], in fp32 under any precision
   const int32_t* chosen() const { return router_.chosen; }
   const float* weights() const { return router_.weights; }
 
@@ -31,7 +31,7 @@ class Router {
 
   // The caller writes these, by choice, and backward() returns the logits' gradient.
   float* d_weights() const { return d_weights_; }
-  const float* backward(const Pass& pass) const;
+  View backward(const Pass& pass) const;
 
  private:
   float* logits_;
@@ -39,8 +39,9 @@ class Router {
   float* bias_;
   float* merits_;  // in backward the logits' gradient
   float* token_losses_;
-  double* loss_sums_;
+  double* loss_sums_;  // a RouterLosses, and then scratch
   float* d_weights_;
+  View d_logits_;  // in the type of the activations
 };
 
 // bias += rate sign(mean - load).

@@ -34,7 +34,9 @@ class Runtime final : public ModelParallelism {
   Transport& transport() const { return transport_; }
   int me() const { return conveyor_->me(); }
   ReplicaRoom& replicas() { return replicas_; }
-  Buffer scratch(int64_t floats) { return scratch_.take(transport_.device(), floats); }
+  Buffer scratch(int64_t bytes) {
+    return scratch_.take(transport_.device(), bytes, ElementType::byte);
+  }
   std::span<const float> bias(int index) const { return layers_[index].bias; }
   std::unique_ptr<Exchange> make_exchange(int part);
 

@@ -15,7 +15,7 @@ Group Setup::group(int index) const {
 void Setup::find_paths(Algorithm algorithm, ElementType wire, const std::vector<int>& nodes) {
   const int64_t part_tokens = ceil_div(tokens, parts);
   ExchangeShape shape{.width = transformer.hidden,
-                      .wire = wire,
+                      .wire = wire == ElementType::bf16 ? wire : transformer.precision,
                       .slots = placements[0].slots(),
                       .top_k = config.top_k,
                       .tokens = part_tokens,
@@ -40,15 +40,15 @@ int64_t Setup::activation_bytes(int rank, int64_t micro_batches) const {
   const Paths& mine = *paths[worker / members()];
   const int64_t routes =
       mine.hop(0).pads ? parts * mine.rows(worker % members())[0] : tokens * config.top_k;
-  const int64_t kept = (micro_batches * indices_of(rank).count + 1) * routes;
-  return kept * (2 * transformer.hidden + 3 * expert_width()) * 3 / 2 * kFloatBytes;
+  const int64_t kept = 2 * transformer.hidden + 2 * expert_width();  // for a route, in each layer
+  const int64_t elements = (micro_batches * indices_of(rank).count + 1) * kept + expert_width();
+  return routes * elements * 3 / 2 * element_bytes(transformer.precision);
 }
 
 int64_t Setup::buffer_bytes(int rank) const {
   const int worker = workers.index_of(rank);
   const int member = worker % members();
-  return parts * paths[worker / members()]->bytes(member) +
-         ReplicaRoom::floats(*this, member) * kFloatBytes;
+  return parts * paths[worker / members()]->bytes(member) + ReplicaRoom::bytes(*this, member);
 }
 
 }  // namespace synclab::moe

@@ -45,7 +45,8 @@ struct Setup {
   // An expert's parameters: gate and up, and then down.
   int64_t expert_floats() const { return 3 * transformer.hidden * expert_width(); }
 
-  // Fills in `paths`, once all else is set. `nodes` is by rank.
+  // Fills in `paths`, once all else is set. Tokens travel in bf16 if `wire` or the model says so.
+  // `nodes` is by rank.
   void find_paths(Algorithm algorithm, ElementType wire, const std::vector<int>& nodes);
 
   // Roughly, with even routing: what a worker needs beside parameters and the blocks' own arrays.

@@ -158,7 +158,7 @@ Duties::Duties(const Transport& transport, const SyncSetup& setup, const Options
   const int team = teams.index_of(me);
 
   const bool keeps_copy = options.consistency.kind != Consistency::Kind::bsp ||
-                          (setup.optimizer && setup.wire.type != ElementType::f32);
+                          (setup.optimizer && (setup.converts() || setup.mixes_precision()));
   pulls_apart = answers_apart(options, placement, transport.nodes(), keeps_copy, setup.clips());
   shares_arrays = team >= 0 && !keeps_copy;
   const bool needs_few =
@@ -201,7 +201,8 @@ Duties::Duties(const Transport& transport, const SyncSetup& setup, const Options
 
 Buffer answers_of(const SyncSetup& setup) {
   if (!setup.optimizer) return setup.travelling();
-  return setup.wire.type == ElementType::bf16 ? setup.wire : setup.parameters;
+  const bool is_narrower = setup.wire.type == ElementType::bf16 && !setup.mixes_precision();
+  return is_narrower ? setup.wire : setup.parameters;
 }
 
 }  // namespace synclab::ps

@@ -59,7 +59,8 @@ struct Duties {
   bool shares_arrays = false;
 };
 
-// Where a worker's answers arrive. Parameters come in fp32, unless the wire is narrower.
+// Where a worker's answers arrive. Parameters come as the model uses them, unless the wire is
+// narrower.
 Buffer answers_of(const SyncSetup& setup);
 
 }  // namespace synclab::ps

@@ -16,6 +16,8 @@ Server::Memory::Memory(Transport& transport, const SyncSetup& setup, const Dutie
     sums = transport.device().allocate(
         duties.serving->lanes * duties.serving->shard.largest_chunk(), setup.wire.type);
   }
+  if (setup.optimizer && setup.mixes_precision() && setup.wire.type != ElementType::bf16)
+    working = transport.allocate(count, ElementType::bf16);
   if (!duties.shares_arrays) return;
   parameters = setup.parameters;
   sums = {setup.travelling(), nullptr};
@@ -79,7 +81,7 @@ Reduction Server::reduction_at(int64_t position) {
   Reduction reduction{.sum = sum_at(position), .include_own = duties_.shares_arrays};
   if (optimizer_ && !setup_.clips() && !setup_.converts()) {
     reduction.parameters = parameters_at(position);
-    rule_ = optimizer_->rule(agenda_[position], reduction.parameters);
+    rule_ = optimizer_->rule(agenda_[position], reduction.parameters, answer_at(position));
     reduction.update = &rule_;
   }
   return reduction;
@@ -94,10 +96,8 @@ int64_t Server::count_updated() {
 }
 
 void Server::update(Stream stream, int64_t position) {
-  const Buffer parameters = parameters_at(position);
-  optimizer_->update(stream, agenda_[position], gradient_at(stream, position), parameters);
-  const Buffer answer = answer_at(position);
-  if (answer.type != ElementType::f32) convert(device_, stream, parameters, answer);
+  optimizer_->update(stream, agenda_[position], gradient_at(stream, position),
+                     parameters_at(position), answer_at(position));
 }
 
 Buffer Server::sum_at(int64_t position) const {
@@ -120,8 +120,10 @@ Buffer Server::parameters_of(int64_t chunk) const {
   return memory_.parameters.slice({places_[chunk], shard_.chunks[chunk].count});
 }
 
-// Parameters in bf16 take the place of the sum, which has been used.
+// Parameters in bf16 take the place of a sum in bf16, which has been used.
 Buffer Server::answer_at(int64_t position) const {
+  if (memory_.working.count > 0)
+    return memory_.working.slice({places_[agenda_[position]], agenda_.range_at(position).count});
   const bool as_they_are = optimizer_ && answers_of(setup_).type == ElementType::f32;
   return as_they_are ? parameters_at(position) : sum_at(position);
 }

@@ -23,6 +23,7 @@ class Server {
 
     Buffer parameters;
     Allocation sums;
+    Buffer working;  // the parameters in bf16, for answers that the sums have no room for
   };
 
   Server(Transport& transport, const SyncSetup& setup, const Options& options, const Duties& duties,

@@ -52,6 +52,7 @@ std::optional<Turn> Stale::next_turn() {
 // Each worker has the version of its own last pull. This is part of no step, so it is not counted.
 void Stale::share_final_model() {
   constexpr Tag kTag{Channel::calibration, 1};
+  if (server_) server_->make_final_model();
   transport().device().synchronize(Stream::compute);
   transport().device().synchronize(Stream::communication);
   Window sends(transport().pipeline_depth());
@@ -63,7 +64,7 @@ void Stale::share_final_model() {
       const int64_t count = duties().serving->shard.size() * std::ssize(workers);
       sends.advance(count, [&](Request& request, int64_t item) {
         transport().send(request, workers[item % workers.size()], kTag,
-                         server_->parameters_of(item / std::ssize(workers)));
+                         server_->final_model(item / std::ssize(workers)));
       });
       done = sends.finished() == count;
     }

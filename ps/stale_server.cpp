@@ -26,7 +26,9 @@ StaleServer::Memory::Memory(Transport& transport, const SyncSetup& setup,
     : parameters(transport.allocate(duty ? duty->shard.elements() : 0)),
       copies(transport.allocate(
           duty ? std::ssize(duty->children) * duty->lanes * duty->shard.largest_chunk() : 0,
-          answers_of(setup).type)) {}
+          answers_of(setup).type)),
+      final_model(setup.mixes_precision() ? transport.allocate(parameters.count, ElementType::bf16)
+                                          : parameters) {}
 
 StaleServer::StaleServer(Transport& transport, const SyncSetup& setup,
                          const Consistency& consistency, const Duty& duty, const Memory& memory)
@@ -42,6 +44,7 @@ StaleServer::StaleServer(Transport& transport, const SyncSetup& setup,
       versions_(shard_.size(),
                 setup.first_step * consistency.updates_per_step(setup.workers.size())),
       copies_(memory.copies),
+      final_model_(memory.final_model),
       decoded_(device_.allocate_floats(setup.converts() ? largest_chunk_ : 0)),
       steps_served_(setup.first_step) {
   int64_t owned = 0;
@@ -180,6 +183,10 @@ Buffer StaleServer::sum_for(const Visitor& visitor, int64_t chunk) const {
   const Buffer& sums = sums_[step_of(visitor) % std::ssize(sums_)].values;
   if (consistency_.is_async()) return slot(sums, visitor, chunk);
   return sums.slice({places_[chunk], shard_.chunks[chunk].count});
+}
+
+void StaleServer::make_final_model() {
+  if (final_model_.type != parameters_.type) convert(device_, kStream, parameters_, final_model_);
 }
 
 Buffer StaleServer::parameters_of(int64_t chunk) const {

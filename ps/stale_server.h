@@ -25,6 +25,7 @@ class StaleServer {
 
     Buffer parameters;
     Buffer copies;
+    Buffer final_model;  // the parameters, or under mixed precision room to round them
   };
 
   StaleServer(Transport& transport, const SyncSetup& setup, const Consistency& consistency,
@@ -35,6 +36,12 @@ class StaleServer {
   // The steps below this have had all their turns.
   int64_t steps_served() const { return steps_served_; }
   bool all_have_left() const { return left_ == visitors_.size(); }
+
+  // After the last turn: the parameters as the workers hold them, once the stream of sums is done.
+  void make_final_model();
+  Buffer final_model(int64_t chunk) const {
+    return final_model_.slice({places_[chunk], shard_.chunks[chunk].count});
+  }
 
   Buffer parameters_of(int64_t chunk) const;
   std::vector<PieceState> state() const {
@@ -85,6 +92,7 @@ class StaleServer {
   std::vector<int64_t> places_;    // by chunk
   std::vector<int64_t> versions_;  // by chunk
   Buffer copies_;
+  Buffer final_model_;
   Allocation decoded_;
 
   // Under ssp, one for each step that can be open. Under async, one with slots for each visitor.

@@ -7,11 +7,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 
 # What each part may include, besides itself.
-BASE = ["core", "network", "device", "transport", "model", "record", "train"]
+BASE = ["compat", "core", "network", "device", "transport", "model", "record", "train"]
 LAYERS = {
     "src/core": [],
     "src/network": ["core"],
-    "src/device": ["core", "network"],
+    "src/compat": ["core", "device", "model"],
+    "src/device": ["compat", "core", "network"],
     "src/transport": ["core", "network", "device"],
     "src/model": ["core", "device"],
     "src/record": ["core", "network", "device", "transport"],

@@ -1,7 +1,8 @@
 # The tests. Included by the Makefile.
 .PHONY: transformers-check test test-readme test-slow faults test-packages
 
-TEST_SOURCES := $(filter tests/%_test.cpp,$(ALL_SOURCES)) tests/support/main.cpp tests/support/ranks.cpp
+TEST_SOURCES := $(filter tests/%_test.cpp,$(ALL_SOURCES)) tests/support/main.cpp tests/support/ranks.cpp \
+  tests/support/attention_reference.cpp
 TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,unit dump-model faulty-synclab star-synclab)
 
 # Linked before the library and the CUDA runtime, the stand-in takes the place of our kernels' GPU
@@ -20,6 +21,7 @@ test-packages:
 # Tests compile several times as fast without optimisation; what they test is optimised.
 $(call objects,$(call sources,tests)) $(BUILD)/precompiled/tests.h.gch: private EXTRA = -O0
 $(eval $(call precompile,tests,$(filter %_test.cpp,$(TEST_SOURCES))))
+$(call objects,tests/support/attention_reference): private EXTRA = -O2
 $(STANDIN): private EXTRA = -O3 -fno-strict-aliasing
 $(call objects,$(call sources,tests)) $(BUILD)/precompiled/tests.h.gch: | test-packages
 

@@ -80,7 +80,7 @@ constexpr auto kOptions = std::to_array<OptionSpec>({
     {"batch", 0, "N", "", kPlanned, "sequences a step over all workers (default: 16, or one a replica if that is more; for a table of layers 32 a worker; in plan two a rank, and at least 16)"},
     {"seq", 0, "N", "128", kPlanned, "tokens a sequence"},
     {"micro-batches", 0, "N", "1", "train", "parts in which a worker computes its share of a batch"},
-    {"precision", 0, "fp32|tf32|bf16", "fp32", "train", "of the inputs of matrix products on a GPU"},
+    {"precision", 0, "fp32|tf32|bf16", "fp32", kPlanned, "bf16: of activations and working weights; tf32: of products on a GPU"},
     {"optimizer", 0, "sgd|adamw", "adamw", kPlanned, "the optimiser"},
     {"lr", 0, "X", "", "train", "learning rate (default: 0.05 for sgd, the model's own for adamw)"},
     {"weight-decay", 0, "X", "", "train", "decoupled weight decay (default: 0.01 for adamw, else 0)"},

@@ -170,8 +170,8 @@ Question read_question(Options& options, const Backends& backends) {
       options.given("device-memory")
           ? options.size("device-memory", 1)
           : static_cast<int64_t>(question.topology.network().device_memory_bytes);
-  for (const std::string name :
-       {"model", "batch", "seq", "layers", "optimizer", "wire", "exchange", "routing"}) {
+  for (const std::string name : {"model", "batch", "seq", "layers", "optimizer", "precision",
+                                 "wire", "exchange", "routing"}) {
     if (options.given(name) || name == "batch")
       question.job.insert(question.job.end(), {"--" + name, options.text(name)});
   }

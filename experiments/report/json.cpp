@@ -91,6 +91,7 @@ Json object_of(const Summary& run, const ExpertSummary& experts) {
 }
 
 Json object_of(const Summary& run, const TrainSummary& train) {
+  const std::string attention = run.root.text("attention");
   return {{"sync", run.config.text("sync")},
           {"model", run.config.text("model")},
           {"data", run.environment.text("data")},
@@ -99,6 +100,9 @@ Json object_of(const Summary& run, const TrainSummary& train) {
           {"first_step_s", train.first_step_s},
           {"step_s", train.step_s},
           {"samples_per_s", train.samples_per_s},
+          {"tokens_per_s", train.tokens_per_s},
+          {"mfu", train.mfu},
+          {"attention", attention.empty() ? Json() : Json(attention)},
           {"staleness_mean", train.staleness_mean},
           {"staleness_max", train.staleness_max},
           {"step_p95_s", train.step_p95_s},
@@ -119,6 +123,7 @@ Json object_of(const Summary& run, const TrainSummary& train) {
           {"recording_share", train.recording_share},
           {"pss_bytes", train.pss_bytes > 0 ? Json(train.pss_bytes) : Json()},
           {"memory_bytes", train.memory.total()},
+          {"fits", train.fits ? Json(*train.fits) : Json()},
           {"checksums", train.checksums},
           {"loss", train.loss},
           {"grad_norm", train.grad_norm}};

@@ -111,10 +111,25 @@ std::string sentence(const Verdict& verdict) {
   return printable(fmt::format("{}; {}", verdict.reason, verdict.advice));
 }
 
+std::string throughput(const TrainSummary& train) {
+  std::string text;
+  if (std::isfinite(train.tokens_per_s))
+    text = fmt::format("; {} tokens a second", format_count(std::llround(train.tokens_per_s)));
+  return std::isfinite(train.mfu) ? fmt::format("{}; MFU {:.1f}%", text, 100 * train.mfu) : text;
+}
+
+std::string attention(const Summary& run) {
+  const std::string kind = printable(run.root.text("attention"));
+  if (kind.empty()) return "";
+  const bool varies = kind == "cudnn" || kind.starts_with("cudnn and");
+  return fmt::format("; attention: {}{}", kind, varies ? ", whose bits vary from run to run" : "");
+}
+
 std::string gpu_times(const Summary& run) {
   if (run.config.text("device") != "cuda") return "";
-  return fmt::format("; a step takes the host {} to launch, and has {} of staging copies",
-                     format_time(run.train->launch_s), format_time(run.train->staging_s));
+  return fmt::format("{}; a step takes the host {} to launch, and has {} of staging copies",
+                     attention(run), format_time(run.train->launch_s),
+                     format_time(run.train->staging_s));
 }
 
 std::string layout(const Summary& run) {
@@ -232,8 +247,8 @@ void print_training(std::span<const Summary> runs) {
   if (runs.size() == 1 && !runs[0].exchanges.empty() && !runs[0].train->loss.empty())
     print_layers(runs[0]);
   for (const Summary& run : runs) {
-    fmt::print("{}{}{}{}\n  {}\n", status_line(run), layout(run), gpu_times(run), staleness(run),
-               sentence(run.train->verdict));
+    fmt::print("{}{}{}{}{}\n  {}\n", status_line(run), layout(run), throughput(*run.train),
+               gpu_times(run), staleness(run), sentence(run.train->verdict));
   }
 }
 

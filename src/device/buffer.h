@@ -12,10 +12,10 @@
 namespace synclab {
 
 enum class MemoryKind : uint8_t { host, device };
-enum class ElementType : uint8_t { byte, f32, i32, bf16, fixed64 };
+enum class ElementType : uint8_t { byte, f32, i32, bf16, fixed64, f64 };
 
 constexpr int64_t element_bytes(ElementType type) {
-  constexpr std::array kBytes{1, 4, 4, 2, 8};
+  constexpr std::array kBytes{1, 4, 4, 2, 8, 8};
   return kBytes[static_cast<int>(type)];
 }
 
@@ -44,6 +44,14 @@ struct Buffer {
     part.offset_bytes += range.begin * element_bytes(type);
     part.count = range.count;
     return part;
+  }
+
+  // The same bytes as elements of another type.
+  Buffer as_type(ElementType other) const {
+    Buffer same = *this;
+    same.count = bytes() / element_bytes(other);
+    same.type = other;
+    return same;
   }
 
   // The bytes of host objects.

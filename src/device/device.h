@@ -11,9 +11,11 @@
 #include <string>
 
 #include "core/interface.h"
+#include "device/attention.h"
 #include "device/buffer.h"
 #include "device/gemm.h"
 #include "device/kernel.h"
+#include "device/product.h"
 
 namespace synclab {
 
@@ -41,10 +43,13 @@ struct Event {
 // Work that is known only by what it costs.
 struct Effort {
   double flops = 0;
-  double seconds = 0;  // on a device of the usual speed
-  double exact_s = 0;  // on any
+  double seconds = 0;                        // on a device of the usual speed
+  double exact_s = 0;                        // on any
+  ElementType precision = ElementType::f32;  // of the FLOPs
 
-  Effort operator*(double times) const { return {flops * times, seconds * times, exact_s * times}; }
+  Effort operator*(double times) const {
+    return {flops * times, seconds * times, exact_s * times, precision};
+  }
 };
 
 class Device : public Interface {
@@ -58,6 +63,10 @@ class Device : public Interface {
 
   // False where each call is complete when it returns.
   virtual bool runs_beside_host() const { return memory_kind() == MemoryKind::device; }
+
+  // From the maker's data sheet, for products of this type; 0 where they are not known.
+  virtual double peak_flops_per_s(ElementType /*type*/) const { return 0; }
+  virtual int64_t memory_bytes() const { return 0; }
 
   // Zeroed.
   virtual Allocation allocate(int64_t count, ElementType type) = 0;
@@ -75,7 +84,19 @@ class Device : public Interface {
   // Between any kinds of memory. Host memory must stay as it is until the copy is done.
   virtual void copy(Stream stream, const Buffer& from, const Buffer& to) = 0;
   virtual void launch(Stream stream, const Kernel& kernel) = 0;
+
+  // Each can stand in for the other in fp32; see compat/gemm.h.
+  virtual void multiply(Stream stream, const Product& product);
   virtual void gemm(Stream stream, const Gemm& product) = 0;
+
+  // Products of any shapes whose results do not overlap, so that they can run side by side.
+  virtual void multiply_grouped(Stream stream, std::span<const Product> products);
+
+  // Gets ready for attention of this shape or with fewer sequences, and returns the bytes of its
+  // workspace. Unless a device has something better, these are tiled_attention.h's.
+  virtual int64_t prepare_attention(const AttentionShape& shape);
+  virtual void attention(Stream stream, const AttentionCall& call);
+  virtual AttentionReport attention_report() const { return {.tiled = true}; }
 
   // Only a modelled device can.
   virtual void occupy(Stream stream, const Effort& effort);
@@ -83,6 +104,9 @@ class Device : public Interface {
   virtual Event record(Stream stream) = 0;
   virtual bool reached(Event event) = 0;
   virtual void synchronize(Stream stream) = 0;
+
+  // The stream's later work waits for the event. On a GPU the host does not.
+  virtual void wait_event(Stream stream, Event event);
 
   // When a recent event was reached, on the rank's clock. Nothing from a device whose work is done
   // when the call returns: there it is the moment of recording.
@@ -111,13 +135,18 @@ class Device : public Interface {
   }
 };
 
-// Shows the host a buffer of floats, a bounded block at a time.
+// Shows the host a buffer of fp32 or bf16 as floats, a bounded block at a time.
 void for_each_block(Device& device, const Buffer& values,
                     const std::function<void(std::span<float>)>& visit,
                     Stream stream = Stream::compute);
 
 // The sum of a buffer's floats, in double precision and in a fixed order; NaN without arithmetic.
 double total(Device& device, const Buffer& values, Stream stream = Stream::compute);
+
+// The same into *sum on the device, without waiting. `scratch` has total_scratch(count) elements.
+void queue_total(Device& device, Stream stream, const float* values, int64_t count, double* scratch,
+                 double* sum);
+inline int64_t total_scratch(int64_t count) { return count / 64 + 8; }
 
 // The fingerprint of floats that stand from place `first` on in some larger array. That of the
 // array is the sum of its parts', however it is cut.

@@ -13,6 +13,12 @@ const char* name_of(ElementType format);
 // Sums stay finite, and do not wrap, below this size.
 float limit_of(ElementType format);
 
+// Calls f with a float or a Bf16, as `type` says, to pick a kernel of the model.
+template <class F>
+void with_element(ElementType type, F f) {
+  type == ElementType::bf16 ? f(kernels::Bf16{}) : f(0.0F);
+}
+
 // Where convert() notes a float that is NaN or too large; see kernels::Encode.
 struct RangeCheck {
   int64_t* misfit = nullptr;

@@ -1,4 +1,4 @@
-// A batch of matrix products, described the same way for every device.
+// Dense products of floats, as Device::gemm() takes them. Product (product.h) is more general.
 #pragma once
 
 #include <cstdint>

@@ -10,7 +10,7 @@
 
 namespace synclab {
 
-// Of the inputs of matrix products. Weights, sums and everything else stay fp32.
+// As --precision names it. A device itself needs only tf32, in which it multiplies floats.
 enum class Precision { fp32, tf32, bf16 };
 
 struct Gpu {
@@ -28,6 +28,9 @@ struct GpuSurvey {
 };
 
 GpuSurvey find_gpus();
+
+// Of dense matrix products; 0 for a GPU that is not in the table.
+double peak_flops_of(const Gpu& gpu, Precision precision);
 
 struct GpuOptions {
   int index = 0;

@@ -33,6 +33,14 @@ using Kernel = std::variant<
     kernels::FillPattern, kernels::CountWrong, kernels::ScaledDifference,
     kernels::Encode<kernels::Bf16>, kernels::Decode<kernels::Bf16>, kernels::SumAs<kernels::Bf16>,
     kernels::Encode<kernels::Fixed64>, kernels::Decode<kernels::Fixed64>,
-    kernels::SumAs<kernels::Fixed64>>;
+    kernels::SumAs<kernels::Fixed64>, kernels::SumRuns<float>, kernels::SumRuns<double>,
+    kernels::Rotate<float>, kernels::TileSoftmax<float>, kernels::TileSoftmaxBackward<float>,
+    kernels::CopyRows<float>, kernels::Rotate<kernels::Bf16>, kernels::TileSoftmax<kernels::Bf16>,
+    kernels::TileSoftmaxBackward<kernels::Bf16>, kernels::CopyRows<kernels::Bf16>,
+    kernels::RmsNormAs<kernels::Bf16>, kernels::RmsNormBackwardAs<kernels::Bf16>,
+    kernels::GateAs<kernels::Bf16>, kernels::GateBackwardAs<kernels::Bf16>,
+    kernels::EmbedAs<kernels::Bf16>, kernels::EmbedBackwardAs<kernels::Bf16>,
+    kernels::CrossEntropyAs<kernels::Bf16>, kernels::ShareLogitsAs<kernels::Bf16>,
+    kernels::SlicedCrossEntropyAs<kernels::Bf16>, kernels::WeighRowsBackwardAs<kernels::Bf16>>;
 
 }  // namespace synclab

@@ -14,10 +14,10 @@ class LatentAttention final : public Block {
   LatentAttention(ParameterLayout& layout, const std::string& name,
                   const TransformerConfig& config);
 
+  double flops_per_token(int64_t length) const override;
   void measure(Shape shape, Memory& memory) const override;
-  void forward(const Pass& pass, Memory memory, const float* x, float* y) const override;
-  void backward(const Pass& pass, Memory memory, const float* x, const float* dy,
-                float* dx) const override;
+  void forward(const Pass& pass, Memory memory, View x, View y) const override;
+  void backward(const Pass& pass, Memory memory, View x, View dy, View dx) const override;
 
  private:
   // From the hidden vector to a narrow one, which is normed, and from there to the heads.
@@ -28,9 +28,7 @@ class LatentAttention final : public Block {
   };
 
   LatentShape latent_;
-  int64_t heads_;
-  int64_t value_size_;
-  int64_t key_size_;
+  AttentionShape shape_;
   Projection query_;
   Projection key_value_;
   Linear output_;

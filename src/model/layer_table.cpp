@@ -99,10 +99,11 @@ class LayerTable::Run final : public MicroBatch {
  private:
   void work(size_t layer, Phase phase, ParameterStore& store) {
     const TableLayer& costs = model_.layers_[layer];
-    const Effort& effort = phase == Phase::forward ? costs.forward : costs.backward;
+    Effort effort = phase == Phase::forward ? costs.forward : costs.backward;
+    effort.precision = model_.precision_;
     store.approach(static_cast<int>(layer), phase);
     const int tensor = model_.tensors_[layer];
-    if (tensor >= 0) store.acquire(tensor);
+    if (tensor >= 0) store.acquire_weights(tensor);
     device_.occupy(Stream::compute, effort * samples_);
     if (tensor >= 0) store.release(tensor);
   }
@@ -112,11 +113,21 @@ class LayerTable::Run final : public MicroBatch {
   double samples_ = 0;
 };
 
-LayerTable::LayerTable(LayerList layers) : layers_(std::move(layers)) {
+LayerTable::LayerTable(LayerList layers, ElementType precision)
+    : layers_(std::move(layers)), precision_(precision) {
   for (const TableLayer& layer : layers_) {
     layout_.enter(static_cast<int>(tensors_.size()));
     tensors_.push_back(layer.parameters == 0 ? -1 : layout_.add(layer.name, 1, layer.parameters));
   }
+}
+
+double LayerTable::flops_per_sample(int64_t /*length*/) const {
+  double flops = 0;
+  for (const TableLayer& layer : layers_) {
+    if (layer.forward.seconds > 0 || layer.backward.seconds > 0) return 0;
+    flops += layer.forward.flops + layer.backward.flops;
+  }
+  return flops;
 }
 
 std::vector<std::unique_ptr<MicroBatch>> LayerTable::make_micro_batches(

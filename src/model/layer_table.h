@@ -31,9 +31,11 @@ LayerList resnet50_layers();
 
 class LayerTable final : public Model {
  public:
-  explicit LayerTable(LayerList layers);
+  explicit LayerTable(LayerList layers, ElementType precision = ElementType::f32);
 
   const ParameterLayout& layout() const override { return layout_; }
+  ElementType precision() const override { return precision_; }
+  double flops_per_sample(int64_t length) const override;
   int64_t activation_bytes(Shape /*largest*/, int /*stage*/,
                            int64_t /*micro_batches*/) const override {
     return 0;
@@ -46,6 +48,7 @@ class LayerTable final : public Model {
   class Run;
 
   LayerList layers_;
+  ElementType precision_;
   std::vector<int> tensors_;  // by layer; -1 for one without parameters
   ParameterLayout layout_;
 };

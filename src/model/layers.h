@@ -1,43 +1,38 @@
 // The parts from which a transformer is put together: plain forward/backward pairs.
 #pragma once
 
+#include <optional>
 #include <string>
 
+#include "device/carver.h"
+#include "device/formats.h"
 #include "model/model.h"
 
 namespace synclab {
-
-// Cuts one allocation into arrays. With no allocation it only measures, so the same code says how
-// much memory is needed and where everything lies.
-class Carver {
- public:
-  Carver() = default;
-  explicit Carver(float* memory) : memory_(memory) {}
-
-  float* take(int64_t count) {
-    float* start = memory_ == nullptr ? nullptr : memory_ + used_;
-    used_ += round_up(count, 64);
-    return start;
-  }
-  int64_t used() const { return used_; }
-
- private:
-  float* memory_ = nullptr;
-  int64_t used_ = 0;
-};
 
 // What every layer is given, forward and backward.
 struct Pass {
   Device& device;
   ParameterStore& store;
   Shape shape;
+  ElementType precision = ElementType::f32;
   const float* rope_angles = nullptr;
+  Buffer attention_workspace;
   BatchPlace place;
   float loss_weight = 0;  // of a token, for a layer that has a loss of its own
   bool is_recomputing = false;
 
   void launch(const Kernel& kernel) const { device.launch(Stream::compute, kernel); }
-  void gemm(const Gemm& product) const { device.gemm(Stream::compute, product); }
+  void multiply(const Product& product) const { device.multiply(Stream::compute, product); }
+
+  // Launches what make() returns when it is given an element of the activations' type.
+  template <class Make>
+  void launch_typed(Make make) const {
+    with_element(precision, [&](auto element) { launch(make(element)); });
+  }
+
+  // sum = the terms added up, or zero if there are none. All are of one type.
+  void add(std::initializer_list<View> terms, View sum, int64_t count) const;
 };
 
 // y[tokens, out] = x[tokens, in] W^T, with W[out, in].
@@ -49,11 +44,16 @@ class Linear {
 
   int tensor() const { return tensor_; }
 
-  void forward(const Pass& pass, const float* x, float* y) const;
-  void backward(const Pass& pass, const float* x, const float* dy, float* dx) const;
+  // Each weight takes a multiplication and an addition forward, and twice that backward.
+  double flops_per_token() const { return 6.0 * static_cast<double>(in_ * out_); }
 
-  // backward() without releasing the gradient, for a weight that has a second use.
-  void backward_and_keep(const Pass& pass, const float* x, const float* dy, float* dx) const;
+  void forward(const Pass& pass, View x, View y) const;
+  void backward(const Pass& pass, View x, View dy, View dx) const;
+
+  // The two halves of backward(), which leave releasing the gradient to the caller. With `adds`
+  // they add to what is there.
+  void backward_input(const Pass& pass, View dy, View dx, bool adds = false) const;
+  void backward_weight(const Pass& pass, View x, View dy, bool adds = false) const;
 
  private:
   int tensor_;
@@ -64,25 +64,35 @@ class Linear {
 class Norm {
  public:
   struct Saved {
-    float* y;
-    float* inverse_rms;
+    View y;
+    float* inverse_rms = nullptr;
   };
 
-  Norm(ParameterLayout& layout, std::string name, int64_t width, float epsilon);
+  // x = before + branch, the residual connection that a norm can make on its way.
+  struct Addition {
+    View before;
+    View branch;
+  };
 
-  Saved carve_saved(Shape shape, Carver& saved) const;
+  // If the norm lies on several slices of tensor parallelism, each finds the whole gradient of its
+  // gain and hands in an equal part.
+  Norm(ParameterLayout& layout, std::string name, int64_t width, float epsilon, int slices = 1);
+
+  Saved carve_saved(Shape shape, ElementType precision, Carver& saved) const;
   float* carve_scratch(Shape shape, Carver& scratch) const;
 
-  void forward(const Pass& pass, const float* x, const Saved& saved) const;
+  void forward(const Pass& pass, View x, const Saved& saved,
+               const std::optional<Addition>& addition = std::nullopt) const;
 
-  // Adds to dx, which already holds the gradient of the residual path.
-  void backward(const Pass& pass, const float* x, const Saved& saved, const float* dy, float* dx,
+  // With `adds`, dx already holds the gradient of the residual path.
+  void backward(const Pass& pass, View x, const Saved& saved, View dy, View dx, bool adds,
                 float* scratch) const;
 
  private:
   int tensor_;
   int64_t width_;
   float epsilon_;
+  int slices_;
 };
 
 // What a residual branch computes from its normed input: attention, or a feed-forward network.
@@ -91,18 +101,21 @@ class Block : public Interface {
  public:
   // `saved` is the same memory in forward and backward; `scratch` does not outlive a call.
   struct Memory {
-    Carver saved;
-    Carver scratch;
+    ElementType precision;
+    Carver saved{};
+    Carver scratch{};
     Interface* state = nullptr;
   };
 
   // For what a micro-batch must keep beside `saved`: things on the host, or of no fixed size.
   virtual std::unique_ptr<Interface> make_state() const { return nullptr; }
 
+  // As Model's, for one token and one slice.
+  virtual double flops_per_token(int64_t length) const = 0;
+
   virtual void measure(Shape shape, Memory& memory) const = 0;
-  virtual void forward(const Pass& pass, Memory memory, const float* x, float* y) const = 0;
-  virtual void backward(const Pass& pass, Memory memory, const float* x, const float* dy,
-                        float* dx) const = 0;
+  virtual void forward(const Pass& pass, Memory memory, View x, View y) const = 0;
+  virtual void backward(const Pass& pass, Memory memory, View x, View dy, View dx) const = 0;
 };
 
 }  // namespace synclab

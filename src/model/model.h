@@ -41,11 +41,22 @@ class MicroBatch : public Interface {
 
   // Of the latest forward pass, on the last stage. Waits for the device.
   virtual double loss_sum() = 0;
+
+  // Of all passes whose backward has run since the last call. If the device has caught up, this
+  // does not go to it.
+  virtual double take_losses() { return loss_sum(); }
 };
 
 class Model : public Interface {
  public:
   virtual const ParameterLayout& layout() const = 0;
+
+  // Of its activations and working weights.
+  virtual ElementType precision() const { return ElementType::f32; }
+
+  // The arithmetic that one sample needs, forward and backward, with nothing computed twice. 0 if
+  // it is not known.
+  virtual double flops_per_sample(int64_t /*length*/) const { return 0; }
 
   // The floats that Partners::term() must have room for.
   virtual int64_t term_count(Shape /*largest*/) const { return 0; }

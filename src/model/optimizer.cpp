@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/statistics.h"
+
 namespace synclab {
 namespace {
 
@@ -10,7 +12,6 @@ namespace {
 constexpr double kBeta1 = 0.9;
 constexpr double kBeta2 = 0.999;
 constexpr double kEpsilon = 1e-8;
-constexpr double kClipEpsilon = 1e-6;
 
 }  // namespace
 
@@ -24,13 +25,17 @@ Optimizer::Optimizer(Device& device, const OptimizerOptions& options, std::span<
   }
   moments_ = device.allocate_floats(options.state_floats(owned_));
   squares_ = device.allocate_floats(blocks);
+  total_ = device.allocate(1 + total_scratch(blocks), ElementType::f64);
+  host_total_ = device.allocate_pinned(sizeof(double));
+  *host_total_.as<double>() = kUnknown;  // as it stays without arithmetic
 }
 
 void Optimizer::begin_step(int64_t step) {
   const double rate = options_.learning_rate;
   rule_ = {.gradient_scale = static_cast<float>(options_.gradient_scale),
            .step_size = static_cast<float>(rate),
-           .keep = static_cast<float>(1 - rate * options_.weight_decay)};
+           .keep = static_cast<float>(1 - rate * options_.weight_decay),
+           .clip = static_cast<float>(options_.clip)};
   if (options_.kind == OptimizerKind::sgd) return;
   const auto correction = [&](double beta) { return 1 - std::pow(beta, step + 1); };
   rule_.step_size = static_cast<float>(rate / correction(kBeta1));
@@ -42,9 +47,11 @@ void Optimizer::begin_step(int64_t step) {
   rule_.epsilon = static_cast<float>(kEpsilon);
 }
 
-kernels::UpdateRule Optimizer::rule(int64_t piece, const Buffer& parameters) const {
+kernels::UpdateRule Optimizer::rule(int64_t piece, const Buffer& parameters,
+                                    const Buffer& working) const {
   kernels::UpdateRule rule = rule_;
   rule.parameters = parameters.floats();
+  if (working.type == ElementType::bf16) rule.working = working.as<kernels::Bf16>();
   rule.squares = squares_.floats() + pieces_[piece].first_block;
   if (options_.kind == OptimizerKind::adamw) {
     rule.mean = moments_.floats() + pieces_[piece].first_state;
@@ -54,9 +61,9 @@ kernels::UpdateRule Optimizer::rule(int64_t piece, const Buffer& parameters) con
 }
 
 void Optimizer::update(Stream stream, int64_t piece, const Buffer& gradient,
-                       const Buffer& parameters) {
+                       const Buffer& parameters, const Buffer& working) {
   device_.launch(stream, kernels::SumAndUpdate{.gradients = {{gradient.floats()}, 1},
-                                               .rule = rule(piece, parameters),
+                                               .rule = rule(piece, parameters, working),
                                                .count = gradient.count});
 }
 
@@ -65,7 +72,18 @@ void Optimizer::measure(Stream stream, int64_t piece, const Buffer& gradient) {
   device_.launch(stream, kernels::SumSquares{gradient.floats(), squares, gradient.count});
 }
 
-double Optimizer::squares(Stream stream) { return total(device_, squares_, stream); }
+double Optimizer::squares(Stream stream) {
+  queue_squares(stream);
+  device_.synchronize(stream);
+  return queued_squares();
+}
+
+const double* Optimizer::queue_squares(Stream stream) {
+  auto* total = total_.as<double>();
+  queue_total(device_, stream, squares_.floats(), squares_.count, total + 1, total);
+  device_.copy(stream, total_.slice({0, 1}), host_total_);
+  return total;
+}
 
 std::vector<PieceState> Optimizer::state(
     const std::function<Buffer(int64_t)>& parameters_of) const {
@@ -80,10 +98,8 @@ std::vector<PieceState> Optimizer::state(
 }
 
 void Optimizer::clip_by(double all_squares) {
-  if (std::isnan(all_squares)) return;
-  const double scale =
-      options_.clip / (options_.gradient_scale * std::sqrt(all_squares) + kClipEpsilon);
-  rule_.gradient_scale = static_cast<float>(options_.gradient_scale * std::min(1.0, scale));
+  rule_.gradient_scale = static_cast<float>(options_.gradient_scale);
+  rule_.gradient_scale = rule_.clipped_scale(all_squares);
 }
 
 }  // namespace synclab

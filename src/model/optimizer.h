@@ -40,9 +40,12 @@ class Optimizer {
   // Steps count from 0.
   void begin_step(int64_t step);
 
-  // This step's rule for a piece, for a caller that fuses it into a reduction.
-  kernels::UpdateRule rule(int64_t piece, const Buffer& parameters) const;
-  void update(Stream stream, int64_t piece, const Buffer& gradient, const Buffer& parameters);
+  // If `working` is bf16, the update writes the new parameters there too, in the same pass. rule()
+  // is this step's, for a caller that fuses it into a reduction.
+  kernels::UpdateRule rule(int64_t piece, const Buffer& parameters,
+                           const Buffer& working = {}) const;
+  void update(Stream stream, int64_t piece, const Buffer& gradient, const Buffer& parameters,
+              const Buffer& working = {});
 
   // Takes a piece's share of the gradient norm ahead of its update, which clipping needs.
   void measure(Stream stream, int64_t piece, const Buffer& gradient);
@@ -50,8 +53,14 @@ class Optimizer {
   // The sum of the squares of the owned gradient, once every piece is updated or measured.
   double squares(Stream stream = Stream::compute);
 
-  // Scales this step's updates as the whole gradient's sum of squares demands.
+  // The same without waiting: where the device will have it, and the host's copy once it has.
+  const double* queue_squares(Stream stream = Stream::compute);
+  double queued_squares() const { return *host_total_.as<double>(); }
+
+  // Scales this step's updates as the whole gradient's sum of squares demands, which the host has
+  // or the device will have.
   void clip_by(double all_squares);
+  void clip_on_device(const double* all_squares) { rule_.all_squares = all_squares; }
 
   std::vector<PieceState> state(const std::function<Buffer(int64_t piece)>& parameters_of) const;
 
@@ -68,6 +77,8 @@ class Optimizer {
   int64_t owned_ = 0;
   Allocation moments_;  // all the means, then all the variances
   Allocation squares_;
+  Allocation total_;  // of the squares, and then its scratch
+  Allocation host_total_;
   kernels::UpdateRule rule_;
 };
 

@@ -99,6 +99,7 @@ void ParameterLayout::initialise(Device& device, const Weights& weights, Range r
                                  const Buffer& values) const {
   if (!device.computes()) return;
   std::vector<float> host;
+  std::vector<kernels::Bf16> rounded;
   for (int64_t i = 0; i < ceil_div(range.count, kUploadCount); ++i) {
     const Range block = range.block(i, kUploadCount);
     host.resize(block.count);
@@ -106,7 +107,15 @@ void ParameterLayout::initialise(Device& device, const Weights& weights, Range r
       weights(run.whole, run.first,
               std::span(host).subspan(run.range.begin - block.begin, run.range.count));
     });
-    device.upload(std::span(host), values.slice({block.begin - range.begin, block.count}));
+    const Buffer there = values.slice({block.begin - range.begin, block.count});
+    if (values.type == ElementType::bf16) {
+      rounded.resize(block.count);
+      std::ranges::transform(host, rounded.begin(),
+                             [](float x) { return kernels::Bf16::encode(x); });
+      device.upload(std::span(rounded), there);
+    } else {
+      device.upload(std::span(host), there);
+    }
   }
 }
 

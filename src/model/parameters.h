@@ -99,7 +99,7 @@ class ParameterLayout {
 
   void for_each_run(Range range, const std::function<void(const Run&)>& visit) const;
 
-  // Writes any range of the array.
+  // Writes any range of the array, in fp32 or bf16.
   void initialise(Device& device, const Weights& weights, Range range, const Buffer& values) const;
 
  private:
@@ -128,6 +128,9 @@ class ParameterStore : public Interface {
   // Before a pass uses any tensor of this layer, whichever of them it will use.
   virtual void approach(int /*layer*/, Phase /*phase*/) {}
 
+  // The weights that layers compute with, which under mixed precision are a copy in bf16. A store
+  // of fp32 needs only the second.
+  virtual View acquire_weights(int tensor) { return acquire(tensor); }
   virtual const float* acquire(int tensor) = 0;
   virtual void release(int tensor) = 0;
 

@@ -17,11 +17,16 @@ struct Position {
 // The calls that communicate return once the compute stream may use the result.
 class Partners : public Interface {
  public:
-  // Room for a micro-batch's residual stream. sum() adds its first `count` floats over the slices.
+  // Room for a micro-batch's residual stream. all_reduce() adds part of it up over the slices.
   virtual float* term() = 0;
-  virtual void sum(int64_t count, int layer, Phase phase) = 0;
+  virtual void all_reduce(View part, int64_t count, int layer, Phase phase);
 
   // To the stage that comes next in this pass, and from the one before.
+  virtual void send_values(Phase phase, View values, int64_t count);
+  virtual void receive_values(Phase phase, View values, int64_t count);
+
+  // The same for fp32 alone, and for the start of term(). By default the three above call these.
+  virtual void sum(int64_t count, int layer, Phase phase) = 0;
   virtual void send(Phase phase, const float* values, int64_t count) = 0;
   virtual void receive(Phase phase, float* values, int64_t count) = 0;
 };

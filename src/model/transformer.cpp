@@ -19,15 +19,26 @@ Transformer::Transformer(const TransformerConfig& config, const MakeBlock& make_
   if (!config.ties_embeddings) output_ = make_table("output", output_layer(), config.stages - 1);
 }
 
+double Transformer::flops_per_sample(int64_t length) const {
+  double flops = output().flops_per_token();
+  for (const Residual& residual : residuals_) flops += residual.block->flops_per_token(length);
+  return flops * config_.slices * static_cast<double>(length);
+}
+
+int64_t Transformer::shares_offset(Shape largest) const {
+  return round_up(largest.tokens() * config_.hidden * element_bytes(precision()), 256) /
+         kFloatBytes;
+}
+
 int64_t Transformer::term_count(Shape largest) const {
-  return largest.tokens() * std::max<int64_t>(config_.hidden, config_.slices + 1);
+  return shares_offset(largest) + loss_rows(largest) * (config_.slices + 1);
 }
 
 int64_t Transformer::activation_bytes(Shape largest, int stage, int64_t micro_batches) const {
   Carver own;
   Carver shared;
   carve(largest, stage, own, shared);
-  return (micro_batches * own.used() + shared.used()) * kFloatBytes;
+  return micro_batches * own.used_bytes() + shared.used_bytes();
 }
 
 Linear Transformer::make_table(const char* name, int layer, int stage) {
@@ -41,7 +52,10 @@ std::vector<Transformer::Residual> Transformer::make_residuals(const MakeBlock& 
     const std::string name = fmt::format("layers.{}.{}", layer, role);
     const auto first = std::ssize(layout_.tensors());
     Residual& residual = residuals.emplace_back(Residual{
-        kind, layer, {}, Norm(layout_, name + ".norm", config_.hidden, config_.norm_epsilon)});
+        kind,
+        layer,
+        {},
+        Norm(layout_, name + ".norm", config_.hidden, config_.norm_epsilon, config_.slices)});
     residual.block = make(name);
     residual.tensors = {first, std::ssize(layout_.tensors()) - first};
   };
@@ -70,7 +84,7 @@ std::vector<Transformer::Residual> Transformer::make_residuals(const MakeBlock& 
 
 Norm Transformer::make_final_norm() {
   layout_.enter(output_layer(), config_.stages - 1);
-  return {layout_, "final_norm", config_.hidden, config_.norm_epsilon};
+  return {layout_, "final_norm", config_.hidden, config_.norm_epsilon, config_.slices};
 }
 
 std::span<const Transformer::Residual> Transformer::residuals_of(int stage) const {
@@ -80,35 +94,35 @@ std::span<const Transformer::Residual> Transformer::residuals_of(int stage) cons
 
 Transformer::Activations Transformer::carve(Shape largest, int stage, Carver& own,
                                             Carver& shared) const {
+  const ElementType type = precision();
   const int64_t vectors = largest.tokens() * config_.hidden;
-  std::vector<int64_t> saved_counts;
-  int64_t scratch_count = 0;
+  const bool is_last = stage + 1 == config_.stages;
+  std::vector<int64_t> saved_bytes;
+  int64_t scratch_bytes = is_last ? loss_rows(largest) * words() * element_bytes(type) : 0;
   for (const Residual& residual : residuals_of(stage)) {
-    Block::Memory needs;
-    residual.norm.carve_saved(largest, needs.saved);
+    Block::Memory needs{type};
+    residual.norm.carve_saved(largest, type, needs.saved);
     residual.block->measure(largest, needs);
-    saved_counts.push_back(needs.saved.used());
-    scratch_count = std::max(scratch_count, needs.scratch.used());
+    saved_bytes.push_back(needs.saved.used_bytes());
+    scratch_bytes = std::max(scratch_bytes, needs.scratch.used_bytes());
   }
-  // The blocks take turns with these.
-  const Carver scratch(shared.take(scratch_count));
-  const Carver recomputed(shared.take(config_.recomputes ? std::ranges::max(saved_counts) : 0));
+  // The blocks and the loss take turns with these.
+  const Carver scratch = shared.take_part(scratch_bytes);
+  const Carver recomputed =
+      shared.take_part(config_.recomputes ? std::ranges::max(saved_bytes) : 0);
 
-  Activations a{};
-  a.stream.push_back(own.take(vectors));
+  Activations a;
+  a.stream.push_back(own.take(vectors, type));
   for (const Residual& residual : residuals_of(stage)) {
-    Carver saved =
-        config_.recomputes ? recomputed : Carver(own.take(saved_counts[a.residuals.size()]));
-    const Norm::Saved normed = residual.norm.carve_saved(largest, saved);
-    a.residuals.push_back({normed, {saved, scratch}});
-    a.stream.push_back(own.take(vectors));
+    Carver saved = config_.recomputes ? recomputed : own.take_part(saved_bytes[a.residuals.size()]);
+    const Norm::Saved normed = residual.norm.carve_saved(largest, type, saved);
+    a.residuals.push_back({normed, {type, saved, scratch}});
+    a.stream.push_back(own.take(vectors, type));
   }
-  if (stage + 1 == config_.stages) {
-    a.final_normed = final_norm_.carve_saved(largest, own);
-    a.logits = own.take(largest.tokens() * words());
-  }
-  a.d_stream = shared.take(vectors);
-  a.d_normed = shared.take(vectors);
+  if (is_last) a.final_normed = final_norm_.carve_saved(largest, type, own);
+  a.logits = Carver(scratch).take(0, type);
+  a.d_stream = shared.take(vectors, type);
+  a.branch = shared.take(config_.slices > 1 ? 0 : vectors, type);
   a.norm_scratch = final_norm_.carve_scratch(largest, shared);
   return a;
 }

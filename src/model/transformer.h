@@ -24,6 +24,8 @@ class Transformer final : public Model {
   explicit Transformer(const TransformerConfig& config, const MakeBlock& make_block = {});
 
   const ParameterLayout& layout() const override { return layout_; }
+  ElementType precision() const override { return config_.precision; }
+  double flops_per_sample(int64_t length) const override;
   int64_t term_count(Shape largest) const override;
   int64_t activation_bytes(Shape largest, int stage, int64_t micro_batches) const override;
   std::vector<std::unique_ptr<MicroBatch>> make_micro_batches(
@@ -54,13 +56,13 @@ class Transformer final : public Model {
       Block::Memory memory;
     };
 
-    std::vector<float*> stream;  // x before each residual, and after the last
+    std::vector<View> stream;  // x before each residual, and after the last
     std::vector<OfResidual> residuals;
     Norm::Saved final_normed;
-    float* logits;  // their gradient, once the loss is known
-    float* d_stream;
-    float* d_normed;
-    float* norm_scratch;
+    View logits;  // of some of the tokens; then their gradient
+    View d_stream;
+    View branch;  // what a block returns, forward or backward; slices have Partners::term()
+    float* norm_scratch = nullptr;
   };
 
   Linear make_table(const char* name, int layer, int stage);
@@ -70,6 +72,11 @@ class Transformer final : public Model {
   std::span<const Residual> residuals_of(int stage) const;
   const Linear& output() const { return output_ ? *output_ : embedding_; }
   int64_t words() const { return config_.vocabulary / config_.slices; }  // of one slice
+
+  int64_t loss_rows(Shape shape) const { return std::min(shape.tokens(), config_.loss_rows); }
+
+  // Partners::term() has a block's result, and from this float on the slices' shares of a softmax.
+  int64_t shares_offset(Shape largest) const;
 
   // What a micro-batch keeps from forward to backward comes from `own`, and the rest from `shared`.
   Activations carve(Shape largest, int stage, Carver& own, Carver& shared) const;

@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "core/range.h"
+#include "device/buffer.h"
 
 namespace synclab {
 
@@ -47,6 +47,13 @@ struct TransformerConfig {
   int slices = 1;  // of tensor parallelism
   int stages = 1;  // of a pipeline
   bool recomputes = false;
+  bool deterministic = false;  // see AttentionShape
+
+  // The loss takes so many tokens at a time. With fewer, a GPU would spend more time on reading
+  // and writing the output layer's gradient than on computing it.
+  int64_t loss_rows = 2048;
+
+  ElementType precision = ElementType::f32;  // as in Model
 
   Range layers_of(int stage) const { return Range{0, layers}.part(stage, stages); }
 

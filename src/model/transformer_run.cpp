@@ -1,9 +1,8 @@
 // One micro-batch's way through one stage of a transformer, forward and backward.
 #include <algorithm>
-#include <numeric>
 
-#include "core/statistics.h"
 #include "model/attention.h"
+#include "model/batch_buffers.h"
 #include "model/transformer.h"
 
 namespace synclab {
@@ -14,10 +13,11 @@ class Transformer::Run final : public MicroBatch {
   struct Shared {
     Allocation memory;
     Allocation angles;
+    Allocation attention_workspace;
   };
 
   Run(const Transformer& model, Device& device, Shape largest, const Surroundings& surroundings,
-      int64_t own_count, std::shared_ptr<const Shared> shared)
+      int64_t own_bytes, std::shared_ptr<const Shared> shared)
       : model_(model),
         config_(model.config_),
         device_(device),
@@ -26,42 +26,56 @@ class Transformer::Run final : public MicroBatch {
         repeater_(surroundings.repeater),
         residuals_(model.residuals_of(position_.stage)),
         shared_(std::move(shared)),
-        memory_(device.allocate_floats(own_count)),
-        tokens_(device.allocate(3 * largest.tokens(), ElementType::i32)),
-        losses_(device.allocate_floats(largest.tokens())),
-        loss_sum_(device.allocate(sizeof(double), ElementType::byte)) {
-    Carver own(memory_.floats());
-    Carver common(shared_->memory.floats());
+        memory_(device.allocate(own_bytes, ElementType::byte)),
+        batch_(device, largest.tokens(), {position_.slice * model.words(), model.words()}) {
+    Carver own(memory_.data());
+    Carver common(shared_->memory.data());
     a_ = model.carve(largest, position_.stage, own, common);
     for (size_t i = 0; i < residuals_.size(); ++i)
       a_.residuals[i].memory.state = states_.emplace_back(residuals_[i].block->make_state()).get();
+    if (!is_sliced()) return;
+    a_.branch = {View(partners_->term()).data, config_.precision};
+    shares_ = partners_->term() + model.shares_offset(largest);
   }
 
+  // It ends before the output layer, whose logits are not kept: see score().
   void forward(const Batch& batch, float loss_weight, ParameterStore& store) override {
     shape_ = batch.shape;
     place_ = batch.place;
     loss_weight_ = loss_weight;
-    if (is_first() || is_last()) upload_tokens(batch);
+    if (is_first() || is_last()) batch_.upload(batch);
     const Pass pass = pass_with(store);
-    is_first() ? embed(pass) : partners_->receive(Phase::forward, a_.stream[0], vectors());
+    is_first() ? embed(pass) : partners_->receive_values(Phase::forward, a_.stream[0], vectors());
     for (size_t i = 0; i < residuals_.size(); ++i)
       visit(pass, i, Phase::forward, [&] { forward_residual(pass, i); });
-    is_last() ? score(pass) : partners_->send(Phase::forward, a_.stream.back(), vectors());
+
+    const Norm::Addition last = *addition_before(residuals_.size());
+    if (is_last()) {
+      store.approach(model_.output_layer(), Phase::forward);
+      model_.final_norm_.forward(pass, a_.stream.back(), a_.final_normed, last);
+      unscored_ = &store;
+    } else {
+      pass.add({last.before, last.branch}, a_.stream.back(), vectors());
+      partners_->send_values(Phase::forward, a_.stream.back(), vectors());
+    }
   }
 
   void backward(ParameterStore& store) override {
     const Pass pass = pass_with(store);
-    is_last() ? score_backward(pass) : partners_->receive(Phase::backward, a_.d_stream, vectors());
+    is_last() ? output_backward(pass)
+              : partners_->receive_values(Phase::backward, a_.d_stream, vectors());
     for (size_t i = residuals_.size(); i-- > 0;)
       visit(pass, i, Phase::backward, [&] { backward_residual(pass, i); });
-    is_first() ? embed_backward(pass) : partners_->send(Phase::backward, a_.d_stream, vectors());
+    is_first() ? embed_backward(pass)
+               : partners_->send_values(Phase::backward, a_.d_stream, vectors());
   }
 
   double loss_sum() override {
-    double sum = kUnknown;  // as a device without arithmetic leaves it
-    device_.download(loss_sum_, std::span(&sum, 1));
-    return sum;
+    if (unscored_ != nullptr) score(pass_with(*unscored_), false);
+    return batch_.latest_total();
   }
+
+  double take_losses() override { return batch_.take_running_sum(); }
 
  private:
   bool is_first() const { return position_.stage == 0; }
@@ -70,15 +84,16 @@ class Transformer::Run final : public MicroBatch {
   bool uses_table_twice() const { return config_.ties_embeddings && config_.stages == 1; }
   int64_t vectors() const { return shape_.tokens() * config_.hidden; }
 
-  const int32_t* inputs() const { return tokens_.integers(); }
-  const int32_t* targets() const { return inputs() + shape_.tokens(); }
-  const int32_t* by_token() const { return targets() + shape_.tokens(); }
-
   // Every slice adds a block's own loss to its term, so each weighs that much less.
   Pass pass_with(ParameterStore& store) const {
-    return {device_, store,
-            shape_,  shared_->angles.floats(),
-            place_,  loss_weight_ / static_cast<float>(config_.slices)};
+    return {.device = device_,
+            .store = store,
+            .shape = shape_,
+            .precision = config_.precision,
+            .rope_angles = shared_->angles.floats(),
+            .attention_workspace = shared_->attention_workspace,
+            .place = place_,
+            .loss_weight = loss_weight_ / static_cast<float>(config_.slices)};
   }
 
   void visit(const Pass& pass, size_t i, Phase phase, const std::function<void()>& work) {
@@ -92,14 +107,22 @@ class Transformer::Run final : public MicroBatch {
       pass.store.release_gradient(static_cast<int>(tensor));
   }
 
+  // A block's result stays in `branch` until the next norm adds it to the stream.
+  std::optional<Norm::Addition> addition_before(size_t i) const {
+    if (i == 0) return std::nullopt;
+    return Norm::Addition{a_.stream[i - 1], a_.branch};
+  }
+
+  void sum_branch(int layer, Phase phase) const {
+    if (is_sliced()) partners_->all_reduce(a_.branch, vectors(), layer, phase);
+  }
+
   void forward_residual(const Pass& pass, size_t i) {
     const Residual& residual = residuals_[i];
     const auto& [normed, memory] = a_.residuals[i];
-    float* y = is_sliced() ? partners_->term() : a_.stream[i + 1];
-    residual.norm.forward(pass, a_.stream[i], normed);
-    residual.block->forward(pass, memory, normed.y, y);
-    if (is_sliced()) partners_->sum(vectors(), residual.layer, Phase::forward);
-    pass.launch(kernels::Sum{{{y, a_.stream[i]}, 2}, {{a_.stream[i + 1]}, 1}, vectors()});
+    residual.norm.forward(pass, a_.stream[i], normed, addition_before(i));
+    residual.block->forward(pass, memory, normed.y, a_.branch);
+    sum_branch(residual.layer, Phase::forward);
   }
 
   void backward_residual(const Pass& pass, size_t i) {
@@ -109,94 +132,87 @@ class Transformer::Run final : public MicroBatch {
       Pass again = pass;
       again.is_recomputing = true;
       residual.norm.forward(again, a_.stream[i], normed);
-      residual.block->forward(again, memory, normed.y, a_.d_normed);
+      residual.block->forward(again, memory, normed.y, a_.branch);
     }
-    residual.block->backward(pass, memory, normed.y, a_.d_stream, a_.d_normed);
-    norm_backward(pass, residual.norm, residual.layer, a_.stream[i], normed);
-  }
-
-  // From d_normed into d_stream. It is linear, so slices can sum after it as well as before.
-  void norm_backward(const Pass& pass, const Norm& norm, int layer, const float* x,
-                     const Norm::Saved& normed) const {
-    if (!is_sliced())
-      return norm.backward(pass, x, normed, a_.d_normed, a_.d_stream, a_.norm_scratch);
-    float* term = partners_->term();
-    zero(pass, term, vectors());
-    norm.backward(pass, x, normed, a_.d_normed, term, a_.norm_scratch);
-    partners_->sum(vectors(), layer, Phase::backward);
-    pass.launch(kernels::Sum{{{a_.d_stream, term}, 2}, {{a_.d_stream}, 1}, vectors()});
+    residual.block->backward(pass, memory, normed.y, a_.d_stream, a_.branch);
+    sum_branch(residual.layer, Phase::backward);
+    residual.norm.backward(pass, a_.stream[i], normed, a_.branch, a_.d_stream, true,
+                           a_.norm_scratch);
   }
 
   void embed(const Pass& pass) {
-    const int table = model_.embedding_.tensor();
-    float* y = is_sliced() ? partners_->term() : a_.stream[0];
+    const int tensor = model_.embedding_.tensor();
+    const View y = is_sliced() ? a_.branch : a_.stream[0];
     pass.store.approach(kEmbeddingLayer, Phase::forward);
-    pass.launch(
-        kernels::Embed{pass.store.acquire(table), inputs(), y, shape_.tokens(), config_.hidden});
-    pass.store.release(table);
-    if (!is_sliced()) return;
-    partners_->sum(vectors(), kEmbeddingLayer, Phase::forward);
-    pass.launch(kernels::Sum{{{y}, 1}, {{a_.stream[0]}, 1}, vectors()});
+    const View table = pass.store.acquire_weights(tensor);
+    pass.launch_typed([&]<class T>(T) {
+      return kernels::EmbedAs<T>{table.as<T>(), batch_.inputs(), y.as<T>(), shape_.tokens(),
+                                 config_.hidden};
+    });
+    pass.store.release(tensor);
+    sum_branch(kEmbeddingLayer, Phase::forward);
+    if (is_sliced()) pass.add({y}, a_.stream[0], vectors());
   }
 
   void embed_backward(const Pass& pass) {
-    const int table = model_.embedding_.tensor();
+    const int tensor = model_.embedding_.tensor();
     pass.store.approach(kEmbeddingLayer, Phase::backward);
-    const Gradient d_table = pass.store.acquire_gradient(table);
+    const Gradient d_table = pass.store.acquire_gradient(tensor);
     if (!d_table.accumulate && !uses_table_twice())
-      zero(pass, d_table.data, model_.words() * config_.hidden);
-    pass.launch(kernels::EmbedBackward{a_.d_stream, inputs(), by_token(), d_table.data,
-                                       shape_.tokens(), config_.hidden});
-    pass.store.release_gradient(table);
+      pass.add({}, d_table.data, model_.words() * config_.hidden);
+    const int32_t* by_token = batch_.upload_order();
+    pass.launch_typed([&]<class T>(T) {
+      return kernels::EmbedBackwardAs<T>{a_.d_stream.as<T>(), batch_.inputs(), by_token,
+                                         d_table.data,        shape_.tokens(), config_.hidden};
+    });
+    pass.store.release_gradient(tensor);
   }
 
-  void score(const Pass& pass) {
-    const int64_t rows = shape_.tokens();
-    pass.store.approach(model_.output_layer(), Phase::forward);
-    model_.final_norm_.forward(pass, a_.stream.back(), a_.final_normed);
-    model_.output().forward(pass, a_.final_normed.y, a_.logits);
-    if (is_sliced()) {
-      const kernels::SlicedLogits logits{a_.logits, targets(),      partners_->term(),
-                                         rows,      model_.words(), config_.slices};
-      const int64_t shares = rows * (config_.slices + 1);
-      zero(pass, logits.shares, shares);
-      pass.launch(kernels::ShareLogits{logits, position_.slice});
-      partners_->sum(shares, model_.output_layer(), Phase::forward);
-      pass.launch(kernels::SlicedCrossEntropy{logits, losses_.floats(), loss_weight_});
-    } else {
-      pass.launch(kernels::CrossEntropy{a_.logits, targets(), losses_.floats(), rows,
-                                        model_.words(), loss_weight_});
-    }
-    pass.launch(kernels::Total{losses_.floats(), loss_sum_.as<double>(), rows});
-  }
-
-  void score_backward(const Pass& pass) {
+  void output_backward(const Pass& pass) {
     pass.store.approach(model_.output_layer(), Phase::backward);
-    model_.output().backward_and_keep(pass, a_.final_normed.y, a_.logits, a_.d_normed);
+    score(pass, true);
     if (!uses_table_twice()) pass.store.release_gradient(model_.output().tensor());
-    zero(pass, a_.d_stream, vectors());
-    norm_backward(pass, model_.final_norm_, model_.output_layer(), a_.stream.back(),
-                  a_.final_normed);
+    sum_branch(model_.output_layer(), Phase::backward);
+    model_.final_norm_.backward(pass, a_.stream.back(), a_.final_normed, a_.branch, a_.d_stream,
+                                false, a_.norm_scratch);
   }
 
-  static void zero(const Pass& pass, float* values, int64_t count) {
-    pass.launch(kernels::Sum{{}, {{values}, 1}, count});
-  }
-
-  // Numbered within this slice's part of the vocabulary, and negative outside it.
-  void upload_tokens(const Batch& batch) {
-    host_tokens_ = batch.inputs;
-    host_tokens_.insert(host_tokens_.end(), batch.targets.begin(), batch.targets.end());
-    for (int32_t& token : host_tokens_) {
-      token -= static_cast<int32_t>(position_.slice * model_.words());
-      if (token >= model_.words()) token = -1;
+  // The output layer and the loss, for some rows at a time. Their gradients are taken while their
+  // logits are at hand, so those are neither kept nor computed twice.
+  void score(Pass pass, bool with_gradients) {
+    const Linear& output = model_.output();
+    const int64_t pieces = std::max<int64_t>(1, ceil_div(shape_.tokens(), config_.loss_rows));
+    for (int64_t piece = 0; piece < pieces; ++piece) {
+      const Range rows = Range{0, shape_.tokens()}.block(piece, config_.loss_rows);
+      const View x = a_.final_normed.y + rows.begin * config_.hidden;
+      pass.shape = {1, rows.count};
+      output.forward(pass, x, a_.logits);
+      with_element(config_.precision,
+                   [&]<class T>(T) { cross_entropy(pass, a_.logits.as<T>(), rows); });
+      if (!with_gradients) continue;
+      output.backward_input(pass, a_.logits, a_.branch + rows.begin * config_.hidden);
+      output.backward_weight(pass, x, a_.logits, piece > 0);
     }
-    host_tokens_.resize(3 * shape_.tokens());
-    const std::span rows = std::span(host_tokens_).last(shape_.tokens());
-    std::iota(rows.begin(), rows.end(), 0);
-    if (device_.computes())
-      std::ranges::stable_sort(rows, {}, [&](int32_t row) { return batch.inputs[row]; });
-    device_.upload(std::span(host_tokens_), tokens_.slice({0, std::ssize(host_tokens_)}));
+    batch_.total(with_gradients);
+    unscored_ = nullptr;
+  }
+
+  // The logits become their gradient.
+  template <class T>
+  void cross_entropy(const Pass& pass, T* logits, Range rows) const {
+    const int32_t* targets = batch_.targets() + rows.begin;
+    float* losses = batch_.losses() + rows.begin;
+    if (!is_sliced()) {
+      return pass.launch(kernels::CrossEntropyAs<T>{logits, targets, losses, rows.count,
+                                                    model_.words(), loss_weight_});
+    }
+    const kernels::SlicedLogitsAs<T> sliced{logits,     targets,        shares_,
+                                            rows.count, model_.words(), config_.slices};
+    const int64_t shares = rows.count * (config_.slices + 1);
+    pass.add({}, shares_, shares);
+    pass.launch(kernels::ShareLogitsAs<T>{sliced, position_.slice});
+    partners_->all_reduce(shares_, shares, model_.output_layer(), Phase::forward);
+    pass.launch(kernels::SlicedCrossEntropyAs<T>{sliced, losses, loss_weight_});
   }
 
   const Transformer& model_;
@@ -209,16 +225,15 @@ class Transformer::Run final : public MicroBatch {
 
   std::shared_ptr<const Shared> shared_;
   Allocation memory_;
-  Allocation tokens_;
-  Allocation losses_;
-  Allocation loss_sum_;
-  Activations a_{};
+  BatchBuffers batch_;
+  Activations a_;
+  float* shares_ = nullptr;
   std::vector<std::unique_ptr<Interface>> states_;  // by residual
 
   Shape shape_;
   BatchPlace place_;
   float loss_weight_ = 0;
-  std::vector<int32_t> host_tokens_;
+  ParameterStore* unscored_ = nullptr;  // that of a forward pass whose loss is still to come
 };
 
 std::vector<std::unique_ptr<MicroBatch>> Transformer::make_micro_batches(
@@ -227,15 +242,17 @@ std::vector<std::unique_ptr<MicroBatch>> Transformer::make_micro_batches(
   Carver common;
   carve(largest, surroundings.position.stage, own, common);
   const auto shared = std::make_shared<const Run::Shared>(
-      Run::Shared{device.allocate_floats(common.used()),
-                  device.allocate_floats(largest.length * config_.head_width())});
+      Run::Shared{device.allocate(common.used_bytes(), ElementType::byte),
+                  device.allocate_floats(largest.length * config_.head_width()),
+                  device.allocate(device.prepare_attention(attention_shape(config_, largest)),
+                                  ElementType::byte)});
   if (device.computes()) {
     std::vector<float> angles = rope_angles(largest.length, config_);
     device.upload(std::span(angles), shared->angles);
   }
   std::vector<std::unique_ptr<MicroBatch>> runs(count);
   for (auto& run : runs)
-    run = std::make_unique<Run>(*this, device, largest, surroundings, own.used(), shared);
+    run = std::make_unique<Run>(*this, device, largest, surroundings, own.used_bytes(), shared);
   return runs;
 }
 

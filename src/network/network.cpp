@@ -101,6 +101,7 @@ std::vector<Field> fields_of(Network& n) {
           {"port-background", &n.port_background, kShare},
           {"uplink-background", &n.uplink_background, kShare},
           {"device-flops", &n.device.flops_per_s, kFlops},
+          {"device-bf16-speedup", &n.device.bf16_speedup, kRatio},
           {"device-memory-rate", &n.device.memory_bytes_per_s, kByteRate},
           {"device-memory", &n.device_memory_bytes, kSize}};
 }

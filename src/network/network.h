@@ -15,6 +15,7 @@ inline constexpr int kMostNetworkRanks = 4096;
 struct DeviceSpeed {
   double flops_per_s = 15e12;
   double memory_bytes_per_s = 900e9;
+  double bf16_speedup = 1;  // of matrix products, over flops_per_s
 
   bool operator==(const DeviceSpeed&) const = default;
 };

@@ -29,7 +29,8 @@ Topology::Topology(Network network, int ranks) : network_(std::move(network)) {
     const int node = rank / n.ranks_per_node;
     seats_.push_back({node, n.nodes_per_rack > 0 ? node / n.nodes_per_rack : 0});
     devices_.push_back({figure(rank, &Override::flops_per_s, n.device.flops_per_s),
-                        figure(rank, &Override::memory_bytes_per_s, n.device.memory_bytes_per_s)});
+                        figure(rank, &Override::memory_bytes_per_s, n.device.memory_bytes_per_s),
+                        n.device.bf16_speedup});
   }
 
   add_node_links(LinkKind::port, &Seat::port, n.ports_per_node, n.stripe,

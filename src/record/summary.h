@@ -25,6 +25,9 @@ struct TrainSummary {
   double step_s = kUnknown;  // of the slowest worker
 
   double samples_per_s = kUnknown;
+  double tokens_per_s = kUnknown;  // of all workers together; a table of layers has no tokens
+  double mfu = kUnknown;           // the FLOPs that the model needs, over the workers' peak
+  std::optional<bool> fits;        // where the devices' memory is known
   double staleness_mean = 0;
   int64_t staleness_max = 0;
 

@@ -185,6 +185,12 @@ TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
   summary.first_step_s = slowest.first();
   summary.samples_per_s = samples_per_s(file, steady);
   summary.step_s = steady.uneven ? batch / summary.samples_per_s : slowest.typical();
+  // At the pace of step_s, so that the three agree.
+  const double pace = batch / summary.step_s;
+  if (run.environment.text("data") != "none")
+    summary.tokens_per_s = pace * static_cast<double>(run.config.integer("seq"));
+  const double share = run.root.real("flops_per_sample") / run.root.real("peak_flops_per_s");
+  if (std::isfinite(share) && share > 0) summary.mfu = pace * share;
   summary.step_p95_s = slowest.steady(0.95);
   summary.step_p99_s = slowest.steady(0.99);
   summary.compute_s = compute.typical();
@@ -232,6 +238,8 @@ TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
   file.for_each<MemoryRecord>([&](const MemoryUse& row) {
     if (row.total() > summary.memory.total()) summary.memory = row;
   });
+  if (const int64_t limit = run.root.integer("device_memory_bytes"); limit > 0)
+    summary.fits = summary.memory.total() <= limit;
   std::map<int64_t, std::string> checksums;
   file.for_each<RankRecord>([&](const RankRecord& row) {
     if (!row.checksum.text().empty()) checksums[row.rank] = row.checksum.text();

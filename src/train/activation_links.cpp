@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "device/formats.h"
+
 namespace synclab {
 namespace {
 
@@ -14,8 +16,8 @@ constexpr int64_t kFirstId = int64_t{1} << 46;
 constexpr Range kSumSlots{2, Tag::kSlots - 2};
 Tag tag_of(Phase phase) { return {Channel::activations, static_cast<int>(phase)}; }
 
-void copy_floats(Device& device, const float* from, float* to, int64_t count) {
-  device.launch(Stream::compute, kernels::Sum{{{from}, 1}, {{to}, 1}, count});
+void copy_values(Device& device, View from, View to, int64_t count) {
+  add_up(device, Stream::compute, {{from.data}, 1}, {{to.data}, 1}, count, from.type);
 }
 
 }  // namespace
@@ -42,8 +44,8 @@ ActivationLinks::ActivationLinks(Transport& transport, const Grid& grid, int64_t
   }
   if (grid.stages == 1) return;
   for (Way& way : ways_) {
-    way.outgoing = take();
-    way.incoming = take();
+    way.outgoing = take().as_type(ElementType::byte);
+    way.incoming = take().as_type(ElementType::byte);
   }
 }
 
@@ -56,36 +58,46 @@ void ActivationLinks::begin_step(int64_t step, int64_t micro_batches) {
   }
 }
 
-void ActivationLinks::sum(int64_t count, int layer, Phase phase) {
+void ActivationLinks::all_reduce(View part, int64_t count, int layer, Phase phase) {
+  Device& device = transport_.device();
+  const int64_t first = (part.data - term_.data()) / element_bytes(part.type);
+  const Buffer data = term_.as_type(part.type).slice({first, count});
   exposed_.time([&] {
-    wait_for_device();
+    if (!sum_->is_stream_ordered()) wait_for_device();
     const double start_s = transport_.context().now_s();
-    const uint64_t range = transport_.device().begin_range("all-reduce", layer);
-    sum_->start(term_.slice({0, count}));
-    transport_.wait_until([&] { return sum_->advance(); },
-                          [&] { return fmt::format("layer {} (tensor all-reduce)", layer); });
-    transport_.device().end_range(range);
+    const uint64_t range = device.begin_range("all-reduce", layer);
+    if (sum_->is_stream_ordered()) {
+      const Stamp start(transport_);
+      device.wait_event(Stream::compute, sum_->enqueue(data, start.event()));
+      queued_.push_back({records_.size(), start, Stamp(transport_)});
+    } else {
+      sum_->start(data);
+      transport_.wait_until([&] { return sum_->advance(); },
+                            [&] { return fmt::format("layer {} (tensor all-reduce)", layer); });
+    }
+    device.end_range(range);
     records_.push_back({.id = next_id(worker_ - position_.slice),
                         .step = step_,
                         .rank = transport_.rank(),
                         .participants = grid_.slices,
                         .bucket = -1,
                         .layer = layer,
-                        .bytes = count * kFloatBytes,
+                        .bytes = data.bytes(),
                         .start_s = start_s,
                         .transfer_s = transport_.context().now_s() - start_s,
                         .operation = Label("all-reduce"),
-                        .algorithm = Label("ring"),
+                        .algorithm = Label(sum_->is_stream_ordered() ? "nccl" : "ring"),
                         .pass = Label(name_of(phase)),
                         .parallelism = Label("tensor")});
   });
 }
 
-void ActivationLinks::send(Phase phase, const float* values, int64_t count) {
+void ActivationLinks::send_values(Phase phase, View values, int64_t count) {
   Way& way = ways_[static_cast<int>(phase)];
   wait_for_stages([&] { transport_.wait(way.sending, "handing activations to the next stage"); });
   look();
-  copy_floats(transport_.device(), values, way.outgoing.floats(), count);
+  const Buffer message = way.outgoing.slice({0, count * element_bytes(values.type)});
+  copy_values(transport_.device(), values, message, count);
   wait_for_device();
   way.open = std::ssize(records_);
   records_.push_back({.id = next_id(worker_),
@@ -93,20 +105,20 @@ void ActivationLinks::send(Phase phase, const float* values, int64_t count) {
                       .rank = transport_.rank(),
                       .participants = 1,
                       .bucket = -1,
-                      .bytes = count * kFloatBytes,
+                      .bytes = message.bytes(),
                       .start_s = transport_.context().now_s(),
                       .operation = Label("send"),
                       .pass = Label(name_of(phase)),
                       .parallelism = Label("pipeline")});
-  transport_.send(way.sending, neighbour(phase, 1), tag_of(phase), way.outgoing.slice({0, count}));
+  transport_.send(way.sending, neighbour(phase, 1), tag_of(phase), message);
   progress();
 }
 
 // The next message may come while this one is computed on.
-void ActivationLinks::receive(Phase phase, float* values, int64_t count) {
+void ActivationLinks::receive_values(Phase phase, View values, int64_t count) {
   Way& way = ways_[static_cast<int>(phase)];
   wait_for_stages([&] { transport_.wait(way.receiving, "activations from another stage"); });
-  copy_floats(transport_.device(), way.incoming.floats(), values, count);
+  copy_values(transport_.device(), {way.incoming.data(), values.type}, values, count);
   wait_for_device();
   listen(phase);
 }
@@ -114,6 +126,7 @@ void ActivationLinks::receive(Phase phase, float* values, int64_t count) {
 void ActivationLinks::progress() {
   const auto is_busy = [](const Way& way) { return !way.sending.done() || !way.receiving.done(); };
   if (is_busy(ways_[0]) || is_busy(ways_[1])) transport_.progress();
+  if (!queued_.empty()) sum_->advance();  // which reports a failure
   look();
 }
 
@@ -144,6 +157,11 @@ void ActivationLinks::flush() {
 }
 
 void ActivationLinks::record(Recorder& recorder) {
+  for (const auto& [index, start, end] : queued_) {
+    records_[index].start_s = start.time_s(transport_.device());
+    records_[index].transfer_s = end.time_s(transport_.device()) - records_[index].start_s;
+  }
+  queued_.clear();
   for (OperationRecord& record : records_) {
     record.start_s = recorder.aligned(record.start_s);
     recorder.add(record);
@@ -165,11 +183,12 @@ void ActivationLinks::listen(Phase phase) {
   transport_.receive_up_to(way.receiving, neighbour(phase, -1), tag_of(phase), way.incoming);
 }
 
-void ActivationLinks::wait_for_device() {
+void ActivationLinks::wait_for_device() { wait_for(transport_.device().record(Stream::compute)); }
+
+void ActivationLinks::wait_for(Event event) {
   Device& device = transport_.device();
-  const Event computed = device.record(Stream::compute);
-  if (device.reached(computed)) return;
-  transport_.wait_until([&] { return device.reached(computed); }, [] { return "computing"; });
+  if (device.reached(event)) return;
+  transport_.wait_until([&] { return device.reached(event); }, [] { return "computing"; });
 }
 
 // The slices of a group count their operations alike, so the first can stand for all in a sum.

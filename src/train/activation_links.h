@@ -35,15 +35,26 @@ class ActivationLinks final : public Partners {
   void begin_step(int64_t step, int64_t micro_batches);
 
   float* term() override { return term_.floats(); }
-  void sum(int64_t count, int layer, Phase phase) override;
-  void send(Phase phase, const float* values, int64_t count) override;
-  void receive(Phase phase, float* values, int64_t count) override;
+  void all_reduce(View part, int64_t count, int layer, Phase phase) override;
+  void send_values(Phase phase, View values, int64_t count) override;
+  void receive_values(Phase phase, View values, int64_t count) override;
+
+  void sum(int64_t count, int layer, Phase phase) override {
+    all_reduce(term_, count, layer, phase);
+  }
+  void send(Phase phase, const float* values, int64_t count) override {
+    send_values(phase, values, count);
+  }
+  void receive(Phase phase, float* values, int64_t count) override {
+    receive_values(phase, values, count);
+  }
 
   // Moves messages on without waiting.
   void progress();
 
-  // Until the compute stream has caught up, with communication moving on.
+  // Until the compute stream has caught up, or has got to an event, with communication moving on.
   void wait_for_device();
+  void wait_for(Event event);
 
   // Waits until all stages have ended their backward passes.
   void flush();
@@ -70,6 +81,13 @@ class ActivationLinks final : public Partners {
     int64_t open = -1;     // the record of the send under way
   };
 
+  // A stream-ordered sum, whose record gets its times after the step.
+  struct QueuedSum {
+    size_t record;
+    Stamp start;
+    Stamp end;
+  };
+
   int neighbour(Phase phase, int hops) const;
   void wait_for_stages(const std::function<void()>& wait);
   void look();
@@ -92,6 +110,7 @@ class ActivationLinks final : public Partners {
   int64_t step_ = 0;
   int64_t operations_ = 0;
   std::vector<OperationRecord> records_;
+  std::vector<QueuedSum> queued_;
 };
 
 }  // namespace synclab

@@ -1,13 +1,17 @@
 #include "train/bucket_store.h"
 
+#include "device/formats.h"
+
 namespace synclab {
 
-BucketStore::BucketStore(Transport& transport, const ParameterLayout& layout, SyncSet& syncs,
+BucketStore::BucketStore(Transport& transport, const Model& model, SyncSet& syncs,
                          ActivationLinks& links)
     : context_(transport.context()),
+      device_(transport.device()),
+      precision_(model.precision()),
       syncs_(syncs),
       links_(links),
-      homes_(layout.tensors().size()),
+      homes_(model.layout().tensors().size()),
       in_sync_(transport),
       witness_(transport, syncs) {
   for (const auto& [holding, sync] : syncs.parts()) {
@@ -16,7 +20,8 @@ BucketStore::BucketStore(Transport& transport, const ParameterLayout& layout, Sy
     for (size_t i = 0; i < tensors.size(); ++i) {
       const int64_t begin = tensors[i].range.begin;
       if (begin >= holding.buckets[bucket].end()) --bucket;
-      const Home home{sync.get(), bucket, begin - holding.buckets[bucket].begin};
+      const Home home{sync.get(), bucket, begin - holding.buckets[bucket].begin,
+                      tensors[i].range.count};
       homes_[holding.layout.numbers()[i]] = home;
       if (holding.zero >= 2 && (i == 0 || tensors[i].layer != tensors[i - 1].layer))
         sharded_layers_.emplace(tensors[i].layer, home);
@@ -41,12 +46,21 @@ void BucketStore::approach(int layer, Phase phase) {
   }
 }
 
-const float* BucketStore::acquire(int tensor) {
+View BucketStore::acquire_weights(int tensor) {
+  const Buffer weights = borrow(tensor);
+  if (weights.type == precision_) return weights;
+  Allocation& rounded = rounded_[tensor];
+  if (rounded.count == 0) rounded = device_.allocate(weights.count, precision_);
+  convert(device_, Stream::compute, weights, rounded);
+  return rounded;
+}
+
+Buffer BucketStore::borrow(int tensor) {
   context_.check_alive();
   const Home home = homes_[tensor];
   if (home.sync->is_away(home.bucket))
     in_sync_.time([&] { home.sync->acquire_parameters(home.bucket); });
-  return home.sync->acquire_parameters(home.bucket).floats() + home.offset;
+  return home.sync->acquire_parameters(home.bucket).slice({home.offset, home.count});
 }
 
 void BucketStore::release(int /*tensor*/) { progress(); }

@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "model/parameters.h"
+#include "model/model.h"
 #include "train/activation_links.h"
 #include "train/divergence.h"
 #include "train/sync_set.h"
@@ -14,13 +14,13 @@ namespace synclab {
 
 class BucketStore final : public ParameterStore {
  public:
-  BucketStore(Transport& transport, const ParameterLayout& layout, SyncSet& syncs,
-              ActivationLinks& links);
+  BucketStore(Transport& transport, const Model& model, SyncSet& syncs, ActivationLinks& links);
 
   void begin_micro_batch(bool first, bool last);
 
   void approach(int layer, Phase phase) override;
-  const float* acquire(int tensor) override;
+  View acquire_weights(int tensor) override;
+  const float* acquire(int tensor) override { return borrow(tensor).floats(); }
   void release(int tensor) override;
   Gradient acquire_gradient(int tensor) override;
   void release_gradient(int tensor) override;
@@ -35,15 +35,20 @@ class BucketStore final : public ParameterStore {
     GradientSync* sync = nullptr;  // none for another rank's tensor
     int bucket = 0;
     int64_t offset = 0;  // within the bucket
+    int64_t count = 0;
   };
 
+  Buffer borrow(int tensor);
   void progress();
 
   Context& context_;
+  Device& device_;
+  ElementType precision_;
   SyncSet& syncs_;
   ActivationLinks& links_;
   std::vector<Home> homes_;  // by tensor
   std::multimap<int, Home> sharded_layers_;
+  std::map<int, Allocation> rounded_;  // by tensor, for a backend that knows only fp32
   bool first_ = true;
   bool last_ = true;
   Stopwatch in_sync_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <tuple>
 
 #include "core/error.h"
@@ -77,18 +78,21 @@ Witness::Witness(Transport& transport, const SyncSet& syncs)
     count_ = std::min(gain->range.count, kernels::kBlock);
   }
   squares_ = device_.allocate_floats(kMostLooks);
+  host_squares_ = device_.allocate_pinned(squares_.bytes());
 }
 
 void Witness::look(const float* gradient) {
   device_.launch(Stream::compute,
                  kernels::SumSquares{gradient, squares_.floats() + looks_++ % kMostLooks, count_});
+  device_.copy(Stream::compute, squares_, host_squares_);
 }
 
 void Witness::check(const StepRecord& record) {
   if (!device_.computes()) return;
   const int64_t looks = std::min(std::exchange(looks_, 0), kMostLooks);
   const bool has_bad_loss = record.samples > 0 && !std::isfinite(record.loss);
-  const bool has_bad_gradient = !std::isfinite(total(device_, squares_.slice({0, looks})));
+  const bool has_bad_gradient =
+      !std::isfinite(std::reduce(host_squares_.floats(), host_squares_.floats() + looks, 0.0));
   if (!has_bad_loss && !has_bad_gradient) return;
 
   Search search(device_);

@@ -34,6 +34,7 @@ class Witness {
   int64_t count_ = 0;   // of the values in one look
   int64_t looks_ = 0;   // in this step
   Allocation squares_;  // by look
+  Allocation host_squares_;
 };
 
 // For a rank that found the summed gradient not finite. A worker that knows itself to be the cause

@@ -24,7 +24,11 @@ GradientSync::GradientSync(Transport& transport, SyncSetup setup)
       releases_(times_.size()),
       ranges_(times_.size()),
       updates_(transport) {
-  if (setup_.converts()) misfit_ = transport.device().allocate(1, ElementType::fixed64);
+  if (setup_.converts()) {
+    misfit_ = transport.device().allocate(1, ElementType::fixed64);
+    host_misfit_ = transport.device().allocate_pinned(misfit_.bytes());
+    *host_misfit_.as<int64_t>() = 0;
+  }
   int64_t elements = 0;
   for (const Range& bucket : setup_.buckets) elements += bucket.count;
   Checksum cuts;
@@ -91,7 +95,7 @@ void GradientSync::end_bucket(int bucket, const Buffer& came, const Buffer& resu
                               const char* choice) {
   Device& device = transport_.device();
   const Range range = setup_.buckets[bucket];
-  if (came.type != ElementType::f32) {
+  if (came.type != result.type) {
     convert(device, Stream::compute, came.slice(range), result.slice(range));
   }
   times_[bucket].end_s = transport_.context().now_s();
@@ -101,15 +105,29 @@ void GradientSync::end_bucket(int bucket, const Buffer& came, const Buffer& resu
   ++ended_;
 }
 
+void GradientSync::end_bucket_at(int bucket, Event end) {
+  ready();
+  end_bucket(bucket, {}, {});
+  times_[bucket].end_s = transport_.device().time_of(end).value_or(times_[bucket].end_s);
+}
+
+Allocation GradientSync::make_master_weights() const {
+  if (!setup_.mixes_precision()) return {setup_.parameters, nullptr};
+  Allocation master = transport_.device().allocate_floats(setup_.parameters.count);
+  setup_.initialise({0, master.count}, master);
+  return master;
+}
+
 // With every term below the limit, no sum over the workers can leave the format's range.
 void GradientSync::encode(int bucket, const Buffer& gradients, const Buffer& wire) {
   const float limit = limit_of(wire.type) / static_cast<float>(setup_.workers.size() + 1);
   convert(transport_.device(), Stream::compute, gradients, wire,
           {misfit_.as<int64_t>(), limit, setup_.buckets[bucket].begin});
+  if (bucket + 1 == buckets()) transport_.device().copy(Stream::compute, misfit_, host_misfit_);
 }
 
 void GradientSync::round_if_resumed(const Buffer& parameters, const Buffer& wire) {
-  if (setup_.first_step == 0 || wire.type == ElementType::f32) return;
+  if (setup_.first_step == 0 || wire.type == parameters.type) return;
   convert(transport_.device(), Stream::compute, parameters, wire);
   convert(transport_.device(), Stream::compute, wire, parameters);
 }
@@ -120,10 +138,8 @@ int GradientSync::open_bucket() const {
 }
 
 void GradientSync::check_range() {
-  Device& device = transport_.device();
-  if (!device.computes()) return device.synchronize(Stream::compute);
-  int64_t misfit = 0;
-  device.download(misfit_, std::span(&misfit, 1));
+  transport_.device().synchronize(Stream::compute);
+  int64_t misfit = *host_misfit_.as<int64_t>();
   if (misfit-- == 0) return;
   const auto tensor = std::ranges::upper_bound(setup_.tensors, misfit, {},
                                                [](const Tensor& t) { return t.range.end(); });

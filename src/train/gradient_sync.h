@@ -104,6 +104,13 @@ class GradientSync : public Interface {
   double finish_step(std::optional<double> all_squares = std::nullopt);
   virtual double measure() { return 0; }
 
+  // True if the rest of a step can be queued on the device, so that finish_step() only waits for
+  // it. queue_measure() then queues all up to the sum of the squares of what this rank's optimiser
+  // owns, and returns where the device will have that. queue_finish() takes the total likewise.
+  virtual bool is_stream_ordered() const { return false; }
+  virtual const double* queue_measure() { return nullptr; }
+  virtual void queue_finish(const double* /*all_squares*/) {}
+
   // Of the optimiser passes that are not part of a reduction.
   Stopwatch& updates() { return updates_; }
 
@@ -165,6 +172,13 @@ class GradientSync : public Interface {
   void end_bucket(int bucket, const Buffer& came, const Buffer& result,
                   const char* choice = nullptr);
 
+  // For a stream-ordered operation: what it is queued behind, and that it has reached its end.
+  Event release_of(int bucket) const { return releases_[bucket].event(); }
+  void end_bucket_at(int bucket, Event end);
+
+  // The parameters in fp32: the setup's own, or under mixed precision a new copy.
+  Allocation make_master_weights() const;
+
   // Puts a bucket's gradients into the wire format, and takes note of any that do not fit it.
   void encode(int bucket, const Buffer& gradients, const Buffer& wire);
 
@@ -192,6 +206,7 @@ class GradientSync : public Interface {
   std::vector<uint64_t> ranges_;  // for a profiler
   Stopwatch updates_;
   Allocation misfit_;  // where a gradient did not fit the wire format
+  Allocation host_misfit_;
 };
 
 }  // namespace synclab

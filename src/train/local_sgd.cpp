@@ -1,5 +1,7 @@
 #include "train/local_sgd.h"
 
+#include "device/formats.h"
+
 namespace synclab {
 namespace {
 
@@ -27,14 +29,15 @@ LocalSgd::LocalSgd(Transport& transport, const SyncSetup& setup, const MakeSync&
   options.gradient_scale = share > 0 ? 1 / share : 0;
   Device& device = transport.device();
   optimizer_.emplace(device, options, setup.buckets);
+  master_ = make_master_weights();
   average_ = device.allocate_floats(setup.parameters.count);
-  device.copy(Stream::compute, setup.parameters, average_);
+  device.copy(Stream::compute, master_, average_);
 }
 
 TrainingState LocalSgd::state() const {
   if (!optimizer_) return {};
   return {TrainingState::Kind::own_moments, optimizer_->state([&](int64_t bucket) {
-            return setup().parameters.slice(setup().buckets[bucket]);
+            return master_.slice(setup().buckets[bucket]);
           })};
 }
 
@@ -54,9 +57,10 @@ void LocalSgd::advance() {
   for (int bucket = ended(); bucket < released(); ++bucket) {
     const Range range = setup().buckets[bucket];
     const Buffer gradient = setup().gradients.slice(range);
-    const Buffer parameters = setup().parameters.slice(range);
+    const Buffer parameters = master_.slice(range);
     updates().time([&] {
-      optimizer_->update(Stream::compute, bucket, gradient, parameters);
+      optimizer_->update(Stream::compute, bucket, gradient, parameters,
+                         setup().parameters.slice(range));
       if (!averages_) return;
       transport().device().launch(
           Stream::compute,
@@ -83,8 +87,10 @@ double LocalSgd::on_finish_step(std::optional<double> /*all_squares*/) {
     updates().time([&] {
       transport().device().launch(Stream::compute,
                                   kernels::Sum{{{average, setup().gradients.floats()}, 2},
-                                               {{average, setup().parameters.floats()}, 2},
+                                               {{average, master_.floats()}, 2},
                                                average_.count});
+      if (setup().mixes_precision())
+        convert(transport().device(), Stream::compute, master_, setup().parameters);
     });
   }
   return optimizer_->squares();

@@ -40,6 +40,7 @@ class LocalSgd final : public GradientSync {
   int64_t period_;
   float share_;
   std::optional<Optimizer> optimizer_;
+  Allocation master_;
   Allocation average_;
   bool averages_ = false;  // in this step
 };

@@ -9,21 +9,21 @@
 namespace synclab {
 
 ShardedSync::Side::Side(Transport& transport, const SyncSetup& setup, bool take_turns,
-                        ElementType format, std::unique_ptr<AllReduce> collective)
+                        ElementType type, ElementType format, std::unique_ptr<AllReduce> collective)
     : room(setup.buckets, take_turns),
-      values(transport.allocate(setup.workers.contains(transport.rank()) ? room.count() : 0)),
-      wire(format == ElementType::f32 ? values : transport.allocate(values.count, format)),
-      queue(std::move(collective)),
+      values(transport.allocate(setup.workers.contains(transport.rank()) ? room.count() : 0, type)),
+      wire(format == type ? values : transport.allocate(values.count, format)),
+      queue(std::move(collective), setup.channel),
       latest(setup.buckets.size(), -1) {}
 
 ShardedSync::ShardedSync(Transport& transport, SyncSetup given,
                          std::unique_ptr<AllReduce> reduce_scatter,
                          std::unique_ptr<AllReduce> all_gather)
     : GradientSync(transport, std::move(given)),
-      scatters_(transport, setup(), setup().zero >= 2, setup().wire.type,
+      scatters_(transport, setup(), setup().zero >= 2, ElementType::f32, setup().wire.type,
                 std::move(reduce_scatter)),
-      gathers_(transport, setup(), setup().zero >= 3, gathered_as(setup().wire.type),
-               std::move(all_gather)),
+      gathers_(transport, setup(), setup().zero >= 3, setup().parameters.type,
+               gathered_as(setup().wire.type, setup().parameters.type), std::move(all_gather)),
       control_(transport) {
   if (!is_worker()) return;
   int64_t owned = 0;
@@ -56,11 +56,19 @@ void ShardedSync::on_begin_step() {
     side->queue.begin_step();
     side->operations.clear();
     std::ranges::fill(side->latest, -1);
-    side->ready = 0;
+    side->ready = side->seen = 0;
   }
   has_sum_.assign(buckets(), false);
   squares_.reset();
+  queued_squares_ = nullptr;
+  is_clipped_ = false;
   if (optimizer_) optimizer_->begin_step(step());
+}
+
+template <class Done>
+void ShardedSync::await(Side& side, Done done) {
+  if (!is_stream_ordered() && !done()) return wait_until(done);
+  while (!done()) end(side, side.queue.join(transport().device()));
 }
 
 // Backward goes up through the buckets, and forward down.
@@ -79,12 +87,12 @@ bool ShardedSync::is_away(int bucket) const {
 
 Buffer ShardedSync::acquire_parameters(int bucket) {
   fetch(bucket);
-  if (is_away(bucket)) wait_until([&] { return !is_away(bucket); });
+  await(gathers_, [&] { return !is_away(bucket); });
   return gathers_.values_of(bucket);
 }
 
 Buffer ShardedSync::acquire_gradients(int bucket) {
-  if (!scatters_.is_free(bucket)) wait_until([&] { return scatters_.is_free(bucket); });
+  await(scatters_, [&] { return scatters_.is_free(bucket); });
   return scatters_.values_of(bucket);
 }
 
@@ -93,33 +101,49 @@ void ShardedSync::release_gradients(int bucket, bool last_micro_batch) {
   if (setup().converts()) encode(bucket, scatters_.values_of(bucket), scatters_.wire_of(bucket));
   enqueue(scatters_, bucket, Phase::backward, last_micro_batch);
   progress();
+  // Nobody looks at a stream, so updates and all-gathers follow the sums at a fixed distance.
+  constexpr int kMostOpen = 2;
+  if (is_stream_ordered())
+    await(scatters_, [&] { return scatters_.queue.size() - scatters_.queue.ended() <= kMostOpen; });
+}
+
+const double* ShardedSync::queue_measure() {
+  if (queued_squares_ != nullptr) return queued_squares_;
+  await(scatters_, [&] { return !scatters_.is_busy(); });
+  queued_squares_ = optimizer_->queue_squares();
+  queued_ = transport().device().record(Stream::compute);
+  return queued_squares_;
+}
+
+void ShardedSync::queue_finish(const double* all_squares) {
+  if (setup().clips()) {
+    optimizer_->clip_on_device(all_squares);
+    update_clipped();
+  }
+  await(gathers_, [&] { return !gathers_.is_busy(); });
+  queued_ = transport().device().record(Stream::compute);
 }
 
 double ShardedSync::measure() {
   if (!is_worker()) return 0;
   if (!squares_) {
-    wait_until([&] { return !scatters_.is_busy(); });
-    squares_ = optimizer_->squares();
+    queue_measure();
+    wait_until([&] { return transport().device().reached(queued_); });
+    squares_ = optimizer_->queued_squares();
   }
   return *squares_;
 }
 
 double ShardedSync::on_finish_step(std::optional<double> all_squares) {
   const double share = measure();
-  if (is_worker() && setup().clips()) {
+  if (is_worker() && setup().clips() && !is_clipped_) {
     if (!all_squares)
       all_squares = control_.sum(setup().workers, share, "summing the gradient norm");
     optimizer_->clip_by(*all_squares);
-    for (int bucket = 0; bucket < buckets(); ++bucket) {
-      updates().time([&] {
-        for (int64_t i = pieces_of(bucket).begin; i < pieces_of(bucket).end(); ++i)
-          optimizer_->update(Stream::compute, i, in_shard(sums_, i), in_shard(master_, i));
-      });
-      if (setup().zero < 3) gather(bucket);
-      progress();
-    }
+    update_clipped();
   }
-  wait_until([&] { return !in_flight(); });
+  await(gathers_, [&] { return !gathers_.is_busy(); });
+  wait_until([&] { return !scatters_.is_open() && !gathers_.is_open(); });
 
   times_.clear();
   for (const Side* side : {&scatters_, &gathers_}) {
@@ -136,7 +160,7 @@ TrainingState ShardedSync::state() const {
 
 int ShardedSync::open_bucket() const {
   const Side& side = awaited();
-  return side.is_busy() ? side.operations[side.queue.ended()].times.bucket : 0;
+  return side.is_open() ? side.operations[side.seen].times.bucket : 0;
 }
 
 void ShardedSync::enqueue(Side& side, int bucket, Phase phase, bool is_last) {
@@ -144,10 +168,11 @@ void ShardedSync::enqueue(Side& side, int bucket, Phase phase, bool is_last) {
   const char* operation = side.queue.collective().operation();
   side.operations.push_back(
       {{.bucket = bucket, .operation = operation, .phase = phase}, Stamp(transport()), is_last});
+  if (is_stream_ordered())
+    side.queue.enqueue(side.wire_of(bucket), side.operations.back().queued.event());
 }
 
-template <class End>
-void ShardedSync::advance(Side& side, End end) {
+void ShardedSync::advance(Side& side) {
   Device& device = transport().device();
   for (; side.ready < std::ssize(side.operations); ++side.ready) {
     Operation& operation = side.operations[side.ready];
@@ -155,24 +180,38 @@ void ShardedSync::advance(Side& side, End end) {
     operation.times.ready_s = operation.queued.time_s(device);
     operation.range = device.begin_range(operation.times.operation, operation.times.bucket);
   }
+  const auto see_end = [&](std::optional<double> end_s) {
+    Operation& operation = side.operations[side.seen++];
+    operation.times.end_s = end_s.value_or(transport().context().now_s());
+    operation.times.choice = side.queue.collective().choice();
+    device.end_range(operation.range);
+  };
+  if (is_stream_ordered()) {
+    side.queue.check_for_failure();
+    while (side.seen < std::min(side.ready, side.queue.ended()) &&
+           device.reached(side.queue.end_of(side.seen)))
+      see_end(device.time_of(side.queue.end_of(side.seen)));
+    return;
+  }
   side.queue.advance(
       side.ready, [&](int i) { return side.wire_of(side.operations[i].times.bucket); },
       [&](int i) {
-        Operation& operation = side.operations[i];
-        operation.times.end_s = transport().context().now_s();
-        operation.times.choice = side.queue.collective().choice();
-        device.end_range(operation.range);
-        end(operation.times.bucket, operation.is_last);
+        see_end(std::nullopt);
+        end(side, i);
       });
 }
 
 void ShardedSync::advance() {
-  advance(scatters_, [&](int bucket, bool is_last) { take_sum(bucket, is_last); });
-  advance(gathers_, [&](int bucket, bool /*is_last*/) {
-    if (gathers_.wire.type == ElementType::f32) return;
-    convert(transport().device(), Stream::compute, gathers_.wire_of(bucket),
-            gathers_.values_of(bucket));
-  });
+  advance(scatters_);
+  advance(gathers_);
+}
+
+// Queues what follows from an operation's result.
+void ShardedSync::end(Side& side, int number) {
+  const int bucket = side.operations[number].times.bucket;
+  if (&side == &scatters_) return take_sum(bucket, side.operations[number].is_last);
+  if (side.wire.type != side.values.type)
+    convert(transport().device(), Stream::compute, side.wire_of(bucket), side.values_of(bucket));
 }
 
 bool ShardedSync::is_resident(int bucket) const {
@@ -183,14 +222,16 @@ bool ShardedSync::is_resident(int bucket) const {
 
 void ShardedSync::fetch(int bucket) {
   if (is_resident(bucket)) return;
-  if (!gathers_.is_free(bucket)) wait_until([&] { return gathers_.is_free(bucket); });
+  await(gathers_, [&] { return gathers_.is_free(bucket); });
   gather(bucket);
   progress();
 }
 
 // On the compute stream, which orders this after the last use of what the slot held.
 void ShardedSync::gather(int bucket) {
-  for (int64_t i = pieces_of(bucket).begin; i < pieces_of(bucket).end(); ++i) {
+  const bool is_written =
+      setup().zero < 3 && gathers_.wire.type == ElementType::bf16;  // by update()
+  for (int64_t i = pieces_of(bucket).begin; !is_written && i < pieces_of(bucket).end(); ++i) {
     convert(transport().device(), Stream::compute, in_shard(master_, i),
             in_bucket(gathers_.wire_of(bucket), bucket, i));
   }
@@ -213,12 +254,30 @@ void ShardedSync::take_sum(int bucket, bool is_last) {
                                    {{sum.floats()}, 1},
                                    sum.count});
       }
-      if (updates_now) optimizer_->update(Stream::compute, i, sum, in_shard(master_, i));
+      if (updates_now) update(bucket, i, sum);
       if (is_last && setup().clips()) optimizer_->measure(Stream::compute, i, sum);
     }
   });
   has_sum_[bucket] = true;
   if (updates_now && setup().zero < 3) gather(bucket);
+}
+
+void ShardedSync::update(int bucket, int64_t piece, const Buffer& sum) {
+  optimizer_->update(
+      Stream::compute, piece, sum, in_shard(master_, piece),
+      setup().zero < 3 ? in_bucket(gathers_.wire_of(bucket), bucket, piece) : Buffer{});
+}
+
+void ShardedSync::update_clipped() {
+  for (int bucket = 0; bucket < buckets(); ++bucket) {
+    updates().time([&] {
+      for (int64_t i = pieces_of(bucket).begin; i < pieces_of(bucket).end(); ++i)
+        update(bucket, i, in_shard(sums_, i));
+    });
+    if (setup().zero < 3) gather(bucket);
+    progress();
+  }
+  is_clipped_ = true;
 }
 
 Range ShardedSync::pieces_of(int bucket) const {

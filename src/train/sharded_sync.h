@@ -22,8 +22,8 @@ namespace synclab {
 class ShardedSync final : public GradientSync {
  public:
   // The format in which parameters travel.
-  static ElementType gathered_as(ElementType wire) {
-    return wire == ElementType::bf16 ? wire : ElementType::f32;
+  static ElementType gathered_as(ElementType wire, ElementType precision) {
+    return wire == ElementType::bf16 ? wire : precision;
   }
 
   // Whether a shard's gradient has to outlast its reduce-scatter.
@@ -40,8 +40,14 @@ class ShardedSync final : public GradientSync {
   Buffer acquire_gradients(int bucket) override;
   void release_gradients(int bucket, bool last_micro_batch) override;
   bool is_away(int bucket) const override;
-  bool in_flight() const override { return scatters_.is_busy() || gathers_.is_busy(); }
+  bool in_flight() const override {
+    return !is_stream_ordered() && (scatters_.is_busy() || gathers_.is_busy());
+  }
   double measure() override;
+  bool is_stream_ordered() const override { return scatters_.queue.is_stream_ordered(); }
+  const double* queue_measure() override;
+  void queue_finish(const double* all_squares) override;
+  bool is_counted() const override { return scatters_.queue.collective().is_counted(); }
 
   const char* operation() const override { return awaited().queue.collective().operation(); }
   std::span<const OperationTimes> times() const override { return times_; }
@@ -58,10 +64,11 @@ class ShardedSync final : public GradientSync {
 
   // The gradients and their reduce-scatters, or the parameters and their all-gathers.
   struct Side {
-    Side(Transport& transport, const SyncSetup& setup, bool take_turns, ElementType format,
-         std::unique_ptr<AllReduce> collective);
+    Side(Transport& transport, const SyncSetup& setup, bool take_turns, ElementType type,
+         ElementType format, std::unique_ptr<AllReduce> collective);
 
     bool is_busy() const { return queue.ended() < std::ssize(operations); }
+    bool is_open() const { return seen < std::ssize(operations); }
     bool is_free(int bucket) const { return latest[room.slot_of(bucket)] < queue.ended(); }
     Buffer values_of(int bucket) const { return room.place(values, bucket); }
     Buffer wire_of(int bucket) const { return room.place(wire, bucket); }
@@ -73,22 +80,30 @@ class ShardedSync final : public GradientSync {
     std::vector<Operation> operations;  // of this step
     std::vector<int> latest;            // by slot: its latest operation, or -1
     int ready = 0;
+    int seen = 0;  // operations whose end the host has seen; a stream may have been told of more
   };
 
   void on_begin_step() override;
   double on_finish_step(std::optional<double> all_squares) override;
   void advance() override;
   int open_bucket() const override;
-  const Side& awaited() const { return gathers_.is_busy() ? gathers_ : scatters_; }
+  const Side& awaited() const { return gathers_.is_open() ? gathers_ : scatters_; }
 
   void enqueue(Side& side, int bucket, Phase phase, bool is_last);
-  template <class End>
-  void advance(Side& side, End end);
+  void advance(Side& side);
+  void end(Side& side, int number);
+
+  // Until done(), which must come true as operations of `side` end. If they are stream-ordered, it
+  // is the compute stream that waits.
+  template <class Done>
+  void await(Side& side, Done done);
 
   bool is_resident(int bucket) const;
   void fetch(int bucket);
   void gather(int bucket);
   void take_sum(int bucket, bool is_last);
+  void update(int bucket, int64_t piece, const Buffer& sum);
+  void update_clipped();
 
   Range pieces_of(int bucket) const;
   Buffer in_bucket(const Buffer& values, int bucket, int64_t piece) const;
@@ -107,6 +122,9 @@ class ShardedSync final : public GradientSync {
   std::vector<bool> has_sum_;  // by bucket
   std::optional<Optimizer> optimizer_;
   std::optional<double> squares_;
+  bool is_clipped_ = false;  // in this step
+  const double* queued_squares_ = nullptr;
+  Event queued_;  // the end of this step's work so far, if it is stream-ordered
 
   Control control_;
   std::vector<OperationTimes> times_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "device/formats.h"
 #include "train/local_sgd.h"
 
 namespace synclab {
@@ -9,7 +10,8 @@ namespace {
 
 std::unique_ptr<GradientSync> set_up_sync(Transport& transport, const Holding& holding,
                                           const SyncChoice& backend, const TrainOptions& options,
-                                          const Weights& weights, int64_t first_step) {
+                                          const Weights& weights, int64_t first_step,
+                                          ElementType precision) {
   const auto& [layout, workers, channel, zero, buckets, buckets_before] = holding;
   const int worker = workers.index_of(transport.rank());
   const int64_t count = worker >= 0 && zero == 0 ? layout.count() : 0;
@@ -18,7 +20,8 @@ std::unique_ptr<GradientSync> set_up_sync(Transport& transport, const Holding& h
       .buckets = buckets,
       .tensors = layout.tensors(),
       .gradients = transport.allocate(count),
-      .parameters = transport.allocate(count),
+      .parameters =
+          transport.allocate(count, backend.mixes_precision ? precision : ElementType::f32),
       .wire = allocate_wire(transport, count, backend.wire),
       .optimizer = options.optimizer,
       .initialise =
@@ -41,13 +44,19 @@ std::unique_ptr<GradientSync> set_up_sync(Transport& transport, const Holding& h
 }  // namespace
 
 SyncSet::SyncSet(Transport& transport, const Partition& partition, const SyncChoice& backend,
-                 const TrainOptions& options, const Weights& weights, int64_t first_step)
+                 const TrainOptions& options, const Weights& weights, int64_t first_step,
+                 ElementType precision, const ActivationLinks::MakeSum& make_sum)
     : transport_(transport), partition_(partition), control_(transport) {
   const bool only_serves = !backend.workers.contains(transport.rank());
   for (const Holding& holding : partition.holdings()) {
-    auto sync = set_up_sync(transport, holding, backend, options, weights, first_step);
+    auto sync = set_up_sync(transport, holding, backend, options, weights, first_step, precision);
     if (only_serves || sync->is_worker()) parts_.push_back({holding, std::move(sync)});
   }
+  const SyncSetup& first = common().setup();
+  if (!common().is_stream_ordered() || !first.clips()) return;
+  if (partition.holdings().size() == 1 && first.zero == 0) return;
+  norm_sum_ = make_sum(backend.workers, 1, {0, Tag::kSlots});
+  squares_ = transport.device().allocate(1 + std::ssize(parts_), ElementType::f64);
 }
 
 void SyncSet::begin_step(int64_t step) {
@@ -66,9 +75,33 @@ void SyncSet::progress() {
   }
 }
 
+bool SyncSet::queue_finish() {
+  is_queued_ = common().is_stream_ordered() && (!norm_sum_ || norm_sum_->is_stream_ordered());
+  if (!is_queued_) return false;
+  Device& device = transport_.device();
+  const double* all_squares = nullptr;
+  for (int64_t i = 0; i < std::ssize(parts_); ++i) {
+    GradientSync& sync = *parts_[i].sync;
+    all_squares = sync.queue_measure();
+    // Without sharding, all workers of a part have the same sum, and it must count once.
+    if (norm_sum_ && (sync.setup().zero > 0 || sync.worker_index() == 0))
+      device.launch(Stream::compute,
+                    kernels::SumRuns<double>{all_squares, squares_.as<double>() + 1 + i, 1});
+  }
+  if (norm_sum_) {
+    auto* total = squares_.as<double>();
+    device.launch(Stream::compute, kernels::SumRuns<double>{total + 1, total, std::ssize(parts_)});
+    device.wait_event(Stream::compute,
+                      norm_sum_->enqueue(squares_.slice({0, 1}), device.record(Stream::compute)));
+    all_squares = total;
+  }
+  for (const Part& part : parts_) part.sync->queue_finish(all_squares);
+  return true;
+}
+
 double SyncSet::finish_step() {
   std::optional<double> all_squares;
-  if (partition_.holdings().size() > 1 && common().setup().clips()) {
+  if (!is_queued_ && partition_.holdings().size() > 1 && common().setup().clips()) {
     double mine = 0;
     for (const Part& part : parts_) mine += part.sync->measure();
     all_squares =
@@ -118,14 +151,22 @@ std::optional<uint64_t> SyncSet::checksum() {
   return common().is_worker() ? std::optional(sum) : std::nullopt;
 }
 
-// Of all the holding's parameters, or under ZeRO's third stage of this worker's shard.
+// Of the weights that the model computes with: all the holding's, or under ZeRO's third stage of
+// this worker's shard.
 uint64_t SyncSet::checksum_of(const Part& part) {
   const Buffer all = part.sync->all_parameters();
   const std::vector<PieceState> pieces = part.holding.zero < 3
                                              ? std::vector<PieceState>{{{0, all.count}, all}}
                                              : part.sync->state().pieces;
   uint64_t sum = 0;
-  for (const PieceState& piece : pieces) {
+  for (PieceState piece : pieces) {
+    Allocation rounded;
+    if (const ElementType type = part.sync->setup().parameters.type;
+        piece.parameters.type != type) {
+      rounded = transport_.device().allocate(piece.range.count, type);
+      convert(transport_.device(), Stream::compute, piece.parameters, rounded);
+      piece.parameters = rounded;
+    }
     part.holding.layout.for_each_run(piece.range, [&](const ParameterLayout::Run& run) {
       const Range range{run.range.begin - piece.range.begin, run.range.count};
       sum += synclab::checksum(transport_.device(), piece.parameters.slice(range),

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "train/activation_links.h"
 #include "train/partition.h"
 #include "train/train_options.h"
 #include "transport/control.h"
@@ -18,9 +19,10 @@ class SyncSet {
     std::unique_ptr<GradientSync> sync;
   };
 
-  // Collective.
+  // Collective. `precision` is the model's, and `make_sum` serves for the gradient's norm.
   SyncSet(Transport& transport, const Partition& partition, const SyncChoice& backend,
-          const TrainOptions& options, const Weights& weights, int64_t first_step);
+          const TrainOptions& options, const Weights& weights, int64_t first_step,
+          ElementType precision, const ActivationLinks::MakeSum& make_sum);
 
   const Partition& partition() const { return partition_; }
   const std::vector<Part>& parts() const { return parts_; }
@@ -31,6 +33,9 @@ class SyncSet {
   void begin_step(int64_t step);
   bool in_flight() const;
   void progress();
+
+  // Whether the rest of the step could be queued, so that finish_step() only waits for it.
+  bool queue_finish();
 
   // As GradientSync's. Collective when clipping, which goes by the norm of all parts.
   double finish_step();
@@ -54,6 +59,11 @@ class SyncSet {
   std::vector<Part> parts_;
   std::vector<GradientSync*> open_;  // that others' waits must keep moving
   Control control_;
+
+  // Where the device clips by a norm of which other parts or ranks have shares.
+  std::unique_ptr<AllReduce> norm_sum_;
+  Allocation squares_;      // the total, and then this rank's share of each part
+  bool is_queued_ = false;  // the rest of this step
 };
 
 }  // namespace synclab

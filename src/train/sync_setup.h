@@ -18,7 +18,8 @@ struct SyncSetup {
   std::vector<Range> buckets;
   std::span<const Tensor> tensors;  // if there is a model
 
-  // Arenas of the transport; empty on a rank that is no worker.
+  // Arenas of the transport; empty on a rank that is no worker. The parameters are those that the
+  // model computes with. If they are bf16, whoever runs the optimiser keeps master weights in fp32.
   Buffer gradients;
   Buffer parameters;
 
@@ -39,6 +40,7 @@ struct SyncSetup {
   int64_t micro_batches = 1;
 
   bool clips() const { return optimizer && optimizer->clips(); }
+  bool mixes_precision() const { return parameters.type == ElementType::bf16; }
   bool converts() const { return wire.type != ElementType::f32; }
   const Buffer& travelling() const { return converts() ? wire : gradients; }
 };

@@ -51,6 +51,7 @@ struct SyncChoice {
   Group workers;
   std::function<std::unique_ptr<GradientSync>(SyncSetup)> make;  // collective
   ElementType wire = ElementType::f32;
+  bool mixes_precision = false;  // as in Backend
 };
 
 }  // namespace synclab

@@ -36,7 +36,8 @@ class Trainer : public Interface {
         folder_(folder),
         saved_step_(resumed != nullptr ? resumed->step() : 0),
         syncs_(transport, job.partition, job.backend, job.options,
-               resumed != nullptr ? resumed->weights() : job.options.weights, saved_step_),
+               resumed != nullptr ? resumed->weights() : job.options.weights, saved_step_,
+               job.model.precision(), job.make_sum),
         links_(
             transport, job.partition.grid(),
             job.model.term_count(job.options.largest_micro_batch(job.partition.grid().replicas())),
@@ -83,8 +84,11 @@ class Trainer : public Interface {
     if (worker_) worker_->compute(turn);
     const Stamp computed(transport_);
     context_.enter("the gradient sync", turn.step);
+    const bool is_queued = syncs_.queue_finish();
+    Stamp finished(transport_);
     const double squares = syncs_.finish_step();
-    const Stamp finished(transport_);
+    if (!is_queued) finished = Stamp(transport_);
+    links_.wait_for(finished.event());
     device_.synchronize(Stream::compute);
 
     const double filled_s = links_.take_filled_s();

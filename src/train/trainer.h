@@ -18,7 +18,7 @@ struct TrainingJob {
   const Partition& partition;
   const TrainOptions& options;
   SyncChoice backend;
-  ActivationLinks::MakeSum make_sum;    // for tensor parallelism
+  ActivationLinks::MakeSum make_sum;    // for tensor parallelism, and a gradient norm on the device
   ModelParallelism* experts = nullptr;  // if the model has any
 
   std::function<void(int64_t done)> after_step;

@@ -9,8 +9,9 @@ Worker::Worker(Transport& transport, const TrainingJob& job, SyncSet& syncs, Act
       grid_(job.partition.grid()),
       position_(grid_.position_of(grid_.workers.index_of(transport.rank()))),
       runs_ahead_(syncs.common().rhythm().finishes_late),
+      is_stream_ordered_(syncs.common().is_stream_ordered()),
       links_(links),
-      store_(transport, job.model.layout(), syncs, links) {
+      store_(transport, job.model, syncs, links) {
   if (job.options.reuses_times) reused_.emplace(transport, [this] { return layers_exposed_s(); });
   micro_batches_ =
       job.model.make_micro_batches(device_, job.options.largest_micro_batch(grid_.replicas()),
@@ -25,32 +26,28 @@ void Worker::compute(Turn turn) {
   const int64_t lead = std::ssize(micro_batches_) - 1;
   samples_ =
       job_.options.samples_of(grid_.cuts_model() ? position_.replica : turn.part, grid_.replicas());
-  losses_ = 0;
   links_.begin_step(turn.step, count);
+  Event begun;
   for (int64_t i = 0; i < count + lead; ++i) {
-    if (i > 0) take_loss();
+    // A host that drives the backend stays no more than a micro-batch ahead of its device.
+    if (!is_stream_ordered_) links_.wait_for(std::exchange(begun, device_.record(Stream::compute)));
     if (i < count && (i > 0 || !is_ahead_)) forward(turn.step, i);
     if (i >= lead) backward(turn.step, i - lead);
   }
   links_.flush();
   if (job_.experts != nullptr) job_.experts->end_backward();
   is_ahead_ = runs_ahead_ && turn.step + 1 < job_.options.steps;
-  if (!is_ahead_) return;
-
-  // Waiting for the first tensor keeps communication moving, and waiting for the device does not.
-  store_.acquire(0);
-  store_.release(0);
-  take_loss();
-  forward(turn.step + 1, 0);
+  if (is_ahead_) forward(turn.step + 1, 0);
 }
 
 // Of the workers that compute the same samples, one reports them.
 void Worker::fill_in(StepRecord& record) {
-  if (!is_ahead_) take_loss();
+  // The last stage has one micro-batch under way.
+  const double losses = position_.stage + 1 == grid_.stages ? micro_batch(0).take_losses() : 0;
   const bool reports = position_.stage + 1 == grid_.stages && position_.slice == 0;
   record.samples = reports ? samples_.count : 0;
   const auto tokens = static_cast<double>(record.samples * job_.options.batch.length);
-  record.loss = tokens > 0 ? losses_ / tokens : kUnknown;
+  record.loss = tokens > 0 ? losses / tokens : kUnknown;
   store_.witness().check(record);
   record.exposed_s += store_.take_sync_s() + links_.exposed().take_s();
   if (job_.experts != nullptr) record.exposed_s += job_.experts->exposed().take_s();
@@ -86,12 +83,6 @@ std::vector<int64_t> Worker::sizes_in_group(int64_t number) const {
     sizes.push_back(samples.part(number, job_.options.micro_batches).count);
   }
   return sizes;
-}
-
-// The last stage has one micro-batch under way.
-void Worker::take_loss() {
-  links_.wait_for_device();
-  if (position_.stage + 1 == grid_.stages) losses_ += micro_batch(0).loss_sum();
 }
 
 // In this step so far.

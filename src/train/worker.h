@@ -27,7 +27,6 @@ class Worker {
   void forward(int64_t step, int64_t number);
   void backward(int64_t step, int64_t number);
   std::vector<int64_t> sizes_in_group(int64_t number) const;
-  void take_loss();
   double layers_exposed_s();
 
   Context& context_;
@@ -36,6 +35,7 @@ class Worker {
   const Grid& grid_;
   Position position_;
   bool runs_ahead_;
+  bool is_stream_ordered_;
   ActivationLinks& links_;
   BucketStore store_;
   std::optional<ReusedTimes> reused_;
@@ -43,7 +43,6 @@ class Worker {
 
   Range samples_;
   Batch batch_;
-  double losses_ = 0;
   bool is_ahead_ = false;  // the next step's first forward pass has been launched
 };
 

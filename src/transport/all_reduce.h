@@ -2,10 +2,11 @@
 // library's own collective. A schedule can also do only a part of that, such as a reduce-scatter.
 #pragma once
 
+#include <stdexcept>
 #include <vector>
 
 #include "core/interface.h"
-#include "device/buffer.h"
+#include "device/device.h"
 
 namespace synclab {
 
@@ -21,6 +22,16 @@ class AllReduce : public Interface {
 
   // Moves on. True once for each operation that is done, in their order, and when there is none.
   virtual bool advance() = 0;
+
+  // True if the device alone carries an operation out, as with NCCL. Otherwise the host has to post
+  // its messages, and so has to see that the data is ready.
+  virtual bool is_stream_ordered() const { return false; }
+
+  // If it is: queues an operation behind `ready` and behind all earlier ones, and returns its end.
+  // Ranks must queue the operations of all their groups in one order. advance() reports failures.
+  virtual Event enqueue(const Buffer& /*data*/, Event /*ready*/) {
+    throw std::logic_error("this collective is not stream-ordered");
+  }
 
   virtual const char* operation() const { return "all-reduce"; }
 

@@ -35,15 +35,33 @@ TEST(CudaDevice, Bf16RoundsInputsToTheNearestEvenAndKeepsNaN) {
   EXPECT_EQ(rounded, (Floats{1, 1 + 0x1p-6F, 1 + 0x1p-7F, -3, 0, 5, 6, 7, 8}));
 }
 
-TEST(CudaDevice, EventsKeepTheirOrderPastTheNumberThatIsKept) {
+TEST(CudaDevice, EventsOfOneLongStepCanAllBeTimedAndOlderOnesAreReached) {
   const auto device = make_gpu();
+  const auto record_many = [&] {
+    Event last;
+    for (int i = 0; i < 20'000; ++i) last = device->record(Stream::communication);
+    device->synchronize(Stream::communication);
+    device->synchronize(Stream::compute);
+    return last;
+  };
   const Event first = device->record(Stream::communication);
-  Event last = first;
-  for (int i = 0; i < 20'000; ++i) last = device->record(Stream::communication);
+  const Event last = record_many();
+  EXPECT_LE(device->time_of(first).value(), device->time_of(last).value());
+  record_many();
+  record_many();
   EXPECT_TRUE(device->reached(first));
-  const Event after = device->record(Stream::communication);
-  device->synchronize(Stream::communication);
-  EXPECT_LE(device->time_of(last).value(), device->time_of(after).value());
+  EXPECT_THROW(device->time_of(first), std::logic_error);
+}
+
+TEST(CudaDevice, PeaksAreKnownByTheNameOfAWholeGpu) {
+  const auto teraflops = [](const char* name) {
+    return peak_flops_of({name}, Precision::bf16) / 1e12;
+  };
+  EXPECT_EQ(teraflops("NVIDIA H100 80GB HBM3"), 989);
+  EXPECT_EQ(teraflops("NVIDIA H100 PCIe"), 756);
+  EXPECT_EQ(teraflops("NVIDIA A100-SXM4-40GB"), 312);
+  EXPECT_EQ(teraflops("NVIDIA A100-SXM4-40GB MIG 1g.5gb"), 0);
+  EXPECT_EQ(teraflops("NVIDIA RTX A1000"), 0);
 }
 
 }  // namespace

@@ -180,6 +180,10 @@ TEST(TakingOutAWait, BeforeTheOptimiserIsCaught) {
   EXPECT_TRUE(goes_wrong_without(Stream::communication, {"nccl"}, staged));
 }
 
+TEST(TakingOutAWait, BeforeNcclIsCaught) {
+  EXPECT_TRUE(goes_wrong_without(Stream::compute, {"nccl"}, staged));
+}
+
 TEST(TakingOutAWait, ThatAPathDoesNotUseChangesNothing) {
   EXPECT_FALSE(goes_wrong_without(Stream::to_host, {"ring"}, ipc));
 }
@@ -267,16 +271,13 @@ TEST(Gpu, NcclExchangesTokensUnderEverySync) {
   }
 }
 
-TEST(Gpu, LowerPrecisionsStayNearFp32ButAreNotFp32) {
+TEST(Gpu, Tf32StaysNearFp32ButIsNotFp32) {
   SimulatedTraining training;
   const TrainSummary exact = training.run();
-  for (const auto& [precision, tolerance] :
-       {std::pair{Precision::tf32, 3e-3}, {Precision::bf16, 3e-2}}) {
-    training.on_ranks = GpuRanks{.precision = precision};
-    const TrainSummary rounded = training.run();
-    expect_same_training(rounded, exact, 1, tolerance);
-    EXPECT_FALSE(all_near(rounded.grad_norm, exact.grad_norm, tolerance / 300));
-  }
+  training.on_ranks = GpuRanks{.precision = Precision::tf32};
+  const TrainSummary rounded = training.run();
+  expect_same_training(rounded, exact, 1, 3e-3);
+  EXPECT_FALSE(all_near(rounded.grad_norm, exact.grad_norm, 1e-5));
 }
 
 TEST(Gpu, ProfilerRangesNameTheOperationsAndStagingIsTimedApart) {

@@ -4,9 +4,22 @@
 
 #include "device/cpu/cpu_device.h"
 #include "tests/cuda/standin/standin.h"
+#include "tests/support/forwarding_device.h"
 
 namespace synclab::testing {
 namespace {
+
+struct HostWaits {
+  const Context& context;
+  std::vector<int>* by_step = nullptr;
+  bool has_launched = false;
+
+  void note() {
+    if (!std::exchange(has_launched, false) || by_step == nullptr || context.step() < 0) return;
+    by_step->resize(context.step() + 1);
+    ++by_step->back();
+  }
+};
 
 // A GPU wakes nobody, so its rank polls, as a real one does.
 class PollingContext final : public Context {
@@ -20,6 +33,7 @@ class PollingContext final : public Context {
   void sleep(double seconds) override { inner_.sleep(seconds); }
 
   bool idle(Patience& patience) override {
+    waits.note();
     if (patience.since_s < 0) patience.since_s = now_s();
     sleep(2e-6);
     return now_s() - patience.since_s < timeout_s();
@@ -29,6 +43,8 @@ class PollingContext final : public Context {
                       const std::function<void()>& meanwhile) override {
     return inner_.all_gather(mine, what, meanwhile);
   }
+
+  HostWaits waits{*this};
 
  private:
   Context& inner_;
@@ -76,17 +92,20 @@ class DirectFabric final : public Fabric {
   std::vector<Message*> carried_;
 };
 
-class WatchedDevice final : public Device {
+class WatchedDevice final : public ForwardingDevice {
  public:
   WatchedDevice(std::unique_ptr<Device> inner, std::optional<Stream> unawaited,
-                std::vector<std::string>* ranges)
-      : inner_(std::move(inner)), unawaited_(unawaited), ranges_(ranges) {}
+                std::vector<std::string>* ranges, HostWaits& waits)
+      : ForwardingDevice(std::move(inner)), unawaited_(unawaited), ranges_(ranges), waits_(waits) {}
 
   bool reached(Event event) override {
-    return event.stream == unawaited_ || inner_->reached(event);
+    return event.stream == unawaited_ || ForwardingDevice::reached(event);
+  }
+  void wait_event(Stream stream, Event event) override {
+    if (event.stream != unawaited_) ForwardingDevice::wait_event(stream, event);
   }
   std::optional<double> time_of(Event event) override {
-    return event.stream == unawaited_ ? std::nullopt : inner_->time_of(event);
+    return event.stream == unawaited_ ? std::nullopt : ForwardingDevice::time_of(event);
   }
 
   uint64_t begin_range(const char* name, int64_t number) override {
@@ -97,27 +116,23 @@ class WatchedDevice final : public Device {
     if (ranges_ != nullptr) ranges_->push_back(begun_.at(range));
   }
 
-  std::string description() const override { return inner_->description(); }
-  MemoryKind memory_kind() const override { return inner_->memory_kind(); }
-  Allocation allocate(int64_t count, ElementType type) override {
-    return inner_->allocate(count, type);
-  }
-  Allocation allocate_pinned(int64_t bytes) override { return inner_->allocate_pinned(bytes); }
-  std::string share(const Allocation& memory) override { return inner_->share(memory); }
-  Allocation map(const std::string& key) override { return inner_->map(key); }
   void copy(Stream stream, const Buffer& from, const Buffer& to) override {
-    inner_->copy(stream, from, to);
+    waits_.has_launched = true;
+    ForwardingDevice::copy(stream, from, to);
   }
-  void launch(Stream stream, const Kernel& kernel) override { inner_->launch(stream, kernel); }
-  void gemm(Stream stream, const Gemm& product) override { inner_->gemm(stream, product); }
-  Event record(Stream stream) override { return inner_->record(stream); }
-  void synchronize(Stream stream) override { inner_->synchronize(stream); }
-  void* native_stream(Stream stream) override { return inner_->native_stream(stream); }
+  void launch(Stream stream, const Kernel& kernel) override {
+    waits_.has_launched = true;
+    ForwardingDevice::launch(stream, kernel);
+  }
+  void synchronize(Stream stream) override {
+    waits_.note();
+    ForwardingDevice::synchronize(stream);
+  }
 
  private:
-  std::unique_ptr<Device> inner_;
   std::optional<Stream> unawaited_;
   std::vector<std::string>* ranges_;
+  HostWaits& waits_;
   std::vector<std::string> begun_;
 };
 
@@ -139,13 +154,14 @@ void GpuRanks::operator()(const SimulationOptions& options, const RankBody& body
     PollingContext context(simulated);
     const int rank = context.rank();
     if (rank == 0) running = &context;
+    if (rank == 0) context.waits.by_step = waits;
     const std::shared_ptr<void> forget(nullptr,
                                        [&](void*) { running = rank == 0 ? nullptr : running; });
     const auto now_s = [&] { return context.now_s(); };
     WatchedDevice device(rank < options.ranks - cpu_ranks
                              ? make_cuda_device({rank, precision, 60, now_s})
                              : make_cpu_device(1),
-                         unawaited, rank == 0 ? ranges : nullptr);
+                         unawaited, rank == 0 ? ranges : nullptr, context.waits);
     if (path == MemoryPath::direct) fabric = std::make_unique<DirectFabric>(std::move(fabric));
     Transport transport(context, device, std::move(fabric), {});
     body(transport);

@@ -19,6 +19,9 @@ struct GpuRanks {
   // Gets the names of rank 0's profiler ranges as they end.
   std::vector<std::string>* ranges = nullptr;
 
+  // Gets, for each step, how often rank 0's host went from launching work to waiting.
+  std::vector<int>* waits = nullptr;
+
   // The options' seed also orders the stand-in's work.
   void operator()(const SimulationOptions& options, const RankBody& body) const;
 };

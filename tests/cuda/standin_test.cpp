@@ -77,6 +77,26 @@ TEST_F(Standin, AShortLeadingDimensionIsRefused) {
   cublasDestroy_v2(handle);
 }
 
+TEST_F(Standin, AStreamWaitsForAnEventAsItWasRecordedThen) {
+  cudaStream_t other = nullptr;
+  cudaEvent_t event = nullptr;
+  cudaStreamCreateWithPriority(&other, cudaStreamNonBlocking, 0);
+  cudaEventCreate(&event);
+  bool is_open = false;
+  standin::enqueue(
+      other, [] {}, [&] { return is_open; });
+  cudaEventRecord(event, other);
+  cudaStreamWaitEvent(stream, event, 0);
+  cudaEventRecord(event, stream);
+  standin::finish_all_work();
+  EXPECT_EQ(cudaStreamQuery(stream), cudaErrorNotReady);
+  is_open = true;
+  standin::finish_all_work();
+  EXPECT_EQ(cudaStreamQuery(stream), cudaSuccess);
+  cudaEventDestroy(event);
+  cudaStreamDestroy(other);
+}
+
 TEST_F(Standin, AStreamKeepsItsOrderAndTheSeedMixesStreams) {
   std::set<std::string> orders;
   for (uint64_t seed = 0; seed < 60; ++seed) {

@@ -1,9 +1,10 @@
 # The checks for a real GPU, and the bundle that takes them to one. Included by the Makefile.
 .PHONY: gpu-check gpu-bundle gpu-programs
 
-GPU_PROGRAMS := synclab device-tests same-training gpu-speed
+GPU_PROGRAMS := synclab device-tests same-training gpu-speed gpu-profile
 DEVICE_TESTS := $(call objects,$(filter %_test.cpp,$(call sources,tests/src/device)) \
-                  tests/cuda/cuda_device_test.cpp tests/support/main.cpp tests/support/ranks.cpp)
+                  tests/cuda/cuda_device_test.cpp tests/support/main.cpp tests/support/ranks.cpp \
+                  tests/support/attention_reference.cpp)
 
 # $(1): the folder; $(2): what stands before the library; $(3): more flags.
 define gpu_programs
@@ -14,6 +15,8 @@ $(1)/device-tests: $(DEVICE_TESTS) $(2) $(BUILD)/libsynclab.a
 $(1)/same-training: $(call objects,tests/gpu/same_training.cpp) $(2) $(BUILD)/libsynclab.a
 	$$(call link,$(3))
 $(1)/gpu-speed: $(call objects,tests/gpu/speed.cpp) $(2) $(BUILD)/libsynclab.a
+	$$(call link,$(3))
+$(1)/gpu-profile: $(call objects,tests/gpu/profile.cpp) $(SUITE_OBJECTS) $(2) $(BUILD)/libsynclab.a
 	$$(call link,$(3))
 endef
 $(eval $(call gpu_programs,$(BUILD)/gpu))
@@ -26,8 +29,8 @@ else
 gpu-programs: $(GPU_PROGRAMS:%=$(BUILD)/gpu/%)
 endif
 
-gpu-check: gpu-programs  ## check and time the CUDA path on a real GPU, in under 8 minutes
-	@tests/gpu/gpu-check $(BUILD)/gpu scripts/mpirun experiments/peers
+gpu-check: gpu-programs  ## check and time the CUDA path on a real GPU (PARTS= picks some)
+	@tests/gpu/gpu-check $(BUILD)/gpu scripts/mpirun experiments/peers $(PARTS)
 
 # The bundle is for another machine, so it is not tuned to this one's processor.
 BUNDLE_ARCH ?= $(if $(filter x86_64,$(shell uname -m)),-march=x86-64-v3)

@@ -12,6 +12,7 @@
 #include "core/shared_library.h"
 #include "core/statistics.h"
 #include "core/units.h"
+#include "device/formats.h"
 #include "device/gpu.h"
 
 namespace synclab {
@@ -37,12 +38,15 @@ std::array<double, 2> race(Device& device, const std::array<Work, 2>& entrants) 
 }
 
 // A GPU multiplies zeros faster than real numbers.
-Allocation noise(Device& device, int64_t count) {
+Allocation noise(Device& device, int64_t count, ElementType type = ElementType::f32) {
   const Random random(1, RandomUse::weights);
   std::vector<float> values(count);
   for (int64_t i = 0; i < count; ++i) values[i] = static_cast<float>(random.uniform(i) - 0.5);
-  Allocation memory = device.allocate_floats(count);
-  device.upload(std::span(values), memory);
+  const Allocation floats = device.allocate_floats(count);
+  device.upload(std::span(values), floats);
+  Allocation memory = device.allocate(count, type);
+  convert(device, kStream, floats, memory);
+  device.synchronize(kStream);
   return memory;
 }
 
@@ -59,9 +63,10 @@ void time_product(const char* name, Precision precision, int tokens) {
       blas.function("cublasGemmStridedBatchedEx");
 
   const auto device = make_cuda_device({.precision = precision, .now_s = monotonic_s});
-  const Allocation x = noise(*device, int64_t{tokens} * kIn);
-  const Allocation w = noise(*device, kOut * kIn);
-  const Allocation y = device->allocate_floats(int64_t{tokens} * kOut);
+  const ElementType element = precision == Precision::bf16 ? ElementType::bf16 : ElementType::f32;
+  const Allocation x = noise(*device, int64_t{tokens} * kIn, element);
+  const Allocation w = noise(*device, kOut * kIn, element);
+  const Allocation y = device->allocate(int64_t{tokens} * kOut, element);
   cublasHandle_t handle = nullptr;
   const auto check = [](cublasStatus_t status) {
     if (status != CUBLAS_STATUS_SUCCESS)
@@ -70,7 +75,6 @@ void time_product(const char* name, Precision precision, int tokens) {
   check(create(&handle));
   check(set_stream(handle, static_cast<cudaStream_t>(device->native_stream(kStream))));
 
-  // cuBLAS alone takes the same bytes as bf16, without the rounding pass that ours includes.
   const cudaDataType type = precision == Precision::bf16 ? CUDA_R_16BF : CUDA_R_32F;
   const auto compute =
       precision == Precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
@@ -78,13 +82,12 @@ void time_product(const char* name, Precision precision, int tokens) {
   const float zero = 0;
   const auto [ours_s, alone_s] =
       race(*device, {[&] {
-                       device->gemm(kStream, {as_is(x.floats()), transposed(w.floats()), y.floats(),
-                                              tokens, kOut, kIn});
+                       device->multiply(kStream, {{x}, transpose(w), {y}, tokens, kOut, kIn});
                      },
                      [&] {
                        check(gemm(handle, CUBLAS_OP_T, CUBLAS_OP_N, kOut, tokens, kIn, &one,
                                   w.data(), type, kIn, 0, x.data(), type, kIn, 0, &zero, y.data(),
-                                  CUDA_R_32F, kOut, 0, 1, compute, CUBLAS_GEMM_DEFAULT));
+                                  type, kOut, 0, 1, compute, CUBLAS_GEMM_DEFAULT));
                      }});
   const double teraflop = 2e-12 * tokens * kIn * kOut;
   fmt::print("{} product {} x {} x {}: {:.1f} TFLOP/s, {:.0f}% of cuBLAS alone\n", name, tokens,

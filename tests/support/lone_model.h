@@ -8,22 +8,23 @@ namespace synclab::testing {
 class LoneModel final : public ParameterStore {
  public:
   LoneModel(Device& device, const Model& model, Shape shape, uint64_t seed)
-      : parameters(device.allocate_floats(model.layout().count())),
+      : parameters(device.allocate(model.layout().count(), model.precision())),
         gradients(device.allocate_floats(model.layout().count())),
         layout_(model.layout()),
         micro_batch_(std::move(model.make_micro_batches(device, shape, 1, {})[0])) {
     layout_.initialise(device, seeded_weights(seed), {0, layout_.count()}, parameters);
   }
 
-  // The mean loss.
-  double forward(const Batch& batch) {
+  // The mean loss, if it is asked for.
+  double forward(const Batch& batch, bool with_loss = true) {
     const auto tokens = static_cast<float>(batch.shape.tokens());
     micro_batch_->forward(batch, 1 / tokens, *this);
-    return micro_batch_->loss_sum() / tokens;
+    return with_loss ? micro_batch_->loss_sum() / tokens : 0;
   }
 
   void backward() { micro_batch_->backward(*this); }
 
+  View acquire_weights(int tensor) override { return View(parameters) + begin(tensor); }
   const float* acquire(int tensor) override { return parameters.floats() + begin(tensor); }
   void release(int /*tensor*/) override {}
   Gradient acquire_gradient(int tensor) override { return {gradients.floats() + begin(tensor)}; }

@@ -62,6 +62,12 @@ struct SimulatedTraining {
     return summarise(path);
   }
 
+  SimulatedTraining in_bf16() const {
+    SimulatedTraining same = *this;
+    same.model.precision = ElementType::bf16;
+    return same;
+  }
+
   TrainSummary run() const { return *run(ScratchFolder().path() / "run.h5").train; }
 
   Grid grid(const Group& workers) const {
@@ -74,7 +80,9 @@ struct SimulatedTraining {
     PlanCache plans(PlanCache::For::one_rank);
     synclab::train(t, recorder,
                    {made, data, partition, train, backend,
-                    tensor_sums(t, plans, {.chunk_bytes = chunk_bytes}), runtime});
+                    backend.name == "nccl" ? nccl_sums(t)
+                                           : tensor_sums(t, plans, {.chunk_bytes = chunk_bytes}),
+                    runtime});
   }
 
   void train_experts(Transport& t, Recorder& recorder, const Dataset& data,
@@ -92,8 +100,7 @@ struct SimulatedTraining {
     setup.placements.assign(model.layers - config.dense_layers,
                             slots.empty() ? moe::Placement(config.experts, members)
                                           : moe::Placement(slots, config.experts, members));
-    setup.find_paths(kind.algorithm, sync.wire == ElementType::bf16 ? sync.wire : ElementType::f32,
-                     t.nodes());
+    setup.find_paths(kind.algorithm, sync.wire, t.nodes());
     moe::Runtime runtime(t, recorder, setup, [&](const Group& group) {
       return kind.is_library() ? kind.make_library({t, nullptr, group, 0, {}}) : nullptr;
     });

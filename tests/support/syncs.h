@@ -18,6 +18,7 @@ struct SyncCase {
   ps::Options ps;  // but for its placement
   ElementType wire = ElementType::f32;
   Collective collective = Collective::all_reduce;
+  bool knows_only_fp32 = false;  // as a user's own backend may
 
   // Ranks that come on top of the workers.
   int extra_ranks() const { return placement != ps::PlacementKind::colocated ? *shards : 0; }
@@ -56,14 +57,14 @@ struct SyncCase {
     settings.ps.placement = ps::place(placement, transport.size(), shards, {});
     settings.workers = settings.ps.placement.workers;
     if (network != nullptr) settings.node_ports = network->network().ports_per_node;
-    const auto make = std::ranges::find(site->backends, backend, &Backend::name)->make;
+    const Backend& chosen = *std::ranges::find(site->backends, backend, &Backend::name);
     return {backend, settings.workers,
-            [make, settings, site, &transport](SyncSetup setup) {
+            [make = chosen.make, settings, site, &transport](SyncSetup setup) {
               return make(
                   {transport, nullptr, settings, site->plans, &*site->network, site->backends},
                   std::move(setup));
             },
-            wire};
+            wire, chosen.mixes_precision && !knows_only_fp32};
   }
 };
 

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <bit>
 #include <cmath>
 #include <filesystem>
 #include <fstream>
@@ -27,13 +28,30 @@ inline Floats random_floats(int64_t count, uint64_t seed, float size = 1) {
   return values;
 }
 
+// As an array of that type would hold them. Apart from the product's own rounding: the nearest
+// number of 8 significant bits, and of two the even one.
+inline Floats rounded(Floats values, ElementType type) {
+  for (float& value : values) {
+    int exponent = 0;
+    const float fraction = std::frexp(value, &exponent);
+    if (type == ElementType::bf16) value = std::ldexp(std::nearbyint(fraction * 256), exponent - 8);
+  }
+  return values;
+}
+
 inline void write(Device& device, const Buffer& buffer, Floats values) {
-  device.upload(std::span(values), buffer);
+  if (buffer.type != ElementType::bf16) return device.upload(std::span(values), buffer);
+  std::vector<uint16_t> halves;
+  for (const float value : rounded(values, buffer.type))
+    halves.push_back(std::bit_cast<uint32_t>(value) >> 16);
+  device.upload(std::span(halves), buffer);
 }
 
 inline Floats read(Device& device, const Buffer& buffer) {
-  Floats values(buffer.count);
-  device.download(buffer, std::span(values));
+  Floats values;
+  for_each_block(device, buffer, [&](std::span<float> block) {
+    values.insert(values.end(), block.begin(), block.end());
+  });
   return values;
 }
 

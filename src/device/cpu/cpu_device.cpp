@@ -5,6 +5,7 @@
 #include <cstring>
 #include <vector>
 
+#include "compat/gemm.h"
 #include "core/host.h"
 #include "device/cpu/matmul.h"
 #include "device/cpu/team.h"
@@ -46,7 +47,10 @@ class CpuDevice final : public Device {
         kernel);
   }
 
-  void gemm(Stream /*stream*/, const Gemm& product) override {
+  void gemm(Stream stream, const Gemm& product) override { compat::gemm(*this, stream, product); }
+
+  void multiply(Stream /*stream*/, const Product& given) override {
+    const Product product = given.with_strides();
     const Range rows{0, product.m};
     const Range columns{0, product.n};
     if (product.batch != 1) {

@@ -9,7 +9,7 @@
 
 #include "core/range.h"
 #include "device/buffer.h"
-#include "device/gemm.h"
+#include "device/product.h"
 
 namespace synclab::cpu {
 
@@ -22,9 +22,16 @@ class Matmul {
 
   // Computes these rows and columns of matrix `index` of the batch. The order of each element's
   // sum does not depend on them, so neither does the result on the number of threads.
-  void run(const Gemm& product, int64_t index, Range rows, Range columns);
+  // The product must have its strides.
+  void run(const Product& product, int64_t index, Range rows, Range columns);
 
  private:
+  // The same into floats, of which `c` is the first of these rows and columns.
+  void run_into(const Product& product, int64_t index, Range rows, Range columns, float* c,
+                int64_t stride);
+
+  Allocation widened_;  // part of an operand in bf16, as floats
+  Allocation sums_;     // part of a result in bf16, until it is complete
   Allocation packed_a_;
   Allocation packed_b_;
 };

@@ -9,6 +9,10 @@
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #include <Eigen/Core>
 #pragma GCC diagnostic pop
+#include <bit>
+#include <cstring>
+
+#include "device/kernels/wire.h"
 
 namespace synclab::cpu {
 
@@ -25,6 +29,18 @@ class Pack {
 
   static Pack load(const float* from) { return wrap(simd::ploadu<Register>(from)); }
   void store(float* to) const { simd::pstoreu(to, lanes_); }
+
+  static Pack load(const kernels::Bf16* from) {
+    Halves halves;
+    std::memcpy(&halves, from, sizeof halves);
+    return wrap(std::bit_cast<Register>(__builtin_convertvector(halves, Words) << 16));
+  }
+  void store(kernels::Bf16* to) const {
+    auto words = std::bit_cast<Words>(lanes_);
+    kernels::Bf16::round(words);
+    const Halves halves = __builtin_convertvector(words, Halves);
+    std::memcpy(to, &halves, sizeof halves);
+  }
 
   float sum() const { return simd::predux(lanes_); }
   float largest() const { return simd::predux_max(lanes_); }
@@ -60,6 +76,9 @@ class Pack {
   }
 
  private:
+  using Words [[gnu::vector_size(4 * kWidth)]] = uint32_t;
+  using Halves [[gnu::vector_size(2 * kWidth)]] = uint16_t;
+
   static Pack wrap(Register lanes) {
     Pack pack;
     pack.lanes_ = lanes;

@@ -15,8 +15,14 @@ namespace synclab::cpu {
 struct WholePack {
   int64_t index;
 
-  Pack load(const float* array) const { return Pack::load(array + index); }
-  void store(float* array, Pack value) const { value.store(array + index); }
+  template <class T>
+  Pack load(const T* array) const {
+    return Pack::load(array + index);
+  }
+  template <class T>
+  void store(T* array, Pack value) const {
+    value.store(array + index);
+  }
   static Pack padded(Pack value, float /*padding*/) { return value; }
 };
 
@@ -26,13 +32,15 @@ struct PartialPack {
   int64_t index;
   int64_t count;
 
-  Pack load(const float* array) const {
-    std::array<float, Pack::kWidth> lanes{};
-    for (int i = 0; i < Pack::kWidth; ++i) lanes[i] = i < count ? array[index + i] : 0;
+  template <class T>
+  Pack load(const T* array) const {
+    std::array<T, Pack::kWidth> lanes{};
+    for (int i = 0; i < Pack::kWidth; ++i) lanes[i] = i < count ? array[index + i] : T{};
     return Pack::load(lanes.data());
   }
-  void store(float* array, Pack value) const {
-    std::array<float, Pack::kWidth> lanes{};
+  template <class T>
+  void store(T* array, Pack value) const {
+    std::array<T, Pack::kWidth> lanes{};
     value.store(lanes.data());
     for (int i = 0; i < Pack::kWidth; ++i) {
       if (i < count) array[index + i] = lanes[i];

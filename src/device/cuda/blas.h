@@ -4,19 +4,20 @@
 #include <cublas_v2.h>
 
 #include "core/shared_library.h"
-#include "device/gpu.h"
+#include "device/product.h"
 
 namespace synclab::cuda {
 
 class Blas {
  public:
-  Blas(Device& device, cudaStream_t stream, Precision precision);
+  // With `uses_tf32`, products of fp32 round their inputs to that.
+  Blas(cudaStream_t stream, bool uses_tf32);
   ~Blas();
   Blas(const Blas&) = delete;
   Blas& operator=(const Blas&) = delete;
 
   // Of a product with no empty dimension.
-  void run(const Gemm& product);
+  void run(const Product& product);
 
  private:
   // cuBLAS overloads this name in C++, so its type is spelt out.
@@ -26,7 +27,6 @@ class Blas {
                                       const void*, void*, cudaDataType, int, long long, int,
                                       cublasComputeType_t, cublasGemmAlgo_t);
 
-  const void* as_input(const float* data, int64_t count, Allocation& rounded);
   void check_blas(cublasStatus_t status, const char* call) const;
 
   SharedLibrary library_;
@@ -34,15 +34,11 @@ class Blas {
   decltype(&cublasCreate_v2) create_ = library_.function("cublasCreate_v2");
   decltype(&cublasDestroy_v2) destroy_ = library_.function("cublasDestroy_v2");
   decltype(&cublasSetStream_v2) set_stream_ = library_.function("cublasSetStream_v2");
+  decltype(&cublasSetMathMode) set_math_mode_ = library_.function("cublasSetMathMode");
   GemmFunction* gemm_ = library_.function("cublasGemmStridedBatchedEx");
 
-  Device& device_;
-  cudaStream_t stream_;
-  Precision precision_;
+  bool uses_tf32_;
   cublasHandle_t handle_ = nullptr;
-  Allocation rounded_a_;  // the inputs in bf16
-  Allocation rounded_b_;
-  std::vector<Allocation> outgrown_;  // a product may still be reading them
 };
 
 }  // namespace synclab::cuda

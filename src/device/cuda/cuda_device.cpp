@@ -2,13 +2,17 @@
 
 #include <array>
 #include <cstring>
+#include <map>
 #include <optional>
 
+#include "compat/gemm.h"
 #include "core/host.h"
 #include "core/units.h"
 #include "device/cuda/blas.h"
+#include "device/cuda/cudnn_attention.h"
 #include "device/cuda/kernels.h"
 #include "device/cuda/timeline.h"
+#include "device/gpu.h"
 
 namespace synclab {
 namespace {
@@ -19,19 +23,25 @@ class CudaDevice final : public Device {
  public:
   explicit CudaDevice(GpuOptions options) : options_(std::move(options)) {
     make_current();
+    gpu_ = find_gpus().gpus[options_.index];
     for (int i = 0; i < kStreams; ++i)
       timelines_.emplace_back(static_cast<Stream>(i) != Stream::compute);
     set_clock();
   }
 
   std::string description() const override {
-    const Gpu gpu = find_gpus().gpus[options_.index];
     constexpr std::array kPrecisions{"fp32", "tf32", "bf16"};
-    return fmt::format("cuda: {} (sm_{}), {}", gpu.name, gpu.capability,
+    return fmt::format("cuda: {} (sm_{}), {}", gpu_.name, gpu_.capability,
                        kPrecisions[static_cast<int>(options_.precision)]);
   }
 
   MemoryKind memory_kind() const override { return MemoryKind::device; }
+
+  double peak_flops_per_s(ElementType type) const override {
+    const Precision of_floats = uses_tf32() ? Precision::tf32 : Precision::fp32;
+    return peak_flops_of(gpu_, type == ElementType::bf16 ? Precision::bf16 : of_floats);
+  }
+  int64_t memory_bytes() const override { return gpu_.memory_bytes; }
 
   Allocation allocate(int64_t count, ElementType type) override {
     make_current();
@@ -51,7 +61,7 @@ class CudaDevice final : public Device {
     make_current();
     void* start = nullptr;
     if (cudaMallocHost(&start, bytes) != cudaSuccess) {
-      fail("cannot pin {} of host memory for staging; lower --chunk", format_size(bytes));
+      fail("cannot pin {} of host memory; lower --chunk or --batch", format_size(bytes));
     }
     return own(start, bytes, ElementType::byte, MemoryKind::host, cudaFreeHost);
   }
@@ -85,30 +95,63 @@ class CudaDevice final : public Device {
     check(cuda::launch(stream_of(stream), kernel), "a kernel launch");
   }
 
-  // cuBLAS refuses the leading dimension of an empty matrix.
   void gemm(Stream stream, const Gemm& product) override {
-    const int64_t results = product.batch * product.m * product.n;
-    if (results == 0 || product.k == 0) {
-      if (!product.accumulate) launch(stream, kernels::Sum{{}, {{product.c}, 1}, results});
-      return;
-    }
-    cudaStream_t native = stream_of(stream);
-    std::optional<cuda::Blas>& blas = blas_[static_cast<int>(stream)];
-    if (!blas) blas.emplace(*this, native, options_.precision);
-    blas->run(product);
+    compat::gemm(*this, stream, product,
+                 options_.precision == Precision::bf16 ? ElementType::bf16 : ElementType::f32);
   }
 
-  Event record(Stream stream) override {
-    make_current();
-    wait_for({stream, timeline(stream).displaced_next()});
-    return {stream, timeline(stream).record()};
+  void multiply(Stream stream, const Product& product) override {
+    multiply_on(stream_of(stream), product);
   }
+
+  // One expert's product seldom fills a GPU, so they take turns on a few streams, which branch off
+  // this one and join it again.
+  void multiply_grouped(Stream stream, std::span<const Product> products) override {
+    if (products.size() < 2) return Device::multiply_grouped(stream, products);
+    const Event fork = record(stream);
+    while (side_streams_.size() < kSideStreams) side_streams_.emplace_back(false);
+    const std::span sides = std::span(side_streams_).first(std::min(products.size(), kSideStreams));
+    for (cuda::Timeline& side : sides) follow(side, timeline(stream), fork.number);
+    for (size_t i = 0; i < products.size(); ++i)
+      multiply_on(sides[i % sides.size()].stream(), products[i]);
+    for (cuda::Timeline& side : sides) follow(timeline(stream), side, record_on(side));
+  }
+
+  // With room for the tiled form too, should cuDNN fail later.
+  int64_t prepare_attention(const AttentionShape& shape) override {
+    make_current();
+    const std::optional<int64_t> bytes = is_for_cudnn(shape) ? cudnn_.prepare(shape) : std::nullopt;
+    if (shape.tokens() > 0) (bytes ? prepared_.cudnn : prepared_.tiled) = true;
+    return std::max(bytes.value_or(0), Device::prepare_attention(shape));
+  }
+
+  void attention(Stream stream, const AttentionCall& call) override {
+    if (call.shape.tokens() == 0) return;
+    const bool is_queued = is_for_cudnn(call.shape) && cudnn_.run(stream_of(stream), call);
+    (is_queued ? ran_.cudnn : ran_.tiled) = true;
+    if (!is_queued) Device::attention(stream, call);
+  }
+
+  AttentionReport attention_report() const override {
+    AttentionReport report = ran_.cudnn || ran_.tiled ? ran_ : prepared_;
+    report.warning = cudnn_.warning();
+    return report;
+  }
+
+  Event record(Stream stream) override { return {stream, record_on(timeline(stream))}; }
 
   bool reached(Event event) override { return timeline(event.stream).reached(event.number); }
 
   void synchronize(Stream stream) override {
-    wait_for(record(stream));
-    if (stream == Stream::compute && options_.now_s() > clock_set_s_ + kClockLifeS) set_clock();
+    const cudaError_t status = cudaStreamQuery(stream_of(stream));
+    status == cudaErrorNotReady ? wait_for(record(stream)) : check(status, "cudaStreamQuery");
+    if (stream != Stream::compute) return;
+    for (cuda::Timeline& each : timelines_) each.end_step();
+    if (options_.now_s() > clock_set_s_ + kClockLifeS) set_clock();
+  }
+
+  void wait_event(Stream stream, Event event) override {
+    if (event.stream != stream) follow(timeline(stream), timeline(event.stream), event.number);
   }
 
   std::optional<double> time_of(Event event) override {
@@ -129,6 +172,7 @@ class CudaDevice final : public Device {
  private:
   // Elapsed times are floats, and the GPU's clock drifts from the host's.
   static constexpr double kClockLifeS = 1;
+  static constexpr size_t kSideStreams = 4;
 
   static Allocation own(void* start, int64_t count, ElementType type, MemoryKind kind,
                         cudaError_t (*release)(void*)) {
@@ -163,9 +207,43 @@ class CudaDevice final : public Device {
     return timeline(stream).stream();
   }
 
-  void wait_for(Event event) {
-    if (reached(event)) return;
-    for (const double start_s = monotonic_s(); !reached(event);) {
+  static bool is_for_cudnn(const AttentionShape& shape) {
+    return shape.type == ElementType::bf16 && shape.tokens() > 0;
+  }
+
+  bool uses_tf32() const { return options_.precision == Precision::tf32; }
+
+  int64_t record_on(cuda::Timeline& line) {
+    make_current();
+    wait_for(line, line.displaced_next());
+    return line.record();
+  }
+
+  void follow(cuda::Timeline& follower, cuda::Timeline& leader, int64_t number) {
+    make_current();
+    if (leader.reached(number)) return;
+    check(cudaStreamWaitEvent(follower.stream(), leader.event(number), 0), "cudaStreamWaitEvent");
+  }
+
+  // cuBLAS refuses the leading dimension of an empty matrix.
+  void multiply_on(cudaStream_t stream, const Product& product) {
+    if (product.batch * product.m * product.n == 0) return;
+    if (product.k > 0)
+      return blas_.try_emplace(stream, stream, uses_tf32()).first->second.run(product);
+    const MatrixView c = product.with_strides().c;
+    const int64_t size = element_bytes(c.values.type);
+    for (int64_t i = 0; !product.accumulate && i < product.batch; ++i) {
+      check(cudaMemset2DAsync((c.values + i * c.batch_stride).data, c.stride * size, 0,
+                              product.n * size, product.m, stream),
+            "cudaMemset2DAsync");
+    }
+  }
+
+  void wait_for(Event event) { wait_for(timeline(event.stream), event.number); }
+
+  void wait_for(cuda::Timeline& line, int64_t number) {
+    if (line.reached(number)) return;
+    for (const double start_s = monotonic_s(); !line.reached(number);) {
       if (monotonic_s() - start_s < options_.timeout_s) continue;
       fail("GPU {} has not finished its work after {}; if it is only slow, raise --timeout",
            options_.index, format_time(options_.timeout_s));
@@ -184,8 +262,13 @@ class CudaDevice final : public Device {
   }
 
   GpuOptions options_;
-  std::vector<cuda::Timeline> timelines_;  // by stream
-  std::array<std::optional<cuda::Blas>, kStreams> blas_;
+  Gpu gpu_;
+  std::vector<cuda::Timeline> timelines_;     // by stream
+  std::vector<cuda::Timeline> side_streams_;  // for grouped products
+  std::map<cudaStream_t, cuda::Blas> blas_;   // with a handle each, streams repeat their bits
+  cuda::CudnnAttention cudnn_;
+  AttentionReport prepared_;
+  AttentionReport ran_;
   cuda::OwnedEvent clock_;
   double clock_set_s_ = 0;
 };

@@ -10,18 +10,44 @@ namespace {
 // Enough to fill any GPU many times over; past that, each block takes several items.
 constexpr int64_t kMostBlocks = 1 << 16;
 
-// A kernel over a flat array has few items of many elements. The others have many short rows.
 template <class Body>
-constexpr int kThreads = requires(Body body) {
-  body.count;
+constexpr int kPackSize = 4;
+template <template <class> class Body>
+constexpr int kPackSize<Body<kernels::Bf16>> = 8;
+
+// A thread for each pack of a row, or for equally many packs where a row has more than a block.
+int threads_for_row(int64_t width, int pack_size) {
+  const int64_t packs = std::max<int64_t>(1, kernels::blocks(width, pack_size));
+  const int64_t threads = kernels::blocks(packs, kernels::blocks(packs, kMostThreads));
+  return static_cast<int>(kernels::blocks(threads, kWarp) * kWarp);
 }
-? 256 : kWarp;
+
+// A kernel over a flat array has few items of many elements. The others have many rows.
+template <class Body>
+int threads_for(const Body& body) {
+  if constexpr (std::is_same_v<Body, kernels::SumRows>) {
+    return threads_for_row(Body::kColumns, kPackSize<Body>);
+  } else if constexpr (requires { body.width; }) {
+    return threads_for_row(body.width, kPackSize<Body>);
+  } else if constexpr (requires { body.of.width; }) {
+    return threads_for_row(body.of.width, kPackSize<Body>);
+  } else if constexpr (requires {
+                         body.map.width;
+                         body.accumulate;
+                       }) {
+    return threads_for_row(body.map.width, 8);
+  } else {
+    return requires { body.count; }
+    ? kMostThreads : kWarp;
+  }
+}
 
 // As a grid constant, the body's arrays of pointers are indexed in place, without a local copy.
+// The bounds leave a thread 80 registers. With 64, or with no second bound, nvcc spills some.
 template <class Body>
-__global__ void __launch_bounds__(kThreads<Body>) run_items(const __grid_constant__ Body body) {
+__global__ void __launch_bounds__(kMostThreads, 3) run_items(const __grid_constant__ Body body) {
   for (int64_t item = blockIdx.x; item < body.items(); item += gridDim.x) {
-    body(Team<kThreads<Body>>{}, item);
+    body(Team<kPackSize<Body>>{}, item);
   }
 }
 
@@ -30,7 +56,7 @@ cudaError_t launch_body(cudaStream_t stream, Body body) {
   if (body.items() == 0) return cudaSuccess;  // an empty grid is an error
   const dim3 grid(static_cast<unsigned>(std::min(body.items(), kMostBlocks)));
   void* argument = &body;
-  return cudaLaunchKernel(run_items<Body>, grid, dim3(kThreads<Body>), &argument, 0, stream);
+  return cudaLaunchKernel(run_items<Body>, grid, dim3(threads_for(body)), &argument, 0, stream);
 }
 
 }  // namespace

@@ -14,11 +14,18 @@ Timeline::Timeline(bool urgent) {
   stream_.reset(stream);
 }
 
+int64_t Timeline::displaced_next() const {
+  return std::ssize(events_) < (oldest() < needed_from_ ? kLeastKept : kMostKept) ? 0 : oldest();
+}
+
 int64_t Timeline::record() {
-  if (std::ssize(events_) < kKept) {
+  if (displaced_next() == 0) {
     cudaEvent_t created = nullptr;
     check(cudaEventCreate(&created), "cudaEventCreate");
     events_.emplace_back(created);
+  } else {
+    events_.push_back(std::move(events_.front()));
+    events_.pop_front();
   }
   check(cudaEventRecord(event(++recorded_), stream()), "cudaEventRecord");
   return recorded_;
@@ -35,9 +42,8 @@ bool Timeline::reached(int64_t number) {
 }
 
 cudaEvent_t Timeline::event(int64_t number) const {
-  if (number < 1 || number <= recorded_ - kKept)
-    throw std::logic_error("an event is no longer kept");
-  return events_[(number - 1) % kKept].get();
+  if (number < oldest()) throw std::logic_error("an event is no longer kept");
+  return events_[number - oldest()].get();
 }
 
 }  // namespace synclab::cuda

@@ -13,9 +13,12 @@
 //
 // `at.load(p)` and `at.store(p, pack)` touch the elements of p that this pack covers. Packs have
 // + - * /, exp, sqrt and differs, and mix with floats. Each call ends before the next begins.
+// p may point to floats or to Bf16: a pack is floats either way, and a store rounds it. So a kernel
+// of the model is a template over the type of the activations.
 // `at.stream(p, eight)` stores past the caches, for a p that is aligned to the Eight's size and a
 // kernel with a member `past_caches`.
 //
+// A GPU gives a kernel with a member `width` enough threads for rows of that width.
 // A kernel with a member `kIsBookkeeping` works on a few words a token, and is modelled as free.
 #pragma once
 
@@ -32,6 +35,8 @@
 #endif
 
 namespace synclab::kernels {
+
+struct Bf16;
 
 // As an index or a key: there is none.
 inline constexpr int32_t kNone = -1;

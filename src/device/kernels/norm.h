@@ -5,48 +5,60 @@
 
 namespace synclab::kernels {
 
-struct RmsNorm {
-  const float* x = nullptr;       // [rows, width]
-  const float* weight = nullptr;  // [width]
-  float* y = nullptr;             // out [rows, width]
-  float* inverse_rms = nullptr;   // out [rows]
+template <class T>
+struct RmsNormAs {
+  const T* x = nullptr;          // [rows, width]
+  const T* weight = nullptr;     // [width]
+  T* y = nullptr;                // out [rows, width]
+  float* inverse_rms = nullptr;  // out [rows]
   int64_t rows = 0;
   int64_t width = 0;
   float epsilon = 0;
+
+  // Optional: the residual connection. What is normed is then `sum`, which becomes x + branch.
+  const T* branch = nullptr;
+  T* sum = nullptr;
 
   SYNCLAB_ANYWHERE int64_t items() const { return rows; }
 
   template <class Team>
   SYNCLAB_BODY void operator()(Team team, int64_t row) const {
-    const float* in = x + row * width;
-    const float squares = team.sum(width, [&](auto at) { return at.load(in) * at.load(in); });
+    const int64_t first = row * width;
+    const T* in = (branch == nullptr ? x : sum) + first;
+    const float squares = team.sum(width, [&](auto at) {
+      if (branch != nullptr) at.store(sum + first, at.load(x + first) + at.load(branch + first));
+      const auto value = at.load(in);  // as rounded, which is what backward will see
+      return value * value;
+    });
     const float r = 1 / sqrtf(squares / static_cast<float>(width) + epsilon);
-    team.for_each(width,
-                  [&](auto at) { at.store(y + row * width, at.load(in) * r * at.load(weight)); });
+    team.for_each(width, [&](auto at) { at.store(y + first, at.load(in) * r * at.load(weight)); });
     team.once([&] { inverse_rms[row] = r; });
   }
 };
+using RmsNorm = RmsNormAs<float>;
 
 // With g = dy w:  dx += r g - x r^3 mean(g x)  and  dw = the sum over rows of dy x r.
 // An item is a band of rows with its own partial dw, so that no two teams add to one place.
-struct RmsNormBackward {
+template <class T>
+struct RmsNormBackwardAs {
   static constexpr int64_t kBand = 8;
 
-  const float* x = nullptr;
-  const float* weight = nullptr;
+  const T* x = nullptr;
+  const T* weight = nullptr;
   const float* inverse_rms = nullptr;
-  const float* dy = nullptr;
-  float* dx = nullptr;          // added to
+  const T* dy = nullptr;
+  T* dx = nullptr;              // added to
   float* dw_by_band = nullptr;  // out [items(), width]
   int64_t rows = 0;
   int64_t width = 0;
+  float dw_scale = 1;
+  bool accumulate = true;  // otherwise dx is overwritten
 
   SYNCLAB_ANYWHERE int64_t items() const { return blocks(rows, kBand); }
 
   template <class Team>
   SYNCLAB_BODY void operator()(Team team, int64_t band) const {
     float* dw = dw_by_band + band * width;
-    team.for_each(width, [&](auto at) { at.store(dw, 0.0F); });
     for (int64_t i = 0; i < block_size(rows, band, kBand); ++i) {
       const int64_t first = (band * kBand + i) * width;
       const float r = inverse_rms[band * kBand + i];
@@ -57,11 +69,13 @@ struct RmsNormBackward {
       team.for_each(width, [&](auto at) {
         const auto in = at.load(x + first);
         const auto scaled = at.load(dy + first) * r;
-        at.store(dx + first, at.load(dx + first) + scaled * at.load(weight) - in * shrink);
-        at.store(dw, at.load(dw) + scaled * in);
+        const auto residual = accumulate ? at.load(dx + first) : 0.0F;
+        at.store(dx + first, residual + scaled * at.load(weight) - in * shrink);
+        at.store(dw, (i > 0 ? at.load(dw) : 0.0F) + scaled * in * dw_scale);
       });
     }
   }
 };
+using RmsNormBackward = RmsNormBackwardAs<float>;
 
 }  // namespace synclab::kernels

@@ -35,6 +35,12 @@ SYNCLAB_BODY void store_in_all(const Arrays<float>& outputs, int64_t first, At a
   for (int i = 0; i < outputs.size; ++i) at.store(outputs.at[i] + first, value);
 }
 
+// A template, since Bf16 is not complete here.
+template <class T, class At, class Pack>
+SYNCLAB_BODY void store_rounded(T* output, int64_t first, At at, Pack value) {
+  at.store(output + first, value);
+}
+
 // Every output = the inputs added from left to right, or zero with no inputs. An output may be
 // one of the inputs.
 struct Sum {
@@ -102,6 +108,17 @@ struct UpdateRule {
   float one_minus_beta2 = 1;
   float variance_scale = 1;  // 1 over the second bias correction
   float epsilon = 0;
+  Bf16* working = nullptr;  // optional out: the new parameters, rounded
+
+  // For clipping by a norm that only the device knows: the whole gradient's sum of squares.
+  const double* all_squares = nullptr;
+  float clip = 0;
+
+  // gradient_scale, lowered so that the norm is at most `clip`, as PyTorch does it.
+  SYNCLAB_ANYWHERE float clipped_scale(double total) const {
+    const float norm = gradient_scale * sqrtf(static_cast<float>(total));
+    return gradient_scale * fminf(1, clip / (norm + 1e-6F));
+  }
 };
 
 // Updates the parameters by the sum of `gradients`, and writes the new values to `copies` too.
@@ -117,9 +134,11 @@ struct SumAndUpdate {
   SYNCLAB_BODY void operator()(Team team, int64_t block) const {
     const int64_t first = block * kBlock;
     const UpdateRule r = rule;
+    const float scale =
+        r.all_squares == nullptr ? r.gradient_scale : r.clipped_scale(*r.all_squares);
     const float squares = team.sum(block_size(count, block), [&](auto at) {
       const auto gradient = sum_of(gradients, first, at);
-      auto direction = gradient * r.gradient_scale;
+      auto direction = gradient * scale;
       if (r.mean != nullptr) {
         const auto g = direction;
         const auto m = at.load(r.mean + first) * r.beta1 + g * r.one_minus_beta1;
@@ -131,6 +150,7 @@ struct SumAndUpdate {
       const auto updated = at.load(r.parameters + first) * r.keep - direction * r.step_size;
       at.store(r.parameters + first, updated);
       store_in_all(copies, first, at, updated);
+      if (r.working != nullptr) store_rounded(r.working, first, at, updated);
       return gradient * gradient;
     });
     team.once([&] { r.squares[block] = squares; });
@@ -153,7 +173,8 @@ struct SumSquares {
   }
 };
 
-// sum[width] = the rows of matrix[rows, width] added in order.
+// sum[width] = the rows of matrix[rows, width] added in order. With `parts`, sum is [parts, width]
+// and each of its rows takes a part of the matrix's, so that a tall matrix is work for many teams.
 struct SumRows {
   static constexpr int64_t kColumns = 128;
 
@@ -162,17 +183,47 @@ struct SumRows {
   int64_t rows = 0;
   int64_t width = 0;
   bool accumulate = false;
+  int64_t parts = 1;
 
-  SYNCLAB_ANYWHERE int64_t items() const { return blocks(width, kColumns); }
+  SYNCLAB_ANYWHERE int64_t items() const { return parts * blocks(width, kColumns); }
 
   template <class Team>
-  SYNCLAB_BODY void operator()(Team team, int64_t block) const {
+  SYNCLAB_BODY void operator()(Team team, int64_t item) const {
+    const int64_t part = item % parts;
+    const int64_t block = item / parts;
     const float* top = matrix + block * kColumns;
-    float* out = sum + block * kColumns;
+    float* out = sum + part * width + block * kColumns;
+    const int64_t begin = part * rows / parts;
+    const int64_t end = (part + 1) * rows / parts;
     team.for_each(block_size(width, block, kColumns), [&](auto at) {
       auto column = accumulate ? at.load(out) : 0.0F;
-      for (int64_t row = 0; row < rows; ++row) column = column + at.load(top + row * width);
+      for (int64_t row = begin; row < end; ++row) column = column + at.load(top + row * width);
       at.store(out, column);
+    });
+  }
+};
+
+// One level of a tree of sums in float64: sums[i] adds up the i-th run of values, in order.
+template <class T>
+struct SumRuns {
+  static constexpr bool kIsBookkeeping = true;
+  static constexpr int64_t kRun = 128;
+  static constexpr int64_t kRunsAnItem = 32;
+
+  const T* values = nullptr;
+  double* sums = nullptr;
+  int64_t size = 0;
+
+  SYNCLAB_ANYWHERE int64_t runs() const { return size == 0 ? 1 : blocks(size, kRun); }
+  SYNCLAB_ANYWHERE int64_t items() const { return blocks(runs(), kRunsAnItem); }
+
+  template <class Team>
+  SYNCLAB_BODY void operator()(Team team, int64_t item) const {
+    team.for_indices(block_size(runs(), item, kRunsAnItem), [&](int64_t i) {
+      const int64_t run = item * kRunsAnItem + i;
+      double sum = 0;
+      for (int64_t j = 0; j < block_size(size, run, kRun); ++j) sum += values[run * kRun + j];
+      sums[run] = sum;
     });
   }
 };

@@ -150,10 +150,11 @@ struct GatherRows {
 
 // The backward pass of y[row] = weight x[row]: d_weights[row] = dy[row] . x[row], and dy becomes
 // dx.
-struct WeighRowsBackward {
-  const float* x = nullptr;
+template <class T>
+struct WeighRowsBackwardAs {
+  const T* x = nullptr;
   const RowLink* links = nullptr;  // one a row, with its weight
-  float* dy = nullptr;
+  T* dy = nullptr;
   float* d_weights = nullptr;  // out [rows]
   int64_t rows = 0;
   int64_t width = 0;
@@ -162,7 +163,7 @@ struct WeighRowsBackward {
 
   template <class Team>
   SYNCLAB_BODY void operator()(Team team, int64_t row) const {
-    float* d = dy + row * width;
+    T* d = dy + row * width;
     const float weight = links[row].array == kNone ? 0 : links[row].weight;
     const float dot = team.sum(width, [&](auto at) {
       const auto slope = at.load(d);
@@ -172,5 +173,6 @@ struct WeighRowsBackward {
     team.once([&] { d_weights[row] = dot; });
   }
 };
+using WeighRowsBackward = WeighRowsBackwardAs<float>;
 
 }  // namespace synclab::kernels

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <type_traits>
 
 #include "device/kernels/body.h"
 #include "device/kernels/reduce.h"
@@ -85,6 +86,18 @@ struct Bf16 {
     return value;
   }
 };
+
+SYNCLAB_BODY float as_float(float value) { return value; }
+SYNCLAB_BODY float as_float(Bf16 value) { return value.decode(); }
+
+template <class T>
+SYNCLAB_BODY T from_float(float value) {
+  if constexpr (std::is_same_v<T, float>) {
+    return value;
+  } else {
+    return T::encode(value);
+  }
+}
 
 // A whole number of units of 2^-40, which is far below Adam's epsilon. Sums of integers are the
 // same in any order.

@@ -7,84 +7,34 @@
 #include <bit>
 #include <utility>
 
+#include "compat/gemm.h"
+#include "device/modelled/costs.h"
+
 namespace synclab {
 namespace {
-
-template <class Format>
-int64_t as_floats(int64_t count) {
-  return count * int64_t{sizeof(Format)} / kFloatBytes;
-}
-
-// The floats that a kernel reads and writes. None has enough arithmetic to be bound by it.
-struct FloatsMoved {
-  int64_t operator()(const kernels::Sum& k) const {
-    return k.count * (k.inputs.size + k.outputs.size);
-  }
-  int64_t operator()(const kernels::SumAndUpdate& k) const {
-    return k.count * (k.gradients.size + k.copies.size + (k.rule.mean == nullptr ? 2 : 6));
-  }
-  template <class Format>
-  int64_t operator()(const kernels::SumAs<Format>& k) const {
-    return as_floats<Format>(k.count * (k.inputs.size + k.outputs.size));
-  }
-  template <class Format>
-  int64_t operator()(const kernels::Encode<Format>& k) const {
-    return k.count + as_floats<Format>(k.count);
-  }
-  template <class Format>
-  int64_t operator()(const kernels::Decode<Format>& k) const {
-    return k.count + as_floats<Format>(k.count);
-  }
-  int64_t operator()(const kernels::ScaledDifference& k) const { return 3 * k.count; }
-  int64_t operator()(const kernels::SumSquares& k) const { return k.count; }
-  int64_t operator()(const kernels::SumRows& k) const { return (k.rows + 1) * k.width; }
-  int64_t operator()(const kernels::RmsNorm& k) const { return 2 * k.rows * k.width; }
-  int64_t operator()(const kernels::RmsNormBackward& k) const { return 4 * k.rows * k.width; }
-  int64_t operator()(const kernels::MoveHeads& k) const { return 2 * k.items() * k.heads * k.size; }
-  int64_t operator()(const kernels::CausalSoftmax& k) const { return 2 * k.items() * k.length; }
-  int64_t operator()(const kernels::CausalSoftmaxBackward& k) const {
-    return 3 * k.items() * k.length;
-  }
-  int64_t operator()(const kernels::Gate& k) const { return 3 * k.rows * k.width; }
-  int64_t operator()(const kernels::GateBackward& k) const { return 5 * k.rows * k.width; }
-  int64_t operator()(const kernels::Embed& k) const { return 2 * k.rows * k.width; }
-  int64_t operator()(const kernels::EmbedBackward& k) const { return 3 * k.rows * k.width; }
-  int64_t operator()(const kernels::CrossEntropy& k) const { return 2 * k.rows * k.width; }
-  int64_t operator()(const kernels::ShareLogits& k) const { return k.of.rows * k.of.width; }
-  int64_t operator()(const kernels::SlicedCrossEntropy& k) const {
-    return 2 * k.of.rows * k.of.width;
-  }
-  template <class From, class To>
-  int64_t operator()(const kernels::SpreadRows<From, To>& k) const {
-    return as_floats<From>(std::min(k.map.rows, k.map.followed) * k.map.width) +
-           as_floats<To>(k.map.followed * k.map.width);
-  }
-  template <class From, class To>
-  int64_t operator()(const kernels::GatherRows<From, To>& k) const {
-    return as_floats<From>(k.map.followed * k.map.width) + as_floats<To>(k.map.rows * k.map.width);
-  }
-  int64_t operator()(const kernels::WeighRowsBackward& k) const { return 3 * k.rows * k.width; }
-  int64_t operator()(const kernels::ChooseExperts& k) const { return 3 * k.items() * k.r.experts; }
-  int64_t operator()(const kernels::RouterLosses& k) const { return k.items() * k.r.experts; }
-  int64_t operator()(const kernels::RouterBackward& k) const { return 3 * k.items() * k.r.experts; }
-  template <class Body>
-  requires Body::kIsBookkeeping int64_t operator()(const Body& /*k*/) const { return 0; }
-  int64_t operator()(const kernels::FillPattern& k) const { return k.count; }
-  int64_t operator()(const kernels::CountWrong& k) const { return k.count; }
-};
 
 class ModelledDevice final : public Device {
  public:
   explicit ModelledDevice(ModelledOptions options) : options_(std::move(options)) {}
 
   std::string description() const override {
-    return fmt::format("modelled: {:g} TFLOP/s and {:g} GB/s, {} arithmetic",
-                       options_.speed.flops_per_s / 1e12, options_.speed.memory_bytes_per_s / 1e9,
-                       computes() ? "with real" : "no");
+    const std::string in_bf16 =
+        options_.speed.bf16_speedup == 1
+            ? ""
+            : fmt::format(" ({:g} in bf16)", peak_flops_per_s(ElementType::bf16) / 1e12);
+    return fmt::format("modelled: {:g} TFLOP/s{} and {:g} GB/s, {} arithmetic",
+                       options_.speed.flops_per_s / 1e12, in_bf16,
+                       options_.speed.memory_bytes_per_s / 1e9, computes() ? "with real" : "no");
   }
 
   bool computes() const override { return options_.arithmetic != nullptr; }
   bool runs_beside_host() const override { return true; }
+
+  double peak_flops_per_s(ElementType type) const override {
+    return options_.speed.flops_per_s *
+           (type == ElementType::bf16 ? options_.speed.bf16_speedup : 1);
+  }
+  int64_t memory_bytes() const override { return options_.memory_bytes; }
 
   // Where no memory is needed, an allocation is only an address of its own.
   Allocation allocate(int64_t count, ElementType type) override {
@@ -97,24 +47,37 @@ class ModelledDevice final : public Device {
     if (computes()) options_.arithmetic->copy(stream, from, to);
     // On the compute stream these are the few words that the host reads and writes, which a run
     // without arithmetic leaves out. Both must take the same time.
-    if (stream != Stream::compute) charge(stream, 0, 2 * from.bytes());
+    if (stream != Stream::compute) charge(stream, {.bytes = 2 * from.bytes()});
   }
 
   void launch(Stream stream, const Kernel& kernel) override {
     if (computes()) options_.arithmetic->launch(stream, kernel);
-    charge(stream, 0, kFloatBytes * std::visit(FloatsMoved{}, kernel));
+    charge(stream, cost_of(kernel));
   }
 
-  void gemm(Stream stream, const Gemm& product) override {
-    if (computes()) options_.arithmetic->gemm(stream, product);
-    const auto& [a, b, c, m, n, k, batch, accumulate] = product;
-    charge(stream, 2.0 * static_cast<double>(batch * m * n) * static_cast<double>(k),
-           kFloatBytes * batch * (m * k + k * n + m * n));
+  void gemm(Stream stream, const Gemm& product) override { compat::gemm(*this, stream, product); }
+
+  void multiply(Stream stream, const Product& product) override {
+    if (computes()) options_.arithmetic->multiply(stream, product);
+    charge(stream, cost_of(product));
+  }
+
+  int64_t prepare_attention(const AttentionShape& shape) override {
+    return computes() ? options_.arithmetic->prepare_attention(shape) : 0;
+  }
+
+  void attention(Stream stream, const AttentionCall& call) override {
+    if (computes()) options_.arithmetic->attention(stream, call);
+    charge(stream, cost_of(call));
+  }
+
+  AttentionReport attention_report() const override {
+    return computes() ? options_.arithmetic->attention_report() : AttentionReport{.modelled = true};
   }
 
   void occupy(Stream stream, const Effort& effort) override {
     keep_busy(stream, effort.exact_s + effort.seconds * options_.slowdown +
-                          effort.flops / options_.speed.flops_per_s);
+                          effort.flops / peak_flops_per_s(effort.precision));
   }
 
   // An event's number is the bits of its time.
@@ -140,6 +103,10 @@ class ModelledDevice final : public Device {
     busy_until_s = std::min(busy_until_s, options_.now_s());
   }
 
+  void wait_event(Stream stream, Event event) override {
+    busy_until_s_[static_cast<int>(stream)] = std::max(free_at_s(stream), *time_of(event));
+  }
+
  private:
   double free_at_s(Stream stream) const {
     return std::max(busy_until_s_[static_cast<int>(stream)], options_.now_s());
@@ -149,9 +116,10 @@ class ModelledDevice final : public Device {
     busy_until_s_[static_cast<int>(stream)] = free_at_s(stream) + seconds;
   }
 
-  void charge(Stream stream, double flops, int64_t bytes) {
-    keep_busy(stream, std::max(flops / options_.speed.flops_per_s,
-                               static_cast<double>(bytes) / options_.speed.memory_bytes_per_s));
+  void charge(Stream stream, const Cost& cost) {
+    keep_busy(stream,
+              std::max(cost.flops / peak_flops_per_s(cost.precision),
+                       static_cast<double>(cost.bytes) / options_.speed.memory_bytes_per_s));
   }
 
   ModelledOptions options_;

@@ -29,6 +29,8 @@ struct ModelledOptions {
 
   // Without arithmetic: whether allocations need memory, as they do if a real fabric fills them.
   bool has_memory = false;
+
+  int64_t memory_bytes = 0;  // of the device that it stands for; 0 if not known
 };
 
 std::unique_ptr<Device> make_modelled_device(ModelledOptions options);

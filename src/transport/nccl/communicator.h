@@ -17,6 +17,7 @@ struct Nccl {
   static constexpr int kInt8 = 0;
   static constexpr int kInt64 = 4;
   static constexpr int kFloat32 = 7;
+  static constexpr int kFloat64 = 8;
   static constexpr int kBfloat16 = 9;
   static constexpr int kSum = 0;
 
@@ -28,6 +29,12 @@ struct Nccl {
   int (*init_rank)(void**, int, Id, int) = library.function("ncclCommInitRank");
   int (*all_reduce)(const void*, void*, size_t, int, int, void*,
                     void*) = library.function("ncclAllReduce");
+  int (*reduce_scatter)(const void*, void*, size_t, int, int, void*,
+                        void*) = library.function("ncclReduceScatter");
+  int (*all_gather)(const void*, void*, size_t, int, void*,
+                    void*) = library.function("ncclAllGather");
+  int (*broadcast)(const void*, void*, size_t, int, int, void*,
+                   void*) = library.function("ncclBroadcast");
   int (*send)(const void*, size_t, int, int, void*, void*) = library.function("ncclSend");
   int (*receive)(void*, size_t, int, int, void*, void*) = library.function("ncclRecv");
   int (*group_start)() = library.function("ncclGroupStart");
@@ -64,14 +71,16 @@ class NcclCommunicator : public Interface {
       context_.guarded("ncclCommAbort", [&] { return nccl_->abort(members_); });
   }
 
-  // Calls work(library, communicator, stream), which blocks the first time, while it connects.
-  // `name` must be a literal.
+  // Calls work(library, communicator, stream), which blocks the first time, while it connects. What
+  // that queues runs after `ready`, and ends at the event that is returned. `name` must be a
+  // literal.
   template <class Work>
-  void enqueue(const char* name, Work work) {
+  Event enqueue(const char* name, std::optional<Event> ready, Work work) {
     name_ = name;
+    if (ready) device_.wait_event(stream_, *ready);
     const auto call = [&] { return work(*nccl_, members_, device_.native_stream(stream_)); };
     nccl_->check(context_.guarded(name, call), name);
-    done_ = device_.record(stream_);
+    return done_ = device_.record(stream_);
   }
 
   bool is_done() {

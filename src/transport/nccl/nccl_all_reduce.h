@@ -1,4 +1,5 @@
-// NCCL's all-reduce, as the baseline on GPUs. The library is loaded at run time.
+// NCCL's all-reduce, reduce-scatter and all-gather, as the baseline on GPUs. The library is loaded
+// at run time.
 #pragma once
 
 #include <memory>
@@ -16,5 +17,12 @@ std::string nccl_version();
 // All ranks call this together. Each member needs a GPU of its own.
 std::unique_ptr<AllReduce> make_nccl_all_reduce(Transport& transport, const Group& group,
                                                 Stream stream = Stream::communication);
+
+// Likewise the two halves of one, on one communicator.
+struct NcclHalves {
+  std::unique_ptr<AllReduce> reduce_scatter;
+  std::unique_ptr<AllReduce> all_gather;
+};
+NcclHalves make_nccl_halves(Transport& transport, const Group& group, Stream stream);
 
 }  // namespace synclab

@@ -12,18 +12,20 @@ class NcclAllToAll final : public AllToAll {
 
   // Each call holds its stream until the peer's has begun, unless they are one group.
   void start(std::span<const Parcel> out, std::span<Parcel> in) override {
-    communicator_.enqueue("ncclGroupEnd", [&](const Nccl& nccl, void* members, void* stream) {
-      nccl.check(nccl.group_start(), "ncclGroupStart");
-      for (const auto& [member, data, is_at_most] : out) {
-        nccl.check(nccl.send(data.data(), data.bytes(), Nccl::kInt8, member, members, stream),
-                   "ncclSend");
-      }
-      for (const auto& [member, data, is_at_most] : in) {
-        nccl.check(nccl.receive(data.data(), data.bytes(), Nccl::kInt8, member, members, stream),
-                   "ncclRecv");
-      }
-      return nccl.group_end();
-    });
+    communicator_.enqueue(
+        "ncclGroupEnd", std::nullopt, [&](const Nccl& nccl, void* members, void* stream) {
+          nccl.check(nccl.group_start(), "ncclGroupStart");
+          for (const auto& [member, data, is_at_most] : out) {
+            nccl.check(nccl.send(data.data(), data.bytes(), Nccl::kInt8, member, members, stream),
+                       "ncclSend");
+          }
+          for (const auto& [member, data, is_at_most] : in) {
+            nccl.check(
+                nccl.receive(data.data(), data.bytes(), Nccl::kInt8, member, members, stream),
+                "ncclRecv");
+          }
+          return nccl.group_end();
+        });
   }
 
   bool advance() override { return communicator_.is_done(); }

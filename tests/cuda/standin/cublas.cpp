@@ -5,6 +5,7 @@
 #include <bit>
 #include <vector>
 
+#include "device/kernels/wire.h"
 #include "tests/cuda/standin/standin.h"
 
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
@@ -28,6 +29,12 @@ struct Matrices {
   bool is_valid() const { return leading >= std::max<int64_t>(1, transposed ? columns : rows); }
   int64_t offset(int64_t i, int64_t j) const {
     return transposed ? j + i * leading : i + j * leading;
+  }
+
+  // Matrices may lie one after another, or side by side within the leading dimension.
+  bool overlap(int batch) const {
+    const bool side_by_side = stride >= rows && (batch - 1) * stride + rows <= leading;
+    return batch > 1 && stride <= offset(rows - 1, columns - 1) && !side_by_side;
   }
 
   void locate(int batch) {
@@ -59,13 +66,23 @@ void multiply(const Matrices& a, const Matrices& b, const Matrices& c, int index
               float beta, bool tf32) {
   const std::vector<float> left = a.gather(index, tf32);
   const std::vector<float> right = b.gather(index, tf32);
+  std::vector<float> sums =
+      beta == 0 ? std::vector<float>(c.rows * c.columns) : c.gather(index, false);
   for (int64_t j = 0; j < c.columns; ++j) {
-    float* column =
-        static_cast<float*>(const_cast<void*>(c.data)) + index * c.stride + j * c.leading;
-    for (int64_t i = 0; i < c.rows; ++i) column[i] = beta == 0 ? 0 : beta * column[i];
+    float* column = &sums[j * c.rows];
+    for (int64_t i = 0; i < c.rows; ++i) column[i] *= beta;
     for (int64_t p = 0; p < a.columns; ++p) {
       const float factor = alpha * right[p + j * b.rows];
       for (int64_t i = 0; i < c.rows; ++i) column[i] += factor * left[i + p * a.rows];
+    }
+    using synclab::kernels::Bf16;
+    void* all = const_cast<void*>(c.data);
+    const int64_t first = index * c.stride + j * c.leading;
+    if (c.type == CUDA_R_16BF) {
+      std::transform(column, column + c.rows, static_cast<Bf16*>(all) + first,
+                     [](float x) { return Bf16::encode(x); });
+    } else {
+      std::copy_n(column, c.rows, static_cast<float*>(all) + first);
     }
   }
 }
@@ -89,6 +106,11 @@ cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, cudaStream_t stream) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
+cublasStatus_t cublasSetMathMode(cublasHandle_t /*handle*/, cublasMath_t mode) {
+  return mode == CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION ? CUBLAS_STATUS_SUCCESS
+                                                                  : CUBLAS_STATUS_NOT_SUPPORTED;
+}
+
 cublasStatus_t cublasGemmStridedBatchedEx(
     cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k,
     const void* alpha, const void* a_data, cudaDataType a_type, int lda, long long a_stride,
@@ -106,11 +128,10 @@ cublasStatus_t cublasGemmStridedBatchedEx(
   const bool tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32;
   const bool bf16 = a_type == CUDA_R_16BF && compute == CUBLAS_COMPUTE_32F;
   const bool fp32 = a_type == CUDA_R_32F && (tf32 || compute == CUBLAS_COMPUTE_32F);
-  if (a_type != b_type || c_type != CUDA_R_32F || !(fp32 || bf16))
+  if (a_type != b_type || (c_type != CUDA_R_32F && c_type != a_type) || !(fp32 || bf16))
     return CUBLAS_STATUS_NOT_SUPPORTED;
   if (std::min({m, n, k, batch}) == 0) standin::violation("empty products are not stood in for");
-  if (batch > 1 && c_stride <= c.offset(m - 1, n - 1))
-    standin::violation("the results of a batch overlap");
+  if (c.overlap(batch)) standin::violation("the results of a batch overlap");
 
   for (Matrices* matrices : {&a, &b, &c}) matrices->locate(batch);
   const auto run = [=, by = *static_cast<const float*>(alpha),

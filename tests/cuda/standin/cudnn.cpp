@@ -2,13 +2,6 @@
 // have an engine, and their execution on a stream.
 #include "tests/cuda/standin/standin.h"
 
-// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
-cudaError_t cudaGetDevice(int* gpu) {
-  *gpu = standin::current_gpu();
-  return cudaSuccess;
-}
-// NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
-
 #ifdef SYNCLAB_HAS_CUDNN
 
 #include <cudnn.h>

@@ -14,11 +14,12 @@
 #undef __shared__
 #define __global__
 #define __grid_constant__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static  // one block runs at a time
 
 inline uint3 threadIdx;
 inline uint3 blockIdx;
+inline dim3 blockDim;
 inline dim3 gridDim;
 
 void __syncthreads();
@@ -28,8 +29,9 @@ inline int __shfl_xor_sync(unsigned mask, int value, int distance) {
   return std::bit_cast<int>(__shfl_xor_sync(mask, std::bit_cast<float>(value), distance));
 }
 
-inline void __stwb(float4* to, float4 value) {
-  if (reinterpret_cast<uintptr_t>(to) % 16 != 0) standin::violation("a misaligned 16-byte store");
+template <class Vector>
+void __stwb(Vector* to, Vector value) {
+  if (reinterpret_cast<uintptr_t>(to) % sizeof value != 0) standin::violation("a misaligned store");
   *to = value;
 }
 

@@ -210,4 +210,12 @@ cudaError_t cudaMemsetAsync(void* pointer, int value, size_t bytes, cudaStream_t
   if (target == nullptr) return cudaErrorInvalidValue;
   return standin::enqueue(stream, [=] { std::memset(target, value, bytes); });
 }
+
+cudaError_t cudaMemset2DAsync(void* pointer, size_t pitch, int value, size_t width, size_t height,
+                              cudaStream_t stream) {
+  cudaError_t status = width <= pitch ? cudaSuccess : cudaErrorInvalidValue;
+  for (size_t row = 0; status == cudaSuccess && row < height; ++row)
+    status = cudaMemsetAsync(static_cast<char*>(pointer) + row * pitch, value, width, stream);
+  return status;
+}
 // NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)

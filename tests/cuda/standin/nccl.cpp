@@ -1,4 +1,4 @@
-// NCCL's all-reduce, sends and receives between ranks of one process.
+// NCCL's collectives, sends and receives between ranks of one process.
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -15,7 +15,7 @@
 #if __has_include(<nccl.h>)
 #include <nccl.h>
 static_assert(sizeof(ncclUniqueId) == 128 && ncclFloat32 == 7 && ncclSum == 0 && ncclSuccess == 0);
-static_assert(ncclInt8 == 0 && ncclInt64 == 4 && ncclBfloat16 == 9);
+static_assert(ncclInt8 == 0 && ncclInt64 == 4 && ncclFloat64 == 8 && ncclBfloat16 == 9);
 static_assert(ncclInvalidArgument == 4 && ncclInvalidUsage == 5);
 #endif
 
@@ -25,19 +25,46 @@ using Id = std::array<char, 128>;
 constexpr int kInvalidArgument = 4;
 constexpr int kInvalidUsage = 5;
 
+struct Call {
+  enum Kind { all_reduce, reduce_scatter, all_gather, broadcast } kind;
+  size_t count;  // as NCCL's argument
+  int type;
+  int root = 0;
+
+  bool operator==(const Call&) const = default;
+  size_t bytes() const { return count * (type == 9 ? 2 : (type == 7 ? 4 : 8)); }
+};
+
 struct Operation {
-  size_t count = 0;
-  int type = 0;
-  std::map<int, const void*> arrived;  // by rank, once its stream is there
-  std::vector<char> sum;
+  Call call;
+  std::map<int, const char*> arrived{};  // by rank, once its stream is there
+  std::vector<char> result{};            // of a reduce-scatter, for all ranks
 
   template <class T, class Add>
-  void add_up(Add add) {
+  void add_up(size_t count, Add add) {
     std::vector<T> sums(count);
-    for (const auto& [rank, terms] : arrived) {
-      std::transform(sums.begin(), sums.end(), static_cast<const T*>(terms), sums.begin(), add);
+    for (const auto& [rank, terms] : arrived)
+      std::transform(sums.begin(), sums.end(), reinterpret_cast<const T*>(terms), sums.begin(),
+                     add);
+    result.assign(reinterpret_cast<char*>(sums.data()),
+                  reinterpret_cast<char*>(sums.data() + count));
+  }
+
+  void compute() {
+    using synclab::kernels::Bf16;
+    if (call.kind == Call::all_gather || call.kind == Call::broadcast) {
+      for (const auto& [rank, part] : arrived) {
+        if (call.kind == Call::all_gather || rank == call.root)
+          result.insert(result.end(), part, part + call.bytes());
+      }
+      return;
     }
-    sum.assign(reinterpret_cast<char*>(sums.data()), reinterpret_cast<char*>(sums.data() + count));
+    const size_t count = call.count * (call.kind == Call::reduce_scatter ? arrived.size() : 1);
+    if (call.type == 4) add_up<int64_t>(count, std::plus());
+    if (call.type == 7) add_up<float>(count, std::plus());
+    if (call.type == 8) add_up<double>(count, std::plus());
+    if (call.type == 9)
+      add_up<Bf16>(count, [](Bf16 a, Bf16 b) { return Bf16::encode(a.decode() + b.decode()); });
   }
 };
 
@@ -73,6 +100,12 @@ int get_async_error(Member* member, int* status) asm("ncclCommGetAsyncError");
 int abort_communicator(Member* member) asm("ncclCommAbort");
 int all_reduce(const void* from, void* to, size_t count, int type, int operation, Member* member,
                cudaStream_t stream) asm("ncclAllReduce");
+int reduce_scatter(const void* from, void* to, size_t count, int type, int operation,
+                   Member* member, cudaStream_t stream) asm("ncclReduceScatter");
+int all_gather(const void* from, void* to, size_t count, int type, Member* member,
+               cudaStream_t stream) asm("ncclAllGather");
+int broadcast(const void* from, void* to, size_t count, int type, int root, Member* member,
+              cudaStream_t stream) asm("ncclBroadcast");
 
 int send(const void* from, size_t count, int type, int peer, Member* member,
          cudaStream_t stream) asm("ncclSend");
@@ -117,34 +150,73 @@ int abort_communicator(Member* member) {
   return 0;
 }
 
+namespace {
+
+// A GPU runs NCCL's kernels one at a time in the order of their launches, whatever their streams.
+// So ranks that launch in different orders deadlock, as they may on a GPU.
+int launch(cudaStream_t stream, const std::function<void()>& finish,
+           const std::function<bool()>& all_there) {
+  static std::map<int, std::weak_ptr<void>> latest;  // by GPU; it lives until its kernel has run
+  const auto mine = std::make_shared<char>();
+  const auto can_run = [mine, before = std::exchange(latest[current_gpu()], mine), all_there] {
+    return before.expired() && all_there();
+  };
+  return enqueue(stream, finish, can_run) == cudaSuccess ? 0 : kInvalidArgument;
+}
+
+int collective(const Call& call, const void* from, void* to, Member* member, cudaStream_t stream) {
+  if (!std::set{4, 7, 8, 9}.contains(call.type) || call.root < 0 || call.root >= member->ranks)
+    return kInvalidArgument;
+  std::weak_ptr<Operation>& slot = member->shared->operations[member->calls++];
+  const auto operation =
+      slot.expired() ? std::make_shared<Operation>(Operation{call}) : slot.lock();
+  slot = operation;
+  if (operation->call != call) violation("the ranks of an NCCL call differ in their arguments");
+
+  const bool scatters = call.kind == Call::reduce_scatter;
+  const bool gathers = call.kind == Call::all_gather;
+  const size_t in_bytes = call.bytes() * (scatters ? member->ranks : 1);
+  const size_t out_bytes = call.bytes() * (gathers ? member->ranks : 1);
+  const size_t mine = call.bytes() * member->rank;
+  const auto* in = static_cast<const char*>(behind(from, in_bytes));
+  auto* out = static_cast<char*>(behind(to, out_bytes));
+  const bool is_in_place = in + (scatters ? mine : 0) == out + (gathers ? mine : 0);
+  if (!is_in_place && in < out + out_bytes && out < in + in_bytes)
+    violation("an NCCL call's buffers overlap, but not as they do in place");
+
+  const auto all_there = [operation, in, rank = member->rank, ranks = member->ranks] {
+    operation->arrived[rank] = in;
+    return std::ssize(operation->arrived) == ranks;
+  };
+  const auto finish = [=] {
+    if (operation->result.empty()) operation->compute();
+    std::copy_n(operation->result.data() + (scatters ? mine : 0), out_bytes, out);
+  };
+  return launch(stream, finish, all_there);
+}
+
+}  // namespace
+
 int all_reduce(const void* from, void* to, size_t count, int type, int operation, Member* member,
                cudaStream_t stream) {
-  const std::map<int, size_t> sizes{{4, 8}, {7, 4}, {9, 2}};
-  if (!sizes.contains(type) || operation != 0) return kInvalidArgument;
-  std::weak_ptr<Operation>& slot = member->shared->operations[member->calls++];
-  const auto call =
-      slot.expired() ? std::make_shared<Operation>(Operation{count, type}) : slot.lock();
-  slot = call;
-  if (call->count != count || call->type != type) {
-    violation("the ranks of an NCCL call differ in their counts or types");
-  }
-  const void* terms = behind(from, sizes.at(type) * count);
-  auto* result = static_cast<char*>(behind(to, sizes.at(type) * count));
+  if (operation != 0) return kInvalidArgument;
+  return collective({Call::all_reduce, count, type}, from, to, member, stream);
+}
 
-  const auto all_there = [call, terms, rank = member->rank, ranks = member->ranks] {
-    call->arrived[rank] = terms;
-    return std::ssize(call->arrived) == ranks;
-  };
-  const auto finish = [call, result] {
-    using synclab::kernels::Bf16;
-    if (call->sum.empty() && call->type == 4) call->add_up<int64_t>(std::plus());
-    if (call->sum.empty() && call->type == 7) call->add_up<float>(std::plus());
-    if (call->sum.empty() && call->type == 9) {
-      call->add_up<Bf16>([](Bf16 a, Bf16 b) { return Bf16::encode(a.decode() + b.decode()); });
-    }
-    std::ranges::copy(call->sum, result);
-  };
-  return enqueue(stream, finish, all_there) == cudaSuccess ? 0 : kInvalidArgument;
+int reduce_scatter(const void* from, void* to, size_t count, int type, int operation,
+                   Member* member, cudaStream_t stream) {
+  if (operation != 0) return kInvalidArgument;
+  return collective({Call::reduce_scatter, count, type}, from, to, member, stream);
+}
+
+int all_gather(const void* from, void* to, size_t count, int type, Member* member,
+               cudaStream_t stream) {
+  return collective({Call::all_gather, count, type}, from, to, member, stream);
+}
+
+int broadcast(const void* from, void* to, size_t count, int type, int root, Member* member,
+              cudaStream_t stream) {
+  return collective({Call::broadcast, count, type, root}, from, to, member, stream);
 }
 
 namespace {
@@ -216,7 +288,7 @@ int group_end() {
         std::memcpy(transfer->to, transfer->from, transfer->bytes);
     }
   };
-  return enqueue(group.stream, finish, all_there) == cudaSuccess ? 0 : kInvalidArgument;
+  return launch(group.stream, finish, all_there);
 }
 
 }  // namespace standin

@@ -58,6 +58,11 @@ cudaError_t cudaGetDeviceCount(int* count) {
   return *count == 0 ? cudaErrorNoDevice : cudaSuccess;
 }
 
+cudaError_t cudaGetDevice(int* gpu) {
+  *gpu = standin::current_gpu();
+  return cudaSuccess;
+}
+
 cudaError_t cudaSetDevice(int gpu) {
   if (gpu < 0 || gpu >= standin::settings().gpus) return cudaErrorInvalidDevice;
   standin::state().current = gpu;

@@ -91,6 +91,18 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  standin::run_some_work();
+  return stream->queue.empty() ? cudaSuccess : cudaErrorNotReady;
+}
+
+// For the event's latest recording as it is now.
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
+  if (flags != 0) return cudaErrorInvalidValue;
+  return standin::enqueue(
+      stream, [] {}, [mark = event->reached_s] { return !mark || mark->has_value(); });
+}
+
 cudaError_t cudaEventCreate(cudaEvent_t* event) {
   *event = new CUevent_st{standin::current_gpu(), nullptr};
   return cudaSuccess;

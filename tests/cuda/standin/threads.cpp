@@ -118,6 +118,7 @@ void run_grid(dim3 grid, dim3 block, const std::function<void()>& thread) {
   std::ranges::shuffle(order, chance());
   the_block().body = &thread;
   gridDim = grid;
+  blockDim = block;
   for (const unsigned index : order) {
     blockIdx = {index, 0, 0};
     the_block().run(block.x);

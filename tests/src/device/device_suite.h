@@ -8,6 +8,7 @@
 #include <list>
 #include <memory>
 
+#include "device/formats.h"
 #include "tests/support/values.h"
 
 namespace synclab::testing {
@@ -20,26 +21,28 @@ struct DeviceKind {
 inline void PrintTo(const DeviceKind& kind, std::ostream* out) { *out << kind.name; }
 
 class DeviceSuite : public ::testing::TestWithParam<DeviceKind> {
- protected:
+ public:
   // Lengths that catch a mishandled edge: none, one, primes, and both sides of vector widths.
   static std::vector<int64_t> awkward() { return {0, 1, 2, 7, 16, 31, 64, 131}; }
 
   // An array between guards of NaN, which spoil any result that reads them and are checked for
   // writes at the end. Every other one is off the 16-byte grid.
-  Buffer array(Floats values) {
+  Buffer array(Floats values, ElementType type = ElementType::f32) {
     const int64_t before = kGuard + std::ssize(arrays_) % 2 * misalign_;
     const auto count = std::ssize(values);
     values.insert(values.begin(), before, kNaN);
     values.insert(values.end(), kGuard, kNaN);
     Guarded& guarded = arrays_.emplace_back();
-    guarded = {device_->allocate_floats(std::ssize(values)), {before, count}};
+    guarded = {device_->allocate(std::ssize(values), type), {before, count}};
     write(*device_, guarded.memory, values);
     return guarded.memory.slice(guarded.inside);
   }
   const float* in(const Floats& values) { return array(values).floats(); }
 
   // Starts as NaN, so an element that is never written is seen.
-  Buffer out(int64_t count) { return array(Floats(count, kNaN)); }
+  Buffer out(int64_t count, ElementType type = ElementType::f32) {
+    return array(Floats(count, kNaN), type);
+  }
 
   const int32_t* in(std::vector<int32_t> values) {
     const Allocation& memory =
@@ -51,9 +54,11 @@ class DeviceSuite : public ::testing::TestWithParam<DeviceKind> {
   Device& device() { return *device_; }
   void launch(const Kernel& kernel) { device_->launch(Stream::compute, kernel); }
 
+  // A buffer of bf16 may be off by one rounding more.
   ::testing::AssertionResult holds(const Buffer& buffer, const Doubles& expected,
                                    double tolerance = 2e-6) {
-    return all_near(read(*device_, buffer), expected, tolerance);
+    return all_near(read(*device_, buffer), expected,
+                    tolerance + (buffer.type == ElementType::bf16 ? 0x1p-8 : 0));
   }
 
   // Calls test(a, b) for all pairs of awkward lengths, with arrays on and off the grid.
@@ -69,6 +74,22 @@ class DeviceSuite : public ::testing::TestWithParam<DeviceKind> {
         }
       }
     }
+  }
+
+  // Likewise test(element, its type, a, b), in fp32 and in bf16.
+  template <class Test>
+  void for_types_and_shapes(Test test) {
+    for (const ElementType type : {ElementType::f32, ElementType::bf16}) {
+      SCOPED_TRACE(name_of(type));
+      with_element(type, [&](auto element) {
+        for_shapes([&](int64_t a, int64_t b) { test(element, type, a, b); });
+      });
+    }
+  }
+
+  template <class T>
+  const T* in_as(const Floats& values) {
+    return array(values, sizeof(T) == 2 ? ElementType::bf16 : ElementType::f32).template as<T>();
   }
 
   void TearDown() override { check_guards(); }

@@ -24,6 +24,22 @@ TEST_P(DeviceSuite, WorkBeforeAnEventIsDoneOnceItIsReached) {
   EXPECT_EQ(read(device(), to), values);
 }
 
+TEST_P(DeviceSuite, AStreamWaitsForAnotherStreamsEvent) {
+  const Floats values = random_floats(1003, 1);
+  Buffer from = array(values);
+  std::vector<Buffer> chain(20);
+  for (Buffer& to : chain) to = out(from.count);
+  Event copied;
+  for (size_t i = 0; i < chain.size(); ++i) {
+    const auto stream = static_cast<Stream>(i % kStreams);
+    device().wait_event(stream, copied);
+    device().copy(stream, std::exchange(from, chain[i]), chain[i]);
+    copied = device().record(stream);
+  }
+  device().wait_event(Stream::compute, copied);
+  EXPECT_EQ(read(device(), from), values);
+}
+
 Doubles reference_product(const Gemm& shape, const Floats& a, const Floats& b, const Floats& c) {
   const int64_t m = shape.m;
   const int64_t n = shape.n;
@@ -72,6 +88,85 @@ TEST_P(DeviceSuite, ProductsMatchFloat64) {
   }
 }
 
+// Each matrix lies inside a wider one of NaN, beside the others of its batch.
+TEST_P(DeviceSuite, StridedProductsOfEachTypeAreSummedInFp32AndRoundedOnce) {
+  using enum ElementType;
+  constexpr int64_t kBatch = 2;
+  const auto spread = [&](const Floats& values, int64_t rows, int64_t columns, ElementType type) {
+    Floats wide(rows * kBatch * (columns + 3), std::nanf(""));
+    for (int64_t at = 0; at < std::ssize(values); ++at)
+      wide[(at / columns % rows * kBatch + at / columns / rows) * (columns + 3) + at % columns] =
+          values[at];
+    return std::pair(array(wide, type), MatrixView{{}, false, kBatch * (columns + 3), columns + 3});
+  };
+  for (const auto& [m, n, k] : std::vector<std::array<int64_t, 3>>{
+           {3, 3, 0}, {7, 32, 5}, {13, 97, 700}, {1031, 9, 9}, {2, 3100, 3}}) {
+    for (int flags = 0; flags < 24; ++flags) {
+      const ElementType inputs = flags < 8 ? f32 : bf16;
+      const ElementType output = flags < 16 ? f32 : bf16;
+      const Gemm shape{{nullptr, (flags & 1) != 0},
+                       {nullptr, (flags & 2) != 0},
+                       nullptr,
+                       m,
+                       n,
+                       k,
+                       kBatch,
+                       (flags & 4) != 0};
+      const Floats a = rounded(random_floats(kBatch * m * k, 1), inputs);
+      const Floats b = rounded(random_floats(kBatch * k * n, 2), inputs);
+      const Floats c = rounded(random_floats(kBatch * m * n, 3), output);
+      const auto operand = [&](const Floats& values, int64_t rows, int64_t columns,
+                               bool transposed) {
+        if (transposed) std::swap(rows, columns);
+        const auto [buffer, view] = spread(values, rows, columns, inputs);
+        return MatrixView{buffer, transposed, view.stride, view.batch_stride};
+      };
+      auto [result, view] = spread(c, m, n, output);
+      view.values = result;
+      device().multiply(Stream::compute, {operand(a, shape.m, shape.k, shape.a.transposed),
+                                          operand(b, shape.k, shape.n, shape.b.transposed), view, m,
+                                          n, k, kBatch, shape.accumulate});
+      const Floats wide = read(device(), result);
+      ASSERT_EQ(std::ranges::count_if(wide, [](float x) { return std::isnan(x); }), 3 * kBatch * m);
+      Floats dense(c.size());
+      for (int64_t at = 0; at < std::ssize(c); ++at)
+        dense[at] = wide[at / n % m * view.stride + at / n / m * view.batch_stride + at % n];
+      ASSERT_TRUE(
+          all_near(dense, reference_product(shape, a, b, c), output == f32 ? 3e-5 : 0x1p-8 + 3e-5))
+          << m << " x " << n << " x " << k << ", flags " << flags;
+      check_guards();
+    }
+  }
+}
+
+// Each round reads what the one before it wrote, on another of a GPU's streams.
+TEST_P(DeviceSuite, GroupedProductsAreInOrderWithTheirStream) {
+  constexpr int64_t kWidth = 5;
+  const std::vector<int64_t> rows{3, 0, 7, 1, 2, 9, 4};
+  Floats doubling(kWidth * kWidth);
+  for (int64_t i = 0; i < kWidth; ++i) doubling[i * (kWidth + 1)] = 2;
+  const View weights = array(doubling);
+  Floats values = random_floats(26 * kWidth, 1);
+  std::array arrays{array(values), out(std::ssize(values))};
+  for (int round = 0; round < 8; ++round) {
+    std::vector<Product> products;
+    int64_t first = 0;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const int64_t count = rows[(i + round) % rows.size()];
+      products.push_back({{View(arrays[round % 2]) + first},
+                          {weights},
+                          {View(arrays[1 - round % 2]) + first},
+                          count,
+                          kWidth,
+                          kWidth});
+      first += count * kWidth;
+    }
+    device().multiply_grouped(Stream::compute, products);
+  }
+  for (float& value : values) value *= 256;
+  EXPECT_EQ(read(device(), arrays[0]), values);
+}
+
 TEST_P(DeviceSuite, SumsAddFromLeftToRightIntoEveryOutput) {
   const auto expect_sum = [&](int64_t count, int inputs, int outputs) {
     kernels::Sum sum{.count = count};
@@ -108,6 +203,7 @@ TEST_P(DeviceSuite, TheUpdateFollowsAdamsFormulaAndReportsSquares) {
     const Buffer variance = array(Floats(count, 0.5));
     const Buffer copy = out(count);
     const Buffer squares = out(kernels::blocks(count));
+    const Buffer working = out(count, ElementType::bf16);
     const kernels::UpdateRule rule{parameters.floats(),
                                    mean.floats(),
                                    variance.floats(),
@@ -120,7 +216,8 @@ TEST_P(DeviceSuite, TheUpdateFollowsAdamsFormulaAndReportsSquares) {
                                    0.1,
                                    0.25,
                                    2,
-                                   0.01};
+                                   0.01,
+                                   working.as<kernels::Bf16>()};
     launch(kernels::SumAndUpdate{{{in(g1), in(g2)}, 2}, {{copy.floats()}, 1}, rule, count});
 
     Doubles new_p;
@@ -139,6 +236,7 @@ TEST_P(DeviceSuite, TheUpdateFollowsAdamsFormulaAndReportsSquares) {
     EXPECT_TRUE(holds(variance, new_v));
     EXPECT_TRUE(holds(squares, sums, 1e-5));
     EXPECT_EQ(read(device(), copy), read(device(), parameters));
+    EXPECT_EQ(read(device(), working), rounded(read(device(), parameters), working.type));
   }
 }
 
@@ -158,6 +256,12 @@ TEST_P(DeviceSuite, RowsAreSummed) {
     Doubles expected(width, accumulate ? 1 : 0);
     for (int64_t i = 0; i < rows * width; ++i) expected[i % width] += matrix[i];
     ASSERT_TRUE(holds(sum, expected, 1e-5));
+
+    const Buffer parts = out(3 * width);
+    launch(kernels::SumRows{in(matrix), parts.floats(), rows, width, false, 3});
+    launch(kernels::SumRows{parts.floats(), sum.floats(), 3, width, true});
+    for (int64_t i = 0; i < rows * width; ++i) expected[i % width] += matrix[i];
+    ASSERT_TRUE(holds(sum, expected, 2e-5));
   });
 }
 

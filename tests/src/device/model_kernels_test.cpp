@@ -21,19 +21,28 @@ double gelu(double x) {
 }
 
 TEST_P(DeviceSuite, RmsNormMatchesFloat64BothWays) {
-  for_shapes([&](int64_t rows, int64_t width) {
+  for_types_and_shapes([&]<class T>(T, ElementType type, int64_t rows, int64_t width) {
     if (width == 0) return;
-    const Floats x = random_floats(rows * width, 1);
-    const Floats w = random_floats(width, 2);
-    const Floats dy = random_floats(rows * width, 3);
+    if (rows == 2) width *= 40;  // for several packs a thread
+    const bool has_residual = rows % 2 == 1;
+    const Floats before = rounded(random_floats(rows * width, 1), type);
+    const Floats branch = rounded(random_floats(rows * width, 4), type);
+    Floats x = before;
+    if (has_residual) std::ranges::transform(before, branch, x.begin(), std::plus());
+    x = rounded(x, type);
+    const Floats w = rounded(random_floats(width, 2), type);
+    const Floats dy = rounded(random_floats(rows * width, 3), type);
     const int64_t bands = ceil_div(rows, kernels::RmsNormBackward::kBand);
-    const Buffer y = out(rows * width);
+    const Buffer sum = out(rows * width, type);
+    const Buffer y = out(rows * width, type);
     const Buffer r = out(rows);
-    const Buffer dx = array(Floats(rows * width, 1));
+    const Buffer dx = has_residual ? array(Floats(rows * width, 1), type) : out(rows * width, type);
     const Buffer dw = out(bands * width);
-    launch(kernels::RmsNorm{in(x), in(w), y.floats(), r.floats(), rows, width, 0.01});
-    launch(kernels::RmsNormBackward{in(x), in(w), r.floats(), in(dy), dx.floats(), dw.floats(),
-                                    rows, width});
+    launch(kernels::RmsNormAs<T>{in_as<T>(before), in_as<T>(w), y.as<T>(), r.floats(), rows, width,
+                                 0.01, has_residual ? in_as<T>(branch) : nullptr, sum.as<T>()});
+    launch(kernels::RmsNormBackwardAs<T>{in_as<T>(x), in_as<T>(w), r.floats(), in_as<T>(dy),
+                                         dx.as<T>(), dw.floats(), rows, width, 0.5, has_residual});
+    ASSERT_TRUE(!has_residual || read(device(), sum) == x);
 
     Doubles want_y;
     Doubles want_dx;
@@ -49,9 +58,10 @@ TEST_P(DeviceSuite, RmsNormMatchesFloat64BothWays) {
       const double rms = std::sqrt(mean_square);
       for (int64_t i = 0; i < width; ++i) {
         want_y.push_back(x[first + i] / rms * w[i]);
-        want_dx.push_back(1 + (dy[first + i] * w[i] - x[first + i] * dot / mean_square) / rms);
+        want_dx.push_back((has_residual ? 1 : 0) +
+                          (dy[first + i] * w[i] - x[first + i] * dot / mean_square) / rms);
         want_dw[row / kernels::RmsNormBackward::kBand * width + i] +=
-            dy[first + i] * x[first + i] / rms;
+            0.5 * dy[first + i] * x[first + i] / rms;
       }
     }
     ASSERT_TRUE(holds(y, want_y));
@@ -61,17 +71,20 @@ TEST_P(DeviceSuite, RmsNormMatchesFloat64BothWays) {
 }
 
 TEST_P(DeviceSuite, GatesMatchGelusTanhFormAndSiluAndTheirDifferences) {
-  for_shapes([&](int64_t rows, int64_t width) {
+  for_types_and_shapes([&]<class T>(T, ElementType type, int64_t rows, int64_t width) {
     const bool is_gelu = rows % 4 < 2;
     const kernels::Activation activation = is_gelu ? kernels::kGelu : kernels::kSilu;
     const auto f = [&](double x) { return is_gelu ? gelu(x) : x / (1 + std::exp(-x)); };
-    Floats gate_up = random_floats(2 * rows * width, 1, 4);
+    Floats gate_up = rounded(random_floats(2 * rows * width, 1, 4), type);
     if (!gate_up.empty()) gate_up[0] = rows % 2 == 0 ? 100 : -100;  // exp overflows here
-    const Floats dy = random_floats(rows * width, 2);
-    const Buffer y = out(rows * width);
-    const Buffer d = out(2 * rows * width);
-    launch(kernels::Gate{activation, in(gate_up), y.floats(), rows, width});
-    launch(kernels::GateBackward{activation, in(gate_up), in(dy), d.floats(), rows, width});
+    const Floats dy = rounded(random_floats(rows * width, 2), type);
+    const Buffer y = out(rows * width, type);
+    const Buffer again = array(dy, type);
+    const Buffer d = out(2 * rows * width, type);
+    launch(kernels::GateAs<T>{activation, in_as<T>(gate_up), y.as<T>(), rows, width});
+    launch(kernels::GateBackwardAs<T>{activation, in_as<T>(gate_up), again.as<T>(), d.as<T>(), rows,
+                                      width, again.as<T>()});
+    ASSERT_EQ(read(device(), again), read(device(), y));
 
     Doubles want_y(y.count);
     Doubles want_d(d.count);
@@ -160,18 +173,19 @@ TEST_P(DeviceSuite, CausalSoftmaxMatchesFloat64BothWays) {
 
 TEST_P(DeviceSuite, EmbeddingGathersRowsAndAddsThemBack) {
   constexpr int64_t kVocabulary = 5;
-  for_shapes([&](int64_t rows, int64_t width) {
+  for_types_and_shapes([&]<class T>(T, ElementType type, int64_t rows, int64_t width) {
     std::vector<int32_t> tokens(rows);
     for (int32_t row = 0; row < rows; ++row) tokens[row] = row * row % kVocabulary;
     std::vector<int32_t> by_token(rows);
     std::iota(by_token.begin(), by_token.end(), 0);
     std::ranges::stable_sort(by_token, {}, [&](int32_t row) { return tokens[row]; });
-    const Floats table = random_floats(kVocabulary * width, 1);
-    const Floats dy = random_floats(rows * width, 2);
-    const Buffer y = out(rows * width);
+    const Floats table = rounded(random_floats(kVocabulary * width, 1), type);
+    const Floats dy = rounded(random_floats(rows * width, 2), type);
+    const Buffer y = out(rows * width, type);
     const Buffer d_table = array(table);
-    launch(kernels::Embed{in(table), in(tokens), y.floats(), rows, width});
-    launch(kernels::EmbedBackward{in(dy), in(tokens), in(by_token), d_table.floats(), rows, width});
+    launch(kernels::EmbedAs<T>{in_as<T>(table), in(tokens), y.as<T>(), rows, width});
+    launch(kernels::EmbedBackwardAs<T>{in_as<T>(dy), in(tokens), in(by_token), d_table.floats(),
+                                       rows, width});
 
     Doubles want_y;
     Doubles want_d(table.begin(), table.end());
@@ -185,16 +199,19 @@ TEST_P(DeviceSuite, EmbeddingGathersRowsAndAddsThemBack) {
 }
 
 TEST_P(DeviceSuite, CrossEntropyMatchesFloat64) {
-  for_shapes([&](int64_t rows, int64_t width) {
+  for_types_and_shapes([&]<class T>(T, ElementType type, int64_t rows, int64_t width) {
     if (width == 0) return;
+    if (rows == 2) width *= 150;  // for a row of several parts
     Floats logits = random_floats(rows * width, 1, 5);
     for (float& logit : logits) logit += 100;  // exp of these would overflow
+    if (rows == 2) logits.back() += 9;
+    logits = rounded(logits, type);
     std::vector<int32_t> targets(rows);
     for (int64_t row = 0; row < rows; ++row) targets[row] = static_cast<int32_t>(row * 7 % width);
-    const Buffer gradient = array(logits);
+    const Buffer gradient = array(logits, type);
     const Buffer losses = out(rows);
-    launch(
-        kernels::CrossEntropy{gradient.floats(), in(targets), losses.floats(), rows, width, 0.25});
+    launch(kernels::CrossEntropyAs<T>{gradient.as<T>(), in(targets), losses.floats(), rows, width,
+                                      0.25});
 
     Doubles want_gradient;
     Doubles want_losses;
@@ -213,13 +230,14 @@ TEST_P(DeviceSuite, CrossEntropyMatchesFloat64) {
 // kernels.
 TEST_P(DeviceSuite, CrossEntropyOverSlicesMatchesFloat64) {
   constexpr int64_t kSlices = 3;
-  for_shapes([&](int64_t rows, int64_t width) {
+  for_types_and_shapes([&]<class T>(T, ElementType type, int64_t rows, int64_t width) {
     if (width == 0) return;
     Floats logits = random_floats(rows * kSlices * width, 1, 5);
     for (float& logit : logits) logit += 100;
+    logits = rounded(logits, type);
     const Buffer shares = array(Floats(rows * (kSlices + 1)));
     std::vector<Buffer> gradients;
-    std::vector<kernels::SlicedLogits> slices;
+    std::vector<kernels::SlicedLogitsAs<T>> slices;
     const auto target = [&](int64_t row) { return row * 7 % (kSlices * width); };
     for (int64_t slice = 0; slice < kSlices; ++slice) {
       Floats mine;
@@ -230,14 +248,14 @@ TEST_P(DeviceSuite, CrossEntropyOverSlicesMatchesFloat64) {
         targets.push_back(
             static_cast<int32_t>(target(row) / width == slice ? target(row) % width : -1));
       }
-      gradients.push_back(array(mine));
+      gradients.push_back(array(mine, type));
       slices.push_back(
-          {gradients.back().floats(), in(targets), shares.floats(), rows, width, kSlices});
-      launch(kernels::ShareLogits{slices.back(), slice});
+          {gradients.back().template as<T>(), in(targets), shares.floats(), rows, width, kSlices});
+      launch(kernels::ShareLogitsAs<T>{slices.back(), slice});
     }
     for (int64_t slice = 0; slice < kSlices; ++slice) {
       const Buffer losses = out(rows);
-      launch(kernels::SlicedCrossEntropy{slices[slice], losses.floats(), 0.25});
+      launch(kernels::SlicedCrossEntropyAs<T>{slices[slice], losses.floats(), 0.25});
       Doubles want_gradient;
       Doubles want_losses;
       for (int64_t row = 0; row < rows; ++row) {
@@ -250,6 +268,20 @@ TEST_P(DeviceSuite, CrossEntropyOverSlicesMatchesFloat64) {
       ASSERT_TRUE(holds(losses, want_losses, 2e-5));
     }
   });
+}
+
+TEST_P(DeviceSuite, ATotalIsExactWhereFloat32WouldLoseDigits) {
+  for (const int64_t count : {0, 1, 128, 129, 16'384, 16'385, 70'001}) {
+    Floats values(count);
+    std::iota(values.begin(), values.end(), 1e6F);
+    const Allocation sum = device().allocate(1, ElementType::f64);
+    const Buffer scratch = out(2 * total_scratch(count));
+    queue_total(device(), Stream::compute, in(values), count, scratch.as<double>(),
+                sum.as<double>());
+    double total = std::nan("");
+    device().download(sum, std::span(&total, 1));
+    EXPECT_EQ(total, std::accumulate(values.begin(), values.end(), 0.0));
+  }
 }
 
 TEST_P(DeviceSuite, LossesAreTotalledInFloat64) {

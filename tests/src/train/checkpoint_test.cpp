@@ -52,6 +52,7 @@ TEST_F(Checkpoints, EveryBackendResumesToTheBitsOfAnUnbrokenRun) {
           ElementType::fixed64);
   jobs.emplace_back(training).experts.emplace().members = 3;
   jobs.back().experts->config.bias_rate = 0.05;
+  for (size_t i = 0, in_fp32 = jobs.size(); i < in_fp32; ++i) jobs.push_back(jobs[i].in_bf16());
   for (const SimulatedTraining& job : jobs) {
     SCOPED_TRACE(fmt::format("job {}: {}", &job - jobs.data(), job.sync.name()));
     fs::remove_all(folder);
