@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 from torch.nn import functional
-from torch_model import PRESETS, Transformer, gated, weight
+from torch_model import PRESETS, Transformer, at_least_fp32, gated, weight
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Mixture(nn.Module):
             best = grouped.topk(2).values.sum(-1).topk(self.router.top_groups).indices
             shut = torch.ones_like(grouped[..., 0], dtype=torch.bool).scatter(-1, best, False)
             merits = grouped.masked_fill(shut[..., None], -math.inf).flatten(-2)
-        return torch.zeros_like(merits).scatter(-1, merits.topk(self.router.top_k).indices, 1)
+        return torch.zeros_like(scores).scatter(-1, merits.topk(self.router.top_k).indices, 1)
 
     def within_capacity(self, weights):
         flat = weights.detach().flatten(0, 1)
@@ -57,7 +57,7 @@ class Mixture(nn.Module):
 
     def forward(self, x):
         router = self.router
-        logits = functional.linear(x, self.gate)
+        logits = at_least_fp32(functional.linear(x, self.gate))
         scores = logits.softmax(-1) if router.scoring == "softmax" else logits.sigmoid()
         chosen = self.choose(scores)
         weights = scores * chosen
