@@ -78,13 +78,14 @@ const Table& table_of<MemoryRecord>() {
        column("stage", &R::stage, "index", "its stage of the pipeline"),
        column("slice", &R::slice, "index", "its slice under tensor parallelism"),
        column("parameters", &R::parameters, "B",
-              "parameters, a server's or a shard's master copy too"),
+              "the weights that it computes with, and any master weights"),
        column("gradients", &R::gradients, "B", "gradients"),
        column("optimizer", &R::optimizer, "B", "the optimiser's state"),
        column("activations", &R::activations, "B",
               "of all the micro-batches that it has under way"),
        column("buffers", &R::buffers, "B",
-              "wire formats, a server's sums, tokens and activations in transit")}};
+              "wire formats, a server's sums, tokens and activations in transit, attention's "
+              "workspace")}};
   return table;
 }
 

@@ -123,7 +123,9 @@ void GradientSync::encode(int bucket, const Buffer& gradients, const Buffer& wir
   const float limit = limit_of(wire.type) / static_cast<float>(setup_.workers.size() + 1);
   convert(transport_.device(), Stream::compute, gradients, wire,
           {misfit_.as<int64_t>(), limit, setup_.buckets[bucket].begin});
-  if (bucket + 1 == buckets()) transport_.device().copy(Stream::compute, misfit_, host_misfit_);
+  if (bucket + 1 < buckets()) return;
+  transport_.device().copy(Stream::compute, misfit_, host_misfit_);
+  misfit_copied_ = transport_.device().record(Stream::compute);
 }
 
 void GradientSync::round_if_resumed(const Buffer& parameters, const Buffer& wire) {
@@ -138,7 +140,8 @@ int GradientSync::open_bucket() const {
 }
 
 void GradientSync::check_range() {
-  transport_.device().synchronize(Stream::compute);
+  const auto is_copied = [&] { return transport_.device().reached(misfit_copied_); };
+  if (!is_copied()) transport_.wait_until(is_copied, [] { return "computing"; });
   int64_t misfit = *host_misfit_.as<int64_t>();
   if (misfit-- == 0) return;
   const auto tensor = std::ranges::upper_bound(setup_.tensors, misfit, {},

@@ -207,6 +207,7 @@ class GradientSync : public Interface {
   Stopwatch updates_;
   Allocation misfit_;  // where a gradient did not fit the wire format
   Allocation host_misfit_;
+  Event misfit_copied_;
 };
 
 }  // namespace synclab

@@ -19,21 +19,24 @@ inline void record_operations(Recorder& recorder, const GradientSync& sync, int6
   for (int64_t i = 0; i < operations; ++i) {
     const OperationTimes& times = sync.times()[i];
     const int64_t bucket = times.bucket < 0 ? i : times.bucket;
-    recorder.add(OperationRecord{
-        .id = first_id + i,
-        .lag = lag == Rhythm::kNever ? lag : lag * operations,
-        .step = step,
-        .rank = recorder.rank(),
-        .participants = setup.workers.size(),
-        .bucket = first_bucket + bucket,
-        .bytes = setup.buckets[bucket].count * kFloatBytes,
-        .queued_s = times.start_s - times.ready_s,
-        .start_s = recorder.aligned(times.start_s),
-        .transfer_s = times.end_s - times.start_s,
-        .operation = Label(times.operation != nullptr ? times.operation : sync.operation()),
-        .algorithm = Label(times.choice != nullptr ? times.choice : algorithm),
-        .pass = Label(trains ? name_of(times.phase) : ""),
-        .parallelism = Label("data")});
+    const std::string_view operation =
+        times.operation != nullptr ? times.operation : sync.operation();
+    const Buffer& values = operation == "all-gather" ? setup.parameters : setup.gradients;
+    recorder.add(
+        OperationRecord{.id = first_id + i,
+                        .lag = lag == Rhythm::kNever ? lag : lag * operations,
+                        .step = step,
+                        .rank = recorder.rank(),
+                        .participants = setup.workers.size(),
+                        .bucket = first_bucket + bucket,
+                        .bytes = setup.buckets[bucket].count * element_bytes(values.type),
+                        .queued_s = times.start_s - times.ready_s,
+                        .start_s = recorder.aligned(times.start_s),
+                        .transfer_s = times.end_s - times.start_s,
+                        .operation = Label(operation),
+                        .algorithm = Label(times.choice != nullptr ? times.choice : algorithm),
+                        .pass = Label(trains ? name_of(times.phase) : ""),
+                        .parallelism = Label("data")});
   }
 }
 

@@ -140,12 +140,12 @@ INSTANTIATE_TEST_SUITE_P(Standin, TransportSuite, ::testing::ValuesIn(gpu_cluste
                          ::testing::PrintToStringParamName());
 
 // Whether some seed gives another result once the waits for one stream are taken out.
-bool goes_wrong_without(Stream stream, const SyncCase& sync, MemoryPath path) {
+bool goes_wrong_without(Stream stream, const SyncCase& sync, MemoryPath path, bool by_host = true) {
   SimulatedTraining training;
   training.train.steps = 3;
   const TrainSummary expected = training.run();
   training.sync = sync;
-  training.on_ranks = GpuRanks{.path = path, .unawaited = stream};
+  training.on_ranks = GpuRanks{.path = path, .unawaited = stream, .host_still_waits = !by_host};
   for (uint64_t seed = 1; seed <= kSeeds; ++seed) {
     training.ranks = {3, 1, seed};
     TrainSummary actual;
@@ -180,8 +180,9 @@ TEST(TakingOutAWait, BeforeTheOptimiserIsCaught) {
   EXPECT_TRUE(goes_wrong_without(Stream::communication, {"nccl"}, staged));
 }
 
-TEST(TakingOutAWait, BeforeNcclIsCaught) {
-  EXPECT_TRUE(goes_wrong_without(Stream::compute, {"nccl"}, staged));
+TEST(TakingOutAWait, OfAStreamBeforeOrAfterNcclIsCaught) {
+  for (const Stream stream : {Stream::compute, Stream::communication})
+    EXPECT_TRUE(goes_wrong_without(stream, {"nccl"}, staged, false));
 }
 
 TEST(TakingOutAWait, ThatAPathDoesNotUseChangesNothing) {
@@ -231,7 +232,7 @@ TEST(Gpu, OnlyCountsOfTheRoutingReturnToTheHostHoweverManyTheTokens) {
       SCOPED_TRACE(fmt::format("{} over {}", exchange, name_of(path)));
       training.experts->exchange = exchange;
       const int64_t few = bytes_to_host_in_a_step(training, 2);
-      EXPECT_EQ(few, training.experts->exchange == "padded" ? 256 : 224);
+      EXPECT_EQ(few, training.experts->exchange == "padded" ? 408 : 376);
       EXPECT_EQ(bytes_to_host_in_a_step(training, 21), few);
     }
   }

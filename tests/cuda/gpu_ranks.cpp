@@ -94,15 +94,19 @@ class DirectFabric final : public Fabric {
 
 class WatchedDevice final : public ForwardingDevice {
  public:
-  WatchedDevice(std::unique_ptr<Device> inner, std::optional<Stream> unawaited,
+  WatchedDevice(std::unique_ptr<Device> inner, const GpuRanks& options,
                 std::vector<std::string>* ranges, HostWaits& waits)
-      : ForwardingDevice(std::move(inner)), unawaited_(unawaited), ranges_(ranges), waits_(waits) {}
+      : ForwardingDevice(std::move(inner)),
+        unawaited_(options.host_still_waits ? std::nullopt : options.unawaited),
+        unawaited_by_streams_(options.unawaited),
+        ranges_(ranges),
+        waits_(waits) {}
 
   bool reached(Event event) override {
     return event.stream == unawaited_ || ForwardingDevice::reached(event);
   }
   void wait_event(Stream stream, Event event) override {
-    if (event.stream != unawaited_) ForwardingDevice::wait_event(stream, event);
+    if (event.stream != unawaited_by_streams_) ForwardingDevice::wait_event(stream, event);
   }
   std::optional<double> time_of(Event event) override {
     return event.stream == unawaited_ ? std::nullopt : ForwardingDevice::time_of(event);
@@ -131,6 +135,7 @@ class WatchedDevice final : public ForwardingDevice {
 
  private:
   std::optional<Stream> unawaited_;
+  std::optional<Stream> unawaited_by_streams_;
   std::vector<std::string>* ranges_;
   HostWaits& waits_;
   std::vector<std::string> begun_;
@@ -161,7 +166,7 @@ void GpuRanks::operator()(const SimulationOptions& options, const RankBody& body
     WatchedDevice device(rank < options.ranks - cpu_ranks
                              ? make_cuda_device({rank, precision, 60, now_s})
                              : make_cpu_device(1),
-                         unawaited, rank == 0 ? ranges : nullptr, context.waits);
+                         *this, rank == 0 ? ranges : nullptr, context.waits);
     if (path == MemoryPath::direct) fabric = std::make_unique<DirectFabric>(std::move(fabric));
     Transport transport(context, device, std::move(fabric), {});
     body(transport);

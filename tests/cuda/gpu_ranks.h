@@ -15,6 +15,7 @@ struct GpuRanks {
 
   // Takes out every wait for this stream's events.
   std::optional<Stream> unawaited;
+  bool host_still_waits = false;  // so that only other streams do not
 
   // Gets the names of rank 0's profiler ranges as they end.
   std::vector<std::string>* ranges = nullptr;

@@ -1,5 +1,6 @@
 """The program on CUDA: over the stand-in on real ranks, with no GPU, and as nvcc compiles it."""
 
+import json
 import re
 
 import h5py
@@ -73,6 +74,57 @@ def test_routes_take_two_hops_by_different_paths():
     assert_same(summary, result(*train))
 
 
+BF16 = (*TRAIN, "--precision", "bf16", "--layers", 2)
+needs_cudnn = pytest.mark.skipif(
+    not STANDIN.exists() or "SYNCLAB_HAS_CUDNN" not in (BUILD / "cudnn-flags").read_text(),
+    reason="run `make cuda-toolkit` first",
+)
+
+
+@needs_cudnn
+@pytest.mark.parametrize(
+    ("options", "attention"),
+    [
+        (["--sync", "ps", "--placement", "dedicated", "--server-ranks", 0], "cudnn"),
+        (["--sync", "ring", "--model", "tiny-moe", "--expert-width", 8], "cudnn"),
+        (["--sync", "tree", "--wire", "fixed64"], "cudnn-deterministic"),
+    ],
+)
+def test_bf16_trains_as_on_the_cpu_and_says_which_attention_ran(options, attention):
+    summary = on_standin(result, *BF16, *options)
+    assert summary["loss"] == pytest.approx(result(*BF16, *options, ranks=2)["loss"], rel=2e-3)
+    assert summary["attention"] == attention
+
+
+@needs_cudnn
+@pytest.mark.parametrize(
+    ("fault", "attention"),
+    [("missing", "tiled"), ("refuses", "tiled"), ("fails-backward", "cudnn and tiled")],
+)
+def test_a_failure_of_cudnn_is_told_once_and_the_run_goes_on(fault, attention):
+    done = on_standin(run, *BF16, "--batch", 4, "--json", cudnn=fault)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["attention"] == attention
+    (note,) = (line for line in done.stderr.splitlines() if "tiled" in line)
+    assert note.startswith("note: attention takes the slower tiled form: ")
+
+
+@needs_toolkit
+@pytest.mark.parametrize("options", [["--zero", 3, "--clip", 1], ["--model", "tiny-moe"]])
+def test_nccl_trains_from_the_command_line(options):
+    summary = on_standin(result, *TRAIN, *options, "--sync", "nccl", ranks=1)
+    assert_same(summary, result(*TRAIN, *options))
+    assert 0 <= summary["exposed_s"] < summary["step_s"]
+
+
+@needs_toolkit
+@pytest.mark.parametrize("collective", ["all-reduce", "reduce-scatter", "all-gather"])
+def test_bench_times_nccls_collectives(collective):
+    options = ["--sync", "nccl", "--collective", collective, "--sizes", "4,4100", "-n", 2]
+    rows = on_standin(result, "bench", *options, ranks=1)["rows"]
+    assert [(row["wrong"], row["time_s"] > 0) for row in rows] == [(0, True)] * 2
+
+
 @needs_toolkit
 def test_bench_checks_results_on_the_device():
     options = ["--sync", "ring,tree,ps,mpi", "--sizes", "0,4,1000004", "-n", 2, "-w", 0]
@@ -104,7 +156,7 @@ def test_the_doctor_sees_what_ucx_was_held_to():
 
 @pytest.mark.parametrize(
     "options",
-    [["--device", "cuda"], ["--sync", "nccl"], ["--precision", "bf16"], ["--gpu-path", "ipc"]],
+    [["--device", "cuda"], ["--sync", "nccl"], ["--precision", "tf32"], ["--gpu-path", "ipc"]],
 )
 def test_with_no_gpu_asking_for_one_says_why_not(options):
     assert re.search("needs? (a GPU|GPUs): .+; ", refusal(*TRAIN, *options))
@@ -115,6 +167,10 @@ def test_with_no_gpu_auto_runs_on_the_cpu_and_says_so():
     assert (done.returncode, done.stderr[:25]) == (0, "note: running on the CPU:")
 
 
+MODEL_KERNELS = """EmbedAs EmbedBackwardAs RmsNormAs RmsNormBackwardAs Rotate GateAs GateBackwardAs
+CrossEntropyAs SlicedCrossEntropyAs WeighRowsBackwardAs"""
+
+
 # Spills need no test: nvcc is told to make errors of them.
 @needs_toolkit
 @pytest.mark.parametrize(
@@ -123,11 +179,12 @@ def test_with_no_gpu_auto_runs_on_the_cpu_and_says_so():
         "3Sum",
         "12SumAndUpdate",
         "7SumRows",
-        "5Embed",
-        "13EmbedBackward",
-        "9MoveHeads",
         "16ScaledDifference",
-        "17WeighRowsBackward",
+        *(
+            f"{len(kernel)}{kernel}I{element}"
+            for kernel in MODEL_KERNELS.split()
+            for element in ("f", "NS3_4Bf16E")
+        ),
         *(f"SpreadRowsI{types}" for types in ("ff", "fNS3_4Bf16E", "NS3_4Bf16ES5_")),
         *(f"GatherRowsI{types}" for types in ("ff", "NS3_4Bf16Ef", "NS3_4Bf16ES5_")),
         *(

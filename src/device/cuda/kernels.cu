@@ -31,14 +31,12 @@ int threads_for(const Body& body) {
     return threads_for_row(body.width, kPackSize<Body>);
   } else if constexpr (requires { body.of.width; }) {
     return threads_for_row(body.of.width, kPackSize<Body>);
-  } else if constexpr (requires {
-                         body.map.width;
-                         body.accumulate;
-                       }) {
+  } else if constexpr (requires { body.accumulate; }) {  // GatherRows, which works in Eights
     return threads_for_row(body.map.width, 8);
+  } else if constexpr (requires { body.count; }) {
+    return kMostThreads;
   } else {
-    return requires { body.count; }
-    ? kMostThreads : kWarp;
+    return kWarp;
   }
 }
 

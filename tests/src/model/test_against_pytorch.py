@@ -1,9 +1,9 @@
-"""`tiny` and `tiny-moe` against PyTorch in float64, on the same weights and tokens."""
+"""`tiny` and `tiny-moe` against PyTorch, in float64 and under autocast, on the same weights and tokens."""
 
 import numpy as np
 import pytest
 import torch
-from program import BUILD, result, run
+from program import BUILD, ROOT, result, run
 from torch_model import PRESETS, Transformer
 from torch_moe import Router, router_losses, tiny_moe
 
@@ -17,15 +17,15 @@ ROUTERS = {
 }
 
 
-def twin_of(model, *options):
+def twin_of(model, *options, shape=(STEPS, BATCH, SEQ)):
     """The model with our first weights, and our batches."""
-    dumped = run(".", STEPS, BATCH, SEQ, *options, program=BUILD / "tests" / "dump-model")
+    dumped = run(".", *shape, *options, program=BUILD / "tests" / "dump-model")
     assert dumped.returncode == 0, dumped.stderr
     model = model.double()
     weights = torch.from_numpy(np.fromfile("parameters", np.float32)).double()
     torch.nn.utils.vector_to_parameters(weights, model.in_layout_order())
     inputs, targets = (
-        torch.from_numpy(np.fromfile(name, np.int32)).long().view(STEPS, BATCH, SEQ)
+        torch.from_numpy(np.fromfile(name, np.int32)).long().view(shape)
         for name in ("inputs", "targets")
     )
     return model, list(zip(inputs, targets, strict=True))
@@ -105,3 +105,33 @@ def test_training_follows_pytorchs_optimisers(twin, sync, name, lr, clip):
     )
     assert ours["loss"] == pytest.approx(losses, rel=1e-5)
     assert ours["grad_norm"] == pytest.approx(norms, rel=1e-4)
+
+
+def losses_under_autocast(name, text, shape):
+    model = Transformer(PRESETS["tiny"]) if name == "tiny" else tiny_moe(Router())
+    model, batches = twin_of(model, "--model", name, "--data", text, shape=shape)
+    optimizer = torch.optim.AdamW(model.float().parameters(), lr=1e-3, weight_decay=0.01)
+    losses = []
+    for batch in batches:
+        optimizer.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = model(*batch)
+        (loss + (0 if name == "tiny" else sum(router_losses(model)))).backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return losses
+
+
+@pytest.mark.parametrize("name", ["tiny", "tiny-moe"])
+def test_training_in_bf16_follows_pytorchs_autocast(name):
+    text, (steps, batch, seq) = ROOT / "LICENSE", (40, 4, 24)
+    theirs = losses_under_autocast(name, text, (steps, batch, seq))
+    assert theirs[-1] < 0.6 * theirs[0]
+    for sync in ("ps", "ring", "tree"):
+        ours = result(
+            *("train", "--model", name, "--precision", "bf16", "--sync", sync, "--data", text),
+            *("--steps", steps, "--batch", batch, "--seq", seq),
+            ranks=2,
+        )
+        assert ours["loss"] == pytest.approx(theirs, rel=0.02), sync
+        assert len(set(ours["checksums"])) == 1

@@ -20,6 +20,7 @@ struct Glitch {
   float value = std::numeric_limits<float>::quiet_NaN();
 };
 
+// Like a user's own device, it has only what the first release asked for.
 class GlitchingDevice final : public Device {
  public:
   GlitchingDevice(Context& context, Glitch glitch) : context_(context), glitch_(glitch) {}
@@ -47,7 +48,7 @@ class GlitchingDevice final : public Device {
   Context& context_;
   Glitch glitch_;
   std::unique_ptr<Device> cpu_ = make_cpu_device(1);
-  int products_ = 0;
+  int products_ = -1;  // the logits come first
 };
 
 std::string error_with(SimulatedTraining training, Glitch glitch) {
