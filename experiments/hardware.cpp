@@ -91,7 +91,14 @@ void Hardware::start(double timeout_s) {
     modelled.has_memory = true;
     device_ = make_modelled_on(world_, modelled);
   } else if (gpu() != nullptr) {
-    device_ = make_cuda_device({choice_.index, asked_.wishes.precision, timeout_s, monotonic_s});
+    const auto guard = [&world = world_](const std::function<void()>& call) {
+      world.guarded("a CUDA call", [&] {
+        call();
+        return 0;
+      });
+    };
+    device_ =
+        make_cuda_device({choice_.index, asked_.wishes.precision, timeout_s, monotonic_s, guard});
   } else {
     device_ = make_cpu_device(asked_.threads);
   }

@@ -1,6 +1,7 @@
 #include "experiments/mpi_launch.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <optional>
 
 #include "core/host.h"
@@ -164,6 +165,8 @@ class Job {
 
 void run_under_mpi(const std::string& command, const std::vector<std::string>& arguments,
                    const Backends& backends) {
+  // Before any thread starts. Only training has several of NCCL's communicators under way at once.
+  if (command == "train") ::setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
   MpiWorld world(stop_signal(), start_up_timeout_s(command, arguments));
   Job job(world);
   if (world.rank() == 0) world.on_failure([&](const Error& error) { job.salvage(error); });

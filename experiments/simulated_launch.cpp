@@ -51,8 +51,15 @@ void check_experiment(const Experiment& experiment, int ranks, bool computes) {
                  "use --device modelled");
 }
 
-std::vector<std::string> warnings_on(const Experiment& experiment, const Topology& topology) {
+std::vector<std::string> warnings_on(const Experiment& experiment, const Topology& topology,
+                                     Options& options) {
   std::vector<std::string> warnings = experiment.warnings();
+  if (options.takes("precision") && options.choice("precision") == "bf16" &&
+      topology.network().device.bf16_speedup == 1) {
+    warnings.emplace_back(
+        "this network's devices multiply bf16 no faster than fp32; if they have tensor cores, set "
+        "device-bf16-speedup");
+  }
   const auto limit = static_cast<int64_t>(topology.network().device_memory_bytes);
   int64_t most = 0;
   for (int rank = 0; limit > 0 && rank < topology.ranks(); ++rank)
@@ -105,7 +112,7 @@ void run_simulated(Options options, int ranks, const Backends& backends) {
                              {"memory_path", "messages"},
                              {"device", device->description()},
                              {"network", to_ini(topology->network())}});
-      session.open(options, facts, warnings_on(*experiment, *topology));
+      session.open(options, facts, warnings_on(*experiment, *topology, options));
     }
     run_recorded(*experiment,
                  {transport, collector, plans, &*topology, nullptr, !options.given("chunk")});

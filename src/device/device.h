@@ -112,6 +112,9 @@ class Device : public Interface {
   // when the call returns: there it is the moment of recording.
   virtual std::optional<double> time_of(Event /*event*/) { return std::nullopt; }
 
+  // From now on, recent events are at least those of this step and the one before.
+  virtual void begin_step() {}
+
   // A named span of time for a profiler. The result ends it.
   virtual uint64_t begin_range(const char* /*name*/, int64_t /*number*/) { return 0; }
   virtual void end_range(uint64_t /*range*/) {}

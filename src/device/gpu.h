@@ -37,6 +37,10 @@ struct GpuOptions {
   Precision precision = Precision::fp32;
   double timeout_s = 60;
   std::function<double()> now_s;  // the rank's clock
+
+  // If given, it runs each call that may block, and ends the job should that outlast the timeout.
+  using Guard = std::function<void(const std::function<void()>&)>;
+  Guard guard{};
 };
 
 std::unique_ptr<Device> make_cuda_device(const GpuOptions& options);

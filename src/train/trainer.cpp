@@ -80,6 +80,7 @@ class Trainer : public Interface {
     const double start_s = context_.now_s();
     context_.enter("its delay", turn.step);
     be_late(context_, syncs_.common(), job_.options.lateness, turn.step);
+    device_.begin_step();
     syncs_.begin_step(turn.step);
     if (worker_) worker_->compute(turn);
     const Stamp computed(transport_);

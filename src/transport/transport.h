@@ -73,6 +73,9 @@ class Transport : public Interface {
   // Pinned copies for this transport, and for a library that cannot take device memory either.
   Stager& stager() { return stager_; }
 
+  // The end of the latest operation on any of this rank's NCCL communicators.
+  std::optional<Event>& latest_nccl_event() { return latest_nccl_event_; }
+
   // How many messages to one peer a pipeline should keep in flight; the same on all ranks. On a
   // fabric each may hold a receive slot, and a few fill the link. Offers of mapped memory cost
   // nothing, and with many, a rank that looks in only between kernels finds a whole bucket.
@@ -183,6 +186,7 @@ class Transport : public Interface {
   unsigned polls_ = 0;
   uint64_t activity_ = 0;  // calls of progress() in which anything happened
   std::function<void()> background_;
+  std::optional<Event> latest_nccl_event_;
 };
 
 }  // namespace synclab

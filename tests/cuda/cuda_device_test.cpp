@@ -53,6 +53,17 @@ TEST(CudaDevice, EventsOfOneLongStepCanAllBeTimedAndOlderOnesAreReached) {
   EXPECT_THROW(device->time_of(first), std::logic_error);
 }
 
+TEST(CudaDevice, WaitsWithinAStepLoseNoneOfItsEvents) {
+  const auto device = make_gpu();
+  device->begin_step();
+  const Event first = device->record(Stream::compute);
+  for (int i = 1; i <= 30'000; ++i) {
+    device->record(Stream::compute);
+    if (i % 1000 == 0) device->synchronize(Stream::compute);
+  }
+  EXPECT_TRUE(device->time_of(first));
+}
+
 TEST(CudaDevice, PeaksAreKnownByTheNameOfAWholeGpu) {
   const auto teraflops = [](const char* name) {
     return peak_flops_of({name}, Precision::bf16) / 1e12;

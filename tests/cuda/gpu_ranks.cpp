@@ -24,7 +24,7 @@ struct HostWaits {
 // A GPU wakes nobody, so its rank polls, as a real one does.
 class PollingContext final : public Context {
  public:
-  explicit PollingContext(Context& inner) : inner_(inner) { set_timeout(0.5); }
+  PollingContext(Context& inner, int& guards) : inner_(inner), guards_(guards) { set_timeout(0.5); }
 
   int rank() const override { return inner_.rank(); }
   int size() const override { return inner_.size(); }
@@ -44,10 +44,17 @@ class PollingContext final : public Context {
     return inner_.all_gather(mine, what, meanwhile);
   }
 
+  int guarded(const char* /*name*/, const std::function<int()>& call) override {
+    ++guards_;
+    const std::shared_ptr<void> leave(nullptr, [this](void*) { --guards_; });
+    return call();
+  }
+
   HostWaits waits{*this};
 
  private:
   Context& inner_;
+  int& guards_;  // of all ranks: no fiber gives way inside one
 };
 
 // Like a UCX with CUDA: it takes device pointers, and knows nothing of streams.
@@ -149,22 +156,33 @@ void GpuRanks::operator()(const SimulationOptions& options, const RankBody& body
   // All ranks share the virtual clock. The stand-in may read it after a rank has ended.
   const auto latest_s = std::make_shared<double>(0);
   Context* running = nullptr;
-  standin::configure(
-      {.seed = options.order_seed, .gpus = options.ranks, .now_s = [&running, latest_s] {
-         return running == nullptr ? *latest_s : *latest_s = running->now_s();
-       }});
+  int guards = 0;
+  standin::configure({.seed = options.order_seed,
+                      .gpus = options.ranks,
+                      .now_s =
+                          [&running, latest_s] {
+                            return running == nullptr ? *latest_s : *latest_s = running->now_s();
+                          },
+                      .nccl_version = nccl_version,
+                      .is_guarded = [&] { return guards > 0; }});
   const std::shared_ptr<void> restore(nullptr, [](void*) { standin::configure({}); });
 
   simulate(layout, [&](Context& simulated, std::unique_ptr<Fabric> fabric) {
-    PollingContext context(simulated);
+    PollingContext context(simulated, guards);
     const int rank = context.rank();
     if (rank == 0) running = &context;
     if (rank == 0) context.waits.by_step = waits;
     const std::shared_ptr<void> forget(nullptr,
                                        [&](void*) { running = rank == 0 ? nullptr : running; });
     const auto now_s = [&] { return context.now_s(); };
+    const auto guard = [&](const std::function<void()>& call) {
+      context.guarded("CUDA", [&] {
+        call();
+        return 0;
+      });
+    };
     WatchedDevice device(rank < options.ranks - cpu_ranks
-                             ? make_cuda_device({rank, precision, 60, now_s})
+                             ? make_cuda_device({rank, precision, 60, now_s, guard})
                              : make_cpu_device(1),
                          *this, rank == 0 ? ranges : nullptr, context.waits);
     if (path == MemoryPath::direct) fabric = std::make_unique<DirectFabric>(std::move(fabric));

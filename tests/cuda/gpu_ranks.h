@@ -23,6 +23,8 @@ struct GpuRanks {
   // Gets, for each step, how often rank 0's host went from launching work to waiting.
   std::vector<int>* waits = nullptr;
 
+  int nccl_version = 22809;
+
   // The options' seed also orders the stand-in's work.
   void operator()(const SimulationOptions& options, const RankBody& body) const;
 };

@@ -1,8 +1,11 @@
 // Mixed precision and NCCL's streams in whole training runs, over the stand-in.
 #include <gmock/gmock.h>
 
+#include <cstdlib>
+
 #include "tests/cuda/gpu_ranks.h"
 #include "tests/cuda/standin/cudnn_switches.h"
+#include "tests/cuda/standin/standin.h"
 #include "tests/support/seeded_layouts.h"
 
 namespace synclab::testing {
@@ -10,8 +13,12 @@ namespace {
 
 using enum MemoryPath;
 
-// The stand-in's NCCL deadlocks if two ranks launch in different orders.
+// The stand-in's NCCL deadlocks if two ranks launch in different orders. Before version 2.26 it
+// also needs the streams to keep that order.
 TEST(Nccl, AnySeededLayoutTrainsAsOneCpuDoes) {
+  ::setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 1);
+  const std::shared_ptr<void> undo(nullptr,
+                                   [](void*) { ::unsetenv("NCCL_LAUNCH_ORDER_IMPLICIT"); });
   for (uint64_t seed = 1; seed <= 40; ++seed) {
     Draw draw(seed);
     SimulatedTraining job = draw_job(draw);
@@ -19,7 +26,8 @@ TEST(Nccl, AnySeededLayoutTrainsAsOneCpuDoes) {
     if (seed % 4 == 0) job = job.in_bf16();
     SimulatedTraining cut = draw_layout(draw, job, seed);
     cut.sync = SyncCase{"nccl"}.in(seed % 7 == 0 ? ElementType::fixed64 : ElementType::f32);
-    cut.on_ranks = GpuRanks{std::array{ipc, direct, staged}[seed % 3]};
+    cut.on_ranks = GpuRanks{.path = std::array{ipc, direct, staged}[seed % 3],
+                            .nccl_version = seed % 5 < 2 ? 22501 : 22809};
     if (cut.experts && seed % 2 == 0) cut.experts->exchange = "nccl";
     SCOPED_TRACE(describe_layout(cut));
     ASSERT_NO_THROW(
@@ -49,6 +57,21 @@ TEST(Nccl, InADenseStepTheHostWaitsOnce) {
   }
   training.sync = {"ring"};  // which shows that the count can grow
   EXPECT_THAT(waits_in_middle_steps(), ::testing::Each(::testing::Gt(4)));
+}
+
+TEST(Nccl, WhenAPeerStallsNoMemoryIsFreedBeforeTheAbort) {
+  SimulatedTraining training = sliceable();
+  training.model.layers = 1;
+  training.sync = {"nccl"};
+  training.ranks.ranks = 2;
+  training.on_ranks = GpuRanks{staged};
+  training.train.lateness.delay_s[1] = 100;
+  for (const int slices : {1, 2}) {
+    training.model.slices = slices;
+    standin::frees_behind_nccl() = 0;
+    EXPECT_THROW(training.run(), Error);
+    EXPECT_EQ(standin::frees_behind_nccl(), 0);
+  }
 }
 
 SimulatedTraining with_heads_for_cudnn() {

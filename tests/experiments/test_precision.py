@@ -5,7 +5,7 @@ from pathlib import Path
 
 import h5py
 import pytest
-from program import refusal, result
+from program import refusal, result, run
 
 GIB = 1 << 30
 BF16 = ("--precision", "bf16")
@@ -99,3 +99,9 @@ def test_real_memory_is_linear_in_the_sequence_and_as_predicted(precision):
     real, predicted = ([run[key] for run in runs] for key in ("pss_bytes", "memory_bytes"))
     assert (real[2] - real[1]) / (real[1] - real[0]) == pytest.approx(2, abs=0.5)
     assert real[2] - real[0] == pytest.approx(predicted[2] - predicted[0], rel=0.15)
+
+
+@pytest.mark.parametrize(("network", "notes"), [("ethernet-10g", 1), ("mixed", 0)])
+def test_bf16_on_devices_without_a_rate_for_it_is_noted(network, notes):
+    done = run("simulate", "-np", 2, "--network", network, "train", "--steps", 1, *BF16)
+    assert (done.returncode, done.stderr.count("device-bf16-speedup")) == (0, notes)

@@ -44,6 +44,7 @@ class ForwardingDevice : public Device {
   void synchronize(Stream stream) override { inner_->synchronize(stream); }
   void wait_event(Stream stream, Event event) override { inner_->wait_event(stream, event); }
   std::optional<double> time_of(Event event) override { return inner_->time_of(event); }
+  void begin_step() override { inner_->begin_step(); }
   void* native_stream(Stream stream) override { return inner_->native_stream(stream); }
 
  private:

@@ -10,6 +10,7 @@
 #include "core/units.h"
 #include "device/cuda/blas.h"
 #include "device/cuda/cudnn_attention.h"
+#include "device/cuda/driver_calls.h"
 #include "device/cuda/kernels.h"
 #include "device/cuda/timeline.h"
 #include "device/gpu.h"
@@ -47,12 +48,13 @@ class CudaDevice final : public Device {
     make_current();
     const int64_t bytes = std::max<int64_t>(1, count * element_bytes(type));
     void* start = nullptr;
-    const cudaError_t status = cudaMalloc(&start, bytes);
+    const cudaError_t status = calls_->guarded([&] { return cudaMalloc(&start, bytes); });
     if (status == cudaErrorMemoryAllocation) out_of_memory(bytes);
     check(status, "cudaMalloc");
     Allocation memory = own(start, count, type, MemoryKind::device, cudaFree);
     // Not on the compute stream, where it would wait behind the whole backward pass.
-    check(cudaMemsetAsync(start, 0, bytes, stream_of(Stream::to_device)), "cudaMemsetAsync");
+    call("cudaMemsetAsync",
+         [&] { return cudaMemsetAsync(start, 0, bytes, stream_of(Stream::to_device)); });
     synchronize(Stream::to_device);
     return memory;
   }
@@ -60,7 +62,7 @@ class CudaDevice final : public Device {
   Allocation allocate_pinned(int64_t bytes) override {
     make_current();
     void* start = nullptr;
-    if (cudaMallocHost(&start, bytes) != cudaSuccess) {
+    if (calls_->guarded([&] { return cudaMallocHost(&start, bytes); }) != cudaSuccess) {
       fail("cannot pin {} of host memory; lower --chunk or --batch", format_size(bytes));
     }
     return own(start, bytes, ElementType::byte, MemoryKind::host, cudaFreeHost);
@@ -86,13 +88,14 @@ class CudaDevice final : public Device {
 
   void copy(Stream stream, const Buffer& from, const Buffer& to) override {
     if (from.bytes() == 0) return;
-    check(
-        cudaMemcpyAsync(to.data(), from.data(), from.bytes(), cudaMemcpyDefault, stream_of(stream)),
-        "cudaMemcpyAsync");
+    call("cudaMemcpyAsync", [&] {
+      return cudaMemcpyAsync(to.data(), from.data(), from.bytes(), cudaMemcpyDefault,
+                             stream_of(stream));
+    });
   }
 
   void launch(Stream stream, const Kernel& kernel) override {
-    check(cuda::launch(stream_of(stream), kernel), "a kernel launch");
+    call("a kernel launch", [&] { return cuda::launch(stream_of(stream), kernel); });
   }
 
   void gemm(Stream stream, const Gemm& product) override {
@@ -127,7 +130,8 @@ class CudaDevice final : public Device {
 
   void attention(Stream stream, const AttentionCall& call) override {
     if (call.shape.tokens() == 0) return;
-    const bool is_queued = is_for_cudnn(call.shape) && cudnn_.run(stream_of(stream), call);
+    const bool is_queued = is_for_cudnn(call.shape) &&
+                           calls_->guarded([&] { return cudnn_.run(stream_of(stream), call); });
     (is_queued ? ran_.cudnn : ran_.tiled) = true;
     if (!is_queued) Device::attention(stream, call);
   }
@@ -146,8 +150,13 @@ class CudaDevice final : public Device {
     const cudaError_t status = cudaStreamQuery(stream_of(stream));
     status == cudaErrorNotReady ? wait_for(record(stream)) : check(status, "cudaStreamQuery");
     if (stream != Stream::compute) return;
-    for (cuda::Timeline& each : timelines_) each.end_step();
+    if (!knows_steps_) forget_old_events();
     if (options_.now_s() > clock_set_s_ + kClockLifeS) set_clock();
+  }
+
+  void begin_step() override {
+    knows_steps_ = true;
+    forget_old_events();
   }
 
   void wait_event(Stream stream, Event event) override {
@@ -174,10 +183,19 @@ class CudaDevice final : public Device {
   static constexpr double kClockLifeS = 1;
   static constexpr size_t kSideStreams = 4;
 
-  static Allocation own(void* start, int64_t count, ElementType type, MemoryKind kind,
-                        cudaError_t (*release)(void*)) {
+  template <class Call>
+  void call(const char* name, Call work) const {
+    check(calls_->guarded(work), name);
+  }
+
+  void forget_old_events() {
+    for (cuda::Timeline& each : timelines_) each.end_step();
+  }
+
+  Allocation own(void* start, int64_t count, ElementType type, MemoryKind kind,
+                 cuda::DriverCalls::Free function) const {
     return {{.base = static_cast<std::byte*>(start), .count = count, .type = type, .kind = kind},
-            std::shared_ptr<void>(start, release)};
+            {start, [calls = calls_, function](void* memory) { calls->free(function, memory); }}};
   }
 
   // For a call that may fail: CUDA would otherwise keep the error for whoever asks next.
@@ -216,26 +234,32 @@ class CudaDevice final : public Device {
   int64_t record_on(cuda::Timeline& line) {
     make_current();
     wait_for(line, line.displaced_next());
-    return line.record();
+    return calls_->guarded([&] { return line.record(); });
   }
 
   void follow(cuda::Timeline& follower, cuda::Timeline& leader, int64_t number) {
     make_current();
     if (leader.reached(number)) return;
-    check(cudaStreamWaitEvent(follower.stream(), leader.event(number), 0), "cudaStreamWaitEvent");
+    call("cudaStreamWaitEvent",
+         [&] { return cudaStreamWaitEvent(follower.stream(), leader.event(number), 0); });
   }
 
   // cuBLAS refuses the leading dimension of an empty matrix.
   void multiply_on(cudaStream_t stream, const Product& product) {
     if (product.batch * product.m * product.n == 0) return;
-    if (product.k > 0)
-      return blas_.try_emplace(stream, stream, uses_tf32()).first->second.run(product);
+    if (product.k > 0) {
+      return call("cuBLAS", [&] {
+        blas_.try_emplace(stream, stream, uses_tf32()).first->second.run(product);
+        return cudaSuccess;
+      });
+    }
     const MatrixView c = product.with_strides().c;
     const int64_t size = element_bytes(c.values.type);
     for (int64_t i = 0; !product.accumulate && i < product.batch; ++i) {
-      check(cudaMemset2DAsync((c.values + i * c.batch_stride).data, c.stride * size, 0,
-                              product.n * size, product.m, stream),
-            "cudaMemset2DAsync");
+      call("cudaMemset2DAsync", [&] {
+        return cudaMemset2DAsync((c.values + i * c.batch_stride).data, c.stride * size, 0,
+                                 product.n * size, product.m, stream);
+      });
     }
   }
 
@@ -256,13 +280,15 @@ class CudaDevice final : public Device {
     cudaEvent_t event = nullptr;
     check(cudaEventCreate(&event), "cudaEventCreate");
     clock_.reset(event);
-    check(cudaEventRecord(event, stream_of(Stream::compute)), "cudaEventRecord");
+    call("cudaEventRecord", [&] { return cudaEventRecord(event, stream_of(Stream::compute)); });
     wait_for(record(Stream::compute));
     clock_set_s_ = options_.now_s();
   }
 
   GpuOptions options_;
+  std::shared_ptr<cuda::DriverCalls> calls_ = std::make_shared<cuda::DriverCalls>(options_.guard);
   Gpu gpu_;
+  bool knows_steps_ = false;  // until then, a wait for the compute stream counts as a step's end
   std::vector<cuda::Timeline> timelines_;     // by stream
   std::vector<cuda::Timeline> side_streams_;  // for grouped products
   std::map<cudaStream_t, cuda::Blas> blas_;   // with a handle each, streams repeat their bits

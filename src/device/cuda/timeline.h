@@ -29,7 +29,7 @@ class Timeline {
 
  private:
   static constexpr int64_t kLeastKept = 8192;
-  static constexpr int64_t kMostKept = 1 << 18;
+  static constexpr int64_t kMostKept = 1 << 22;
 
   int64_t oldest() const { return recorded_ + 1 - std::ssize(events_); }
 

@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/shared_library.h"
 #include "transport/group.h"
+#include "transport/mpi/launch.h"
 #include "transport/transport.h"
 
 namespace synclab {
@@ -42,6 +43,19 @@ struct Nccl {
   int (*get_async_error)(void*, int*) = library.function("ncclCommGetAsyncError");
   int (*abort)(void*) = library.function("ncclCommAbort");
 
+  int version() const {
+    int code = 0;
+    check(get_version(&code), "ncclGetVersion");
+    return code;
+  }
+
+  // Whether operations of several communicators may overlap, given one order of launches on all
+  // ranks. Otherwise that can deadlock (NCCL's guide, "Using multiple NCCL communicators
+  // concurrently").
+  bool orders_launches() const {
+    return version() >= 22600 && environment_variable("NCCL_LAUNCH_ORDER_IMPLICIT") == "1";
+  }
+
   void check(int status, const char* call) const {
     if (status != 0) fail("{} failed: {}; NCCL_DEBUG=WARN tells more", call, error_string(status));
   }
@@ -51,13 +65,17 @@ class NcclCommunicator : public Interface {
  public:
   // All ranks make one together, each with its own group. Only members may use theirs.
   NcclCommunicator(Transport& transport, const Group& group, Stream stream)
-      : context_(transport.context()), device_(transport.device()), stream_(stream) {
+      : context_(transport.context()),
+        device_(transport.device()),
+        stream_(stream),
+        latest_(transport.latest_nccl_event()) {
     const int index = group.index_of(transport.rank());
     Nccl::Id id{};
     if (index >= 0) nccl_.emplace();
     if (index == 0) nccl_->check(nccl_->get_unique_id(&id), "ncclGetUniqueId");
     const std::vector<Nccl::Id> ids = gather_values(context_, id, "starting NCCL");
     if (index < 0) return;
+    may_overlap_ = nccl_->orders_launches();
     device_.native_stream(stream_);  // makes this rank's GPU the current one
     const auto join = [&] {
       return nccl_->init_rank(&members_, group.size(), ids[group[0]], index);
@@ -78,9 +96,11 @@ class NcclCommunicator : public Interface {
   Event enqueue(const char* name, std::optional<Event> ready, Work work) {
     name_ = name;
     if (ready) device_.wait_event(stream_, *ready);
+    if (latest_ && !may_overlap_) device_.wait_event(stream_, *latest_);
     const auto call = [&] { return work(*nccl_, members_, device_.native_stream(stream_)); };
     nccl_->check(context_.guarded(name, call), name);
-    return done_ = device_.record(stream_);
+    latest_ = done_ = device_.record(stream_);
+    return done_;
   }
 
   bool is_done() {
@@ -95,6 +115,8 @@ class NcclCommunicator : public Interface {
   Context& context_;
   Device& device_;
   Stream stream_;
+  std::optional<Event>& latest_;
+  bool may_overlap_ = false;
   std::optional<Nccl> nccl_;
   void* members_ = nullptr;
   const char* name_ = "";

@@ -96,9 +96,7 @@ class NcclHalf final : public NcclCollective {
 }  // namespace
 
 std::string nccl_version() {
-  const Nccl nccl;
-  int code = 0;
-  nccl.check(nccl.get_version(&code), "ncclGetVersion");
+  const int code = Nccl().version();
   const int major_unit = code < 20900 ? 1000 : 10000;
   return fmt::format("{}.{}.{}", code / major_unit, code % major_unit / 100, code % 100);
 }

@@ -137,6 +137,7 @@ cudaError_t cudaFree(void* pointer) {
   if (pointer == nullptr) return cudaSuccess;
   const Block* found = pool().starting_at(pointer);
   if (found == nullptr || found->imported) return cudaErrorInvalidValue;
+  standin::frees_behind_nccl() += standin::nccl_is_busy() ? 1 : 0;
   const Block block = *found;
   pool().remove(pointer);
   pool().taken[block.gpu] -= block.bytes;
@@ -159,6 +160,7 @@ cudaError_t cudaMallocHost(void** pointer, size_t size) {
 
 cudaError_t cudaFreeHost(void* pointer) {
   standin::finish_all_work();
+  standin::frees_behind_nccl() += standin::nccl_is_busy() ? 1 : 0;
   delete[] static_cast<char*>(pointer);
   return cudaSuccess;
 }

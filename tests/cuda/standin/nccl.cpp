@@ -1,6 +1,7 @@
 // NCCL's collectives, sends and receives between ranks of one process.
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <map>
@@ -89,7 +90,26 @@ struct Member {
   int ranks;
   int rank;
   int64_t calls = 0;
+  std::weak_ptr<Operation> latest{};  // it lives until all ranks' kernels have run
 };
+
+namespace {
+
+std::set<const Member*>& members() {
+  static std::set<const Member*> all;
+  return all;
+}
+
+}  // namespace
+
+bool nccl_is_busy() {
+  return std::ranges::any_of(members(), [](const Member* one) { return !one->latest.expired(); });
+}
+
+int64_t& frees_behind_nccl() {
+  static int64_t count = 0;
+  return count;
+}
 
 // These bear NCCL's symbols, whether or not its header has declared them.
 int get_version(int* code) asm("ncclGetVersion");
@@ -115,7 +135,7 @@ int group_start() asm("ncclGroupStart");
 int group_end() asm("ncclGroupEnd");
 
 int get_version(int* code) {
-  *code = 20000 + 9900;
+  *code = settings().nccl_version;
   return 0;
 }
 
@@ -137,6 +157,7 @@ int init_rank(Member** member, int ranks, Id id, int rank) {
   if (!shared) shared = std::make_shared<Communicator>();
   if (!shared->gpus.insert(current_gpu()).second) return kInvalidUsage;
   *member = new Member{shared, ranks, rank};
+  members().insert(*member);
   return 0;
 }
 
@@ -146,19 +167,24 @@ int get_async_error(Member* /*member*/, int* status) {
 }
 
 int abort_communicator(Member* member) {
+  members().erase(member);
   delete member;
   return 0;
 }
 
 namespace {
 
-// A GPU runs NCCL's kernels one at a time in the order of their launches, whatever their streams.
-// So ranks that launch in different orders deadlock, as they may on a GPU.
+// With an implicit order, a GPU runs NCCL's kernels one at a time in the order of their launches,
+// whatever their streams. So ranks that launch in different orders deadlock, as they may on a GPU.
 int launch(cudaStream_t stream, const std::function<void()>& finish,
            const std::function<bool()>& all_there) {
   static std::map<int, std::weak_ptr<void>> latest;  // by GPU; it lives until its kernel has run
   const auto mine = std::make_shared<char>();
-  const auto can_run = [mine, before = std::exchange(latest[current_gpu()], mine), all_there] {
+  const char* wish = std::getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
+  const bool is_implicit = settings().nccl_version >= 22600 && wish != nullptr && wish[0] == '1';
+  const auto can_run = [mine, before = std::exchange(latest[current_gpu()], mine), all_there,
+                        is_implicit] {
+    if (!is_implicit && !before.expired()) violation("nothing orders two of NCCL's kernels");
     return before.expired() && all_there();
   };
   return enqueue(stream, finish, can_run) == cudaSuccess ? 0 : kInvalidArgument;
@@ -170,7 +196,7 @@ int collective(const Call& call, const void* from, void* to, Member* member, cud
   std::weak_ptr<Operation>& slot = member->shared->operations[member->calls++];
   const auto operation =
       slot.expired() ? std::make_shared<Operation>(Operation{call}) : slot.lock();
-  slot = operation;
+  member->latest = slot = operation;
   if (operation->call != call) violation("the ranks of an NCCL call differ in their arguments");
 
   const bool scatters = call.kind == Call::reduce_scatter;

@@ -19,6 +19,10 @@ struct Settings {
   int64_t memory_bytes = int64_t{8} << 30;  // of each
   int major = 9;
   std::function<double()> now_s;  // for events; by default the real clock
+  int nccl_version = 22809;
+
+  // Says whether a watchdog would end a call that blocked now. A launch may, once queues are full.
+  std::function<bool()> is_guarded{};
 };
 
 // At first from STANDIN_SEED, STANDIN_GPUS and STANDIN_MEMORY.
@@ -31,6 +35,10 @@ void* behind(const void* device_pointer, size_t bytes);
 
 // All that this process has copied from device memory to the host's.
 int64_t bytes_to_host();
+
+// How often memory was freed while one of NCCL's kernels, not aborted, had still to run. On a GPU
+// that call waits for the kernel, and so for all its peers.
+int64_t& frees_behind_nccl();
 
 // ---- Between the stand-in's own files
 
@@ -47,6 +55,7 @@ bool is_reachable_from(int gpu, const void* pointer);
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> run,
                     std::function<bool()> can_run = {});
 void finish_all_work();
+bool nccl_is_busy();
 
 // Calls `thread` for every thread of the grid, with threadIdx and the others set.
 void run_grid(dim3 grid, dim3 block, const std::function<void()>& thread);

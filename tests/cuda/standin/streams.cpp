@@ -56,6 +56,8 @@ cudaError_t enqueue(cudaStream_t stream, std::function<void()> run, std::functio
   if (stream == nullptr) violation("the default stream is used");
   if (std::ranges::find(streams(), stream) == streams().end())
     violation("a destroyed stream is used");
+  if (settings().is_guarded && !settings().is_guarded())
+    violation("work is queued by a call that has no deadline");
   if (stream->gpu != current_gpu()) return cudaErrorInvalidResourceHandle;
   stream->queue.push_back({std::move(run), std::move(can_run)});
   run_some_work();
