@@ -46,6 +46,26 @@ void AlignedClock::align() {
   }
 }
 
+void AlignedClock::end_pause(double stopped_s, bool in_step) {
+  constexpr const char* kPause = "the end of a pause";
+  Context& context = transport_.context();
+  context.all_gather("", kPause, [this] { transport_.keep_moving(); });
+  const double away_s = context.now_s() - stopped_s;
+  const auto [least_s, most_s] = std::ranges::minmax(gather_values(context, away_s, kPause));
+  const Pause pause{stopped_s + (in_step ? most_s : away_s), in_step ? most_s : least_s};
+  if (const double left_s = pause.end_s - context.now_s(); left_s > 0) context.sleep(left_s);
+  pauses_.push_back(pause);
+  paused_s_ += pause.length_s;
+}
+
+// A message may be recorded after a pause that it began before.
+double AlignedClock::aligned(double local_s) const {
+  double paused_s = paused_s_;
+  for (auto pause = pauses_.rbegin(); pause != pauses_.rend() && pause->end_s > local_s; ++pause)
+    paused_s -= std::min(pause->length_s, pause->end_s - local_s);
+  return local_s - offset_s_ - origin_s_ - paused_s;
+}
+
 // Cristian's method: the peer read its clock at some moment of the round trip, so taking the middle
 // is wrong by half the trip at most, and the shortest trip gives the best estimate.
 double AlignedClock::measure_offset(int host, int peer) {

@@ -27,6 +27,14 @@ class Recorder : public Interface {
   void align_clocks();
   double aligned(double local_s) const { return clock_.aligned(local_s); }
 
+  // Collective. Does `work` in a pause that is in no recorded time; see AlignedClock.
+  template <class Work>
+  void pause_for(bool in_step, Work work) {
+    const double stopped_s = transport_.context().now_s();
+    work();
+    clock_.end_pause(stopped_s, in_step);
+  }
+
   // The first of `count` ids for operations. Ranks that take them alike get the same ones.
   int64_t take_operation_ids(int64_t count) {
     next_operation_id_ += count;

@@ -1,5 +1,5 @@
 // The fixed-size records that ranks make. Each kind becomes the rows of one table; tables.cpp says
-// what every column means. Times of day are seconds since the run began, on rank 0's clock.
+// what every column means. Times of day are AlignedClock's.
 #pragma once
 
 #include <algorithm>

@@ -1,5 +1,6 @@
 #include "train/step_log.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -34,6 +35,7 @@ StepLog::StepLog(Transport& transport, Recorder& recorder, const SyncSet& syncs,
                      {"traffic_counted", int64_t{sync_.is_counted() ? 1 : 0}},
                      {"uneven_steps", int64_t{even ? 0 : 1}}});
   recorder.align_clocks();
+  transport.context().all_gather("", "the first step", [&] { transport.progress_all(); });
 }
 
 void StepLog::add(const StepRecord& record) {
@@ -50,7 +52,10 @@ void StepLog::add(const StepRecord& record) {
     add_served();
   });
   const int64_t next = record.step + 1;
-  if (in_step_ && next % kStepsPerAlignment == 0 && next < steps) recorder_.align_clocks();
+  if (in_step_ && next % kStepsPerAlignment == 0 && next < steps &&
+      std::ranges::max(transport_.context().hosts()) > 0) {
+    recorder_.pause_for(true, [&] { recorder_.align_clocks(); });
+  }
 }
 
 void StepLog::close() {

@@ -11,7 +11,7 @@ namespace synclab {
 
 class StepLog {
  public:
-  // Collective.
+  // Collective. All ranks return together.
   StepLog(Transport& transport, Recorder& recorder, const SyncSet& syncs, std::string algorithm);
 
   // After each of this rank's turns. Collective where ranks are in step.

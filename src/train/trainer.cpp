@@ -57,7 +57,10 @@ class Trainer : public Interface {
     StepLog log(transport_, recorder_, syncs_, job_.backend.name);
     const int64_t every = job_.options.checkpoints.every;
     while (const std::optional<Turn> turn = syncs_.common().next_turn()) {
-      if (every > 0 && turn->step / every * every > saved_step_) save(turn->step / every * every);
+      if (every > 0 && turn->step / every * every > saved_step_) {
+        recorder_.pause_for(syncs_.common().rhythm().servers_apart == 0,
+                            [&] { save(turn->step / every * every); });
+      }
       const StepRecord record = run_step(*turn);
       recorder_.between_steps([&] {
         links_.record(recorder_);

@@ -138,6 +138,13 @@ class Transport : public Interface {
   // not wait itself. An empty one ends this.
   void in_background(std::function<void()> work) { background_ = std::move(work); }
 
+  // One round of what wait_until() keeps moving, for a wait elsewhere.
+  void keep_moving() {
+    do {
+      if (background_) background_();
+    } while (progress_all());
+  }
+
   void wait(Request& request, const char* what) {
     wait_until([&] { return request.done(); }, [&] { return what; });
   }

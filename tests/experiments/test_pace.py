@@ -1,0 +1,70 @@
+"""What must hold of any simulation's times, on seeded networks, backends and layouts.
+
+SYNCLAB_SEEDS sets how many seeds each property takes.
+"""
+
+import os
+import random
+from pathlib import Path
+
+import h5py
+import pytest
+from program import result
+
+SEEDS = range(int(os.environ.get("SYNCLAB_SEEDS", 12)))
+
+
+def simulate(ranks, network, *options):
+    if "=" in network:
+        Path("network.ini").write_text(network)
+        network = "network.ini"
+    return result("simulate", "-np", ranks, "--network", network, *options)
+
+
+def table(summary, name):
+    with h5py.File(summary["file"]) as file:
+        return {column: values[:] for column, values in file[name].items()}
+
+
+def draw_job(seed):
+    """Ranks, a network and the options of a synchronous run."""
+    draw = random.Random(seed)
+    slices, stages, replicas = draw.choice([1, 1, 2]), draw.choice([1, 1, 2, 4]), draw.randint(1, 3)
+    ranks = max(2, slices * stages * replicas)
+    network = f"port-rate = {draw.choice([1, 10, 100])}gbit\nlatency = {draw.choice([1, 30])}us\n"
+    network += f"ranks-per-node = {draw.choice([1, 2])}\nmessage-cost = {draw.choice([0, 2])}us\n"
+    network += draw.choice(["", "nodes-per-rack = 2\noversubscription = 4\n"])
+    sync = draw.choice(["ring", "ps", "halving", "tree", "auto"])
+    zero = draw.randint(0, 3) if sync in ("ring", "auto") else 0
+    options = ["train", "--sync", sync, "--zero", zero, "--batch", 8 * ranks, "--seq", 64]
+    options += ["--tensor-parallel", slices, "--pipeline-parallel", stages]
+    return ranks, network, [*options, "--micro-batches", draw.choice([1, 2, 4])]
+
+
+def test_one_step_takes_as_long_as_each_of_two():
+    job = (128, "a100", "train", "--sync", "halving", "--bucket", "100M", "--steps")
+    one, two = simulate(*job, 1), simulate(*job, 2)
+    assert one["step_s"] == pytest.approx(two["step_s"], rel=0.01)
+    assert one["late_rank"] is None
+
+
+def test_aligning_the_clocks_is_in_no_figure_of_pace():
+    job = (16, "ethernet-10g", "train", "--local-steps", 25, "--sync", "halving", "--steps")
+    short, long = simulate(*job, 50), simulate(*job, 125)
+    assert long["step_s"] == pytest.approx(short["step_s"], rel=1e-6)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_step_begins_where_the_one_before_it_ended(seed):
+    ranks, network, options = draw_job(seed)
+    steps = table(simulate(ranks, network, *options, "--steps", 52), "steps")
+    for rank in range(ranks):
+        start_s, step_s = (steps[column][steps["rank"] == rank] for column in ("start_s", "step_s"))
+        assert start_s[1:] == pytest.approx((start_s + step_s)[:-1], abs=1e-9)
+
+
+@pytest.mark.parametrize("how", [["--sync", "ring"], ["--sync", "ps", "--delay", "1:1ms"]])
+def test_checkpoints_are_in_no_figure_of_pace(how):
+    job = (3, "1gbit", "train", "--device", "cpu", "--seq", 4, "--layers", 1, "--steps", 6, *how)
+    saving = simulate(*job, "--checkpoint", "saved", "--checkpoint-every", 2)
+    assert saving["samples_per_s"] == pytest.approx(simulate(*job)["samples_per_s"], rel=1e-6)
