@@ -23,15 +23,15 @@ void copy_values(Device& device, View from, View to, int64_t count) {
 }  // namespace
 
 ActivationLinks::ActivationLinks(Transport& transport, const Grid& grid, int64_t count,
-                                 const MakeSum& make_sum, std::function<double()> updates_s)
+                                 const MakeSum& make_sum,
+                                 const std::function<double()>& /*updates_s*/)
     : transport_(transport),
       grid_(grid),
       worker_(grid.workers.index_of(transport.rank())),
       position_(grid.position_of(std::max(0, worker_))),
       control_(transport),
       exposed_(transport),
-      bubble_(transport),
-      updates_s_(std::move(updates_s)) {
+      bubble_(transport) {
   if (arrays(grid) == 0) return;
   const int64_t stride = worker_ < 0 ? 0 : round_up(count, 64);
   const Buffer arena = transport.allocate(arrays(grid) * stride);
@@ -132,10 +132,8 @@ void ActivationLinks::progress() {
 
 void ActivationLinks::wait_for_stages(const std::function<void()>& wait) {
   wait_for_device();
-  const double before_s = updates_s_();
   bubble_.time(std::cref(wait));
   wait_for_device();
-  filled_s_ += updates_s_() - before_s;
 }
 
 // Takes note of sends that have ended.

@@ -27,10 +27,9 @@ class ActivationLinks final : public Partners {
     return (grid.slices > 1 ? 1 : 0) + (grid.stages > 1 ? 4 : 0);
   }
 
-  // Collective. Only a worker may use it. `updates_s` gives the time of the step's optimiser passes
-  // so far.
+  // Collective. Only a worker may use it. The last argument is ignored.
   ActivationLinks(Transport& transport, const Grid& grid, int64_t count, const MakeSum& make_sum,
-                  std::function<double()> updates_s);
+                  const std::function<double()>& updates_s = {});
 
   void begin_step(int64_t step, int64_t micro_batches);
 
@@ -62,10 +61,10 @@ class ActivationLinks final : public Partners {
   // Of the sums, which hold up the compute stream.
   Stopwatch& exposed() { return exposed_; }
 
-  // Since the last call: how long other stages held it up, and how much of that the optimiser
-  // filled.
+  // Since the last call: how long other stages held it up, less what the optimiser filled. So
+  // nothing is left to take off.
   double take_bubble_s() { return bubble_.take_s(); }
-  double take_filled_s() { return std::exchange(filled_s_, 0); }
+  double take_filled_s() { return 0; }
 
   // Between steps.
   void record(Recorder& recorder);
@@ -104,8 +103,6 @@ class ActivationLinks final : public Partners {
   Control control_;
   Stopwatch exposed_;
   Stopwatch bubble_;
-  std::function<double()> updates_s_;
-  double filled_s_ = 0;
 
   int64_t step_ = 0;
   int64_t operations_ = 0;

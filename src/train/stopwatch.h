@@ -2,6 +2,7 @@
 // can be read once the stream has got that far.
 #pragma once
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -25,7 +26,8 @@ class Stamp {
   double host_s_ = 0;
 };
 
-// Adds up stretches of the compute stream's time.
+// Adds up stretches of the compute stream's time. Where those of two stopwatches nest, the time
+// counts only for the inner one, so a step's parts add up.
 class Stopwatch {
  public:
   explicit Stopwatch(Transport& transport) : transport_(transport) {}
@@ -33,9 +35,11 @@ class Stopwatch {
   template <class Work>
   void time(Work work) {
     const Stamp start(transport_);
+    const Running running(*this);
     work();
-    open_.emplace_back(start, Stamp(transport_));
-    if (open_.size() % kStretchesPerLook == 0) settle();
+    const Stamp end(transport_);
+    add({start, end, 1});
+    if (running.outer != nullptr) running.outer->add({start, end, -1});
   }
 
   // The sum of the stretches that the stream has finished.
@@ -47,24 +51,44 @@ class Stopwatch {
   // The same, and then it starts again from 0.
   double take_s() {
     settle();
-    return std::exchange(sum_s_, 0);
+    return std::max(0.0, std::exchange(sum_s_, 0));  // rounding may leave less
   }
 
  private:
   // A device keeps only its recent events.
   static constexpr size_t kStretchesPerLook = 256;
 
+  struct Stretch {
+    Stamp start;
+    Stamp end;
+    double sign;
+  };
+
+  struct Running : Interface {
+    explicit Running(Stopwatch& inner)
+        : slot(inner.transport_.running_stopwatch()), outer(std::exchange(slot, &inner)) {}
+    ~Running() override { slot = outer; }
+
+    Stopwatch*& slot;
+    Stopwatch* outer;
+  };
+
+  void add(const Stretch& stretch) {
+    open_.push_back(stretch);
+    if (open_.size() % kStretchesPerLook == 0) settle();
+  }
+
   void settle() {
     Device& device = transport_.device();
-    std::erase_if(open_, [&](const auto& stretch) {
-      if (!device.reached(stretch.second.event())) return false;
-      sum_s_ += stretch.second.time_s(device) - stretch.first.time_s(device);
+    std::erase_if(open_, [&](const Stretch& stretch) {
+      if (!device.reached(stretch.end.event())) return false;
+      sum_s_ += stretch.sign * (stretch.end.time_s(device) - stretch.start.time_s(device));
       return true;
     });
   }
 
   Transport& transport_;
-  std::vector<std::pair<Stamp, Stamp>> open_;
+  std::vector<Stretch> open_;
   double sum_s_ = 0;
 };
 

@@ -115,12 +115,6 @@ double SyncSet::finish_step() {
   return squares;
 }
 
-double SyncSet::update_s() {
-  double seconds = 0;
-  for (const Part& part : parts_) seconds += part.sync->updates().sum_s();
-  return seconds;
-}
-
 double SyncSet::take_update_s() {
   double seconds = 0;
   for (const Part& part : parts_) seconds += part.sync->updates().take_s();

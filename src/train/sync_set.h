@@ -41,7 +41,6 @@ class SyncSet {
   double finish_step();
 
   // As a Stopwatch's, of all parts' updates.
-  double update_s();
   double take_update_s();
 
   // Returns once all ranks have called it.

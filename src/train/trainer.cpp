@@ -41,7 +41,8 @@ class Trainer : public Interface {
         links_(
             transport, job.partition.grid(),
             job.model.term_count(job.options.largest_micro_batch(job.partition.grid().replicas())),
-            job.make_sum, [this] { return syncs_.update_s(); }) {
+            job.make_sum),
+        finishing_(transport) {
     if (syncs_.common().is_worker()) worker_.emplace(transport, job, syncs_, links_);
     if (resumed != nullptr) restore(*resumed);
     transport.in_background([this] {
@@ -88,24 +89,24 @@ class Trainer : public Interface {
     if (worker_) worker_->compute(turn);
     const Stamp computed(transport_);
     context_.enter("the gradient sync", turn.step);
-    const bool is_queued = syncs_.queue_finish();
-    Stamp finished(transport_);
-    const double squares = syncs_.finish_step();
-    if (!is_queued) finished = Stamp(transport_);
+    std::optional<double> squares;
+    finishing_.time([&] {
+      if (!syncs_.queue_finish()) squares = syncs_.finish_step();
+    });
+    const Stamp finished(transport_);
+    if (!squares) squares = syncs_.finish_step();
     links_.wait_for(finished.event());
     device_.synchronize(Stream::compute);
 
-    const double filled_s = links_.take_filled_s();
     StepRecord record{.step = turn.step,
                       .rank = context_.rank(),
                       .start_s = recorder_.aligned(start_s),
                       .step_s = finished.time_s(device_) - start_s,
-                      .bubble_s = links_.take_bubble_s() - filled_s,
+                      .exposed_s = finishing_.take_s(),
+                      .bubble_s = links_.take_bubble_s(),
                       .update_s = syncs_.take_update_s(),
                       .staging_s = transport_.stager().take_s(),
-                      .gradient_squares = squares};
-    record.exposed_s =
-        finished.time_s(device_) - computed.time_s(device_) - (record.update_s - filled_s);
+                      .gradient_squares = *squares};
     if (worker_) worker_->fill_in(record);
     record.compute_s = record.step_s - record.exposed_s - record.bubble_s;
     if (device_.time_of(computed.event())) record.launch_s = computed.host_s() - start_s;
@@ -145,6 +146,7 @@ class Trainer : public Interface {
   int64_t saved_step_;
   SyncSet syncs_;
   ActivationLinks links_;
+  Stopwatch finishing_;
   std::optional<Worker> worker_;
 };
 

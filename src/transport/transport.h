@@ -28,6 +28,8 @@
 
 namespace synclab {
 
+class Stopwatch;
+
 struct TransportOptions {
   bool mapped = true;
   int ranks_per_node = 0;     // consecutive ranks; 0 makes each host a node
@@ -72,6 +74,9 @@ class Transport : public Interface {
 
   // Pinned copies for this transport, and for a library that cannot take device memory either.
   Stager& stager() { return stager_; }
+
+  // The innermost that is timing something on this rank, or null.
+  Stopwatch*& running_stopwatch() { return running_stopwatch_; }
 
   // The end of the latest operation on any of this rank's NCCL communicators.
   std::optional<Event>& latest_nccl_event() { return latest_nccl_event_; }
@@ -194,6 +199,7 @@ class Transport : public Interface {
   uint64_t activity_ = 0;  // calls of progress() in which anything happened
   std::function<void()> background_;
   std::optional<Event> latest_nccl_event_;
+  Stopwatch* running_stopwatch_ = nullptr;
 };
 
 }  // namespace synclab

@@ -68,3 +68,17 @@ def test_checkpoints_are_in_no_figure_of_pace(how):
     job = (3, "1gbit", "train", "--device", "cpu", "--seq", 4, "--layers", 1, "--steps", 6, *how)
     saving = simulate(*job, "--checkpoint", "saved", "--checkpoint-every", 2)
     assert saving["samples_per_s"] == pytest.approx(simulate(*job)["samples_per_s"], rel=1e-6)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_part_of_a_step_is_negative_and_updates_are_computation(seed):
+    ranks, network, options = draw_job(seed)
+    steps = table(simulate(ranks, network, *options, "--steps", 3), "steps")
+    assert (steps["exposed_s"] >= 0).all() and (steps["bubble_s"] >= 0).all()
+    assert (steps["compute_s"] >= steps["update_s"]).all()
+
+
+def test_what_a_rank_computes_does_not_depend_on_the_network():
+    job = ("train", "--pipeline-parallel", 2, "--zero", 2, "--micro-batches", 4, "--steps", 2)
+    fast, slow = (simulate(4, network, *job) for network in ("100gbit", "1gbit"))
+    assert slow["compute_s"] == pytest.approx(fast["compute_s"], rel=1e-6)
