@@ -176,6 +176,8 @@ class Training final : public Experiment {
     const AttentionShape shape =
         attention_shape(chosen_.transformer(), train_.largest_micro_batch(grid_.replicas()));
     if (works) rank.transport.device().prepare_attention(shape);
+    const int64_t outputs = chosen_.vocabulary * chosen_.transformer().hidden * train_.batch.length;
+    rank.recorder.set("/", {{"output_flops_per_sample", 6 * static_cast<double>(outputs)}});
     AttentionLog attention(rank, works, shape.deterministic);
     attention.record();
     chosen_.experts ? run_with_experts(rank) : run(rank, model_, nullptr);

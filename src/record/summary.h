@@ -34,7 +34,7 @@ struct TrainSummary {
   double step_p95_s = kUnknown;
   double step_p99_s = kUnknown;
   std::optional<int64_t> late_rank;
-  double late_s = kUnknown;  // from the first worker's gradients being ready to the last's
+  double late_s = kUnknown;  // how much longer the slowest worker computes than it should
   Verdict verdict;
 
   // Means over the workers.

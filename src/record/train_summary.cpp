@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "record/hdf5_file.h"
+#include "record/late_rank.h"
 #include "record/summary.h"
 
 namespace synclab {
@@ -99,33 +100,6 @@ void add_staleness(const Hdf5File& file, TrainSummary& summary) {
     summary.staleness_max = std::max(summary.staleness_max, row.staleness);
   });
   summary.staleness_mean = updates > 0 ? sum / static_cast<double>(updates) : 0;
-}
-
-// For each step, the operation in which the workers' gradients were ready furthest apart. The rows
-// of an operation lie together. Who is last at a combine has the most tokens, and is not late.
-// Nor is the first stage at a table that it shares with the last, among `both_ends` workers.
-Arrivals find_arrivals(const Hdf5File& file, size_t steps, int64_t both_ends) {
-  std::vector<std::pair<double, int64_t>> widest(steps, {-1, 0});  // the spread, and who was last
-  int64_t id = -1;
-  double first_s = 0;
-  std::pair<double, int64_t> last;
-  const auto widen = [&](const OperationRecord& row) {
-    if (row.step < 0 || row.step >= std::ssize(widest) || row.operation.text() == "combine" ||
-        row.participants == both_ends)
-      return;
-    const std::pair ready(row.start_s - row.queued_s, row.rank);
-    const bool same = std::exchange(id, row.id) == row.id;
-    first_s = same ? std::min(first_s, ready.first) : ready.first;
-    last = same ? std::max(last, ready) : ready;
-    widest[row.step] = std::max(widest[row.step], std::pair(last.first - first_s, last.second));
-  };
-  file.for_each_step<OperationRecord>(
-      widen, {"id", "step", "rank", "participants", "operation", "queued_s", "start_s"});
-  Arrivals arrivals;
-  for (size_t step = steps > 1 ? 1 : 0; step < steps; ++step) {
-    if (widest[step].first >= 0) arrivals.add(widest[step].second, widest[step].first);
-  }
-  return arrivals;
 }
 
 Verdict judge_training(const Hdf5File& file, const Summary& run, const TrainSummary& train) {
@@ -225,11 +199,9 @@ TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
   add_staleness(file, summary);
 
   // Under async nobody waits for anybody.
-  const int64_t stages = run.config.integer("pipeline-parallel");
-  const int64_t slices = run.config.integer("tensor-parallel");
-  const Arrivals arrivals =
-      find_arrivals(file, steady.pooled ? 0 : steps,
-                    stages > 1 ? 2 * run.root.integer("workers") / stages / slices : 0);
+  const auto end = static_cast<int64_t>(steady.pooled ? 0 : steps);
+  const int64_t first = end > 1 ? 1 : 0;
+  const Arrivals arrivals = find_slow_workers(file, run, {first, end - first});
   summary.late_s = arrivals.median_spread_s();
   summary.late_rank =
       arrivals.late_rank(summary.step_s, run.environment.real("clock_error_bound_s"));

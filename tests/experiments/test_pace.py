@@ -82,3 +82,40 @@ def test_what_a_rank_computes_does_not_depend_on_the_network():
     job = ("train", "--pipeline-parallel", 2, "--zero", 2, "--micro-batches", 4, "--steps", 2)
     fast, slow = (simulate(4, network, *job) for network in ("100gbit", "1gbit"))
     assert slow["compute_s"] == pytest.approx(fast["compute_s"], rel=1e-6)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_planted_late_rank_is_named_and_otherwise_none(seed):
+    ranks, network, options = draw_job(seed)
+    clean = simulate(ranks, network, *options, "--steps", 4)
+    assert clean["late_rank"] is None
+    late = seed % ranks
+    delay = f"{late}:{clean['step_s']:.9f}s"
+    planted = simulate(ranks, network, *options, "--steps", 4, "--delay", delay)
+    assert (planted["late_rank"], planted["verdict"]["bound"]) == (late, "late-rank")
+
+
+@pytest.mark.parametrize(("stages", "late"), [(2, 3), (4, 2), (4, 0), (4, 3)])
+def test_the_late_rank_of_a_pipeline_is_named(stages, late):
+    job = ("--steps", 4, "--pipeline-parallel", stages, "--micro-batches", 4)
+    summary = simulate(4, "100gbit", "train", *job, "--delay", f"{late}:100ms")
+    assert summary["late_rank"] == late
+    assert summary["late_s"] == pytest.approx(0.1, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "network", "job", "bound"),
+    [
+        (
+            16,
+            "ethernet-10g",
+            "--model small --layers 8 --tensor-parallel 2 --sync ps --shards 1",
+            "port",
+        ),
+        (128, "a100", "--model resnet50 --batch 256 --sync hierarchical --bucket 6240K", "compute"),
+        (4, "h100", "--model 1b --pipeline-parallel 4 --layers 6 --precision bf16", "bubble"),
+    ],
+)
+def test_a_rank_that_waited_or_has_more_to_do_is_not_blamed(ranks, network, job, bound):
+    summary = simulate(ranks, network, "train", "--steps", 4, *job.split())
+    assert (summary["late_rank"], summary["verdict"]["bound"]) == (None, bound)
