@@ -105,7 +105,7 @@ std::vector<BenchRow> summarise_bench(const Hdf5File& file, const Summary& run) 
     Evidence evidence{row.algorithm, false,          run.shares_cores(), row.time_s,
                       row.time_s,    row.transfer_s, row.skew_s,         row.late_rank};
     if (bottlenecks.contains(number)) evidence.bottleneck = bottlenecks.at(number);
-    row.verdict = judge(evidence);
+    row.verdict = judge_run(evidence, run, row.sync);
     rows.push_back(row);
   }
   return rows;

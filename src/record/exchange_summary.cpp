@@ -146,16 +146,23 @@ void fill_in_counts(ExchangeRow& row, const Ranks& ranks) {
   row.cross_node_gbs = static_cast<double>(row.cross_node_bytes) * scale;
 }
 
-std::string advice_on(const ExchangeRow& row, const std::string& bound) {
+// Ends a sentence of advice.
+const char* or_fewer_bytes(const Summary& run) {
+  const bool is_narrow =
+      run.config.text("wire") == "bf16" || run.config.text("precision") == "bf16";
+  return is_narrow ? "" : "; --wire bf16 halves the bytes";
+}
+
+std::string advice_on(const ExchangeRow& row, const Summary& run, const std::string& bound) {
   if (bound == "latency") {
     return row.exchange == "low-latency" ? "send more tokens at a time"
                                          : "--exchange low-latency needs no counts";
   }
   if (row.padding > 0) return "--exchange direct sends no padding";
   if (row.cross_node_bytes > 0 && row.inside_node_bytes > 0 && row.exchange != "hierarchical") {
-    return "--exchange hierarchical crosses to each node once, and --wire bf16 halves the bytes";
+    return fmt::format("--exchange hierarchical crosses to each node once{}", or_fewer_bytes(run));
   }
-  return "only fewer bytes help, as with --wire bf16, or a faster link";
+  return fmt::format("a faster link or fewer tokens help{}", or_fewer_bytes(run));
 }
 
 Verdict judge_row(const ExchangeRow& row, const Summary& run, const std::optional<Verdict>& hot,
@@ -175,9 +182,10 @@ Verdict judge_row(const ExchangeRow& row, const Summary& run, const std::optiona
     return {"packing",
             fmt::format("bound by memory: sorting, copying and summing rows take {:.0f}% of it",
                         100 * std::min(1.0, row.packing_s / row.transfer_s())),
-            "only fewer bytes help, as with --wire bf16, or more --threads"};
+            fmt::format("faster memory helps, or on a CPU more --threads{}", or_fewer_bytes(run))};
   }
-  verdict.advice = bottleneck ? advice_on(row, verdict.bound) : "compare with --exchange direct";
+  verdict.advice =
+      bottleneck ? advice_on(row, run, verdict.bound) : "compare with --exchange direct";
   return verdict;
 }
 
@@ -270,8 +278,9 @@ ExpertSummary summarise_experts(const Hdf5File& file, size_t steps) {
   return summary;
 }
 
-void blame_exchanges(const std::vector<ExchangeRow>& rows, double step_s, double exposed_s,
-                     Verdict& verdict) {
+void blame_exchanges(const std::vector<ExchangeRow>& rows, const Summary& run, Verdict& verdict) {
+  const double step_s = run.train->step_s;
+  const double exposed_s = run.train->exposed_s;
   if (rows.empty() || verdict.bound == "late-rank" || verdict.bound == "cores") return;
   double transfer_s = 0;
   double hot_s = 0;  // what the hot ranks have beyond the mean
@@ -288,7 +297,7 @@ void blame_exchanges(const std::vector<ExchangeRow>& rows, double step_s, double
     verdict = hottest->verdict;
     verdict.advice += ", or balance the router with --aux-loss or --bias-rate";
   } else if (blames_network && transfer_s > 0.5 * exposed_s) {
-    verdict.advice = "most of it is tokens: " + advice_on(rows[0], verdict.bound);
+    verdict.advice = "most of it is tokens: " + advice_on(rows[0], run, verdict.bound);
   }
 }
 

@@ -61,7 +61,6 @@ std::vector<ExchangeRow> summarise_exchanges(const Hdf5File& file, const Summary
 ExpertSummary summarise_experts(const Hdf5File& file, size_t steps);
 
 // Lets the exchanges correct a verdict on training that knew only of gradients.
-void blame_exchanges(const std::vector<ExchangeRow>& rows, double step_s, double exposed_s,
-                     Verdict& verdict);
+void blame_exchanges(const std::vector<ExchangeRow>& rows, const Summary& run, Verdict& verdict);
 
 }  // namespace synclab

@@ -27,7 +27,7 @@ Summary read_summary(const std::filesystem::path& path) {
   run.exchanges = summarise_exchanges(file, run);
   if (run.train && run.config.integer("experts") > 0) {
     run.experts = summarise_experts(file, run.train->loss.size());
-    blame_exchanges(run.exchanges, run.train->step_s, run.train->exposed_s, run.train->verdict);
+    blame_exchanges(run.exchanges, run, run.train->verdict);
   }
   file.for_each<RankRecord>([&](const RankRecord& rank) {
     if (rank.drops == kNotCounted) return;
@@ -38,6 +38,16 @@ Summary read_summary(const std::filesystem::path& path) {
 }
 
 }  // namespace
+
+Verdict judge_run(Evidence evidence, const Summary& run, std::string_view sync) {
+  evidence.slices = run.config.integer("tensor-parallel");
+  evidence.whole_tensors = run.config.text("sharding") == "tensor";
+  evidence.chooses = sync == "auto";
+  evidence.colocated = run.config.text("placement") == "colocated";
+  evidence.sums_in_nodes = run.config.integer("node-reduce") != 0;
+  evidence.shards_optimizer = sync == "ps" || run.config.integer("zero") > 0;
+  return judge(evidence);
+}
 
 Summary summarise(const std::filesystem::path& path) {
   try {

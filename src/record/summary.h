@@ -122,6 +122,9 @@ struct Summary {
 // Refuses a file that is not a result of this program, or is of a newer format.
 Summary summarise(const std::filesystem::path& path);
 
+// Adds what the options say to the evidence of a run of the backend `sync`.
+Verdict judge_run(Evidence evidence, const Summary& run, std::string_view sync);
+
 TrainSummary summarise_training(const Hdf5File& file, const Summary& run);
 std::vector<BenchRow> summarise_bench(const Hdf5File& file, const Summary& run);
 

@@ -109,9 +109,7 @@ Verdict judge_training(const Hdf5File& file, const Summary& run, const TrainSumm
   if (const auto bottlenecks = find_bottlenecks(file); bottlenecks.contains(0))
     evidence.bottleneck = bottlenecks.at(0);
   evidence.bubble_s = train.bubble_s;
-  evidence.slices = run.config.integer("tensor-parallel");
-  evidence.whole_tensors = run.config.text("sharding") == "tensor";
-  return judge(evidence);
+  return judge_run(evidence, run, evidence.sync);
 }
 
 bool syncs_only_gradients(const Summary& run) {

@@ -32,27 +32,31 @@ std::string advice_on(const Bottleneck& bottleneck, const Evidence& evidence) {
   }
   if (evidence.slices > 1 && kind != "inside")
     return "keep the ranks of --tensor-parallel inside a node, or lower it";
-  if (kind == "uplink" || kind == "pcie") {
-    return is_ring ? "the ring already crosses it least; only a faster link or less data helps"
-                   : "--sync ring crosses it with the fewest bytes";
-  }
   const bool stands_out = 2 * bottleneck.equals <= bottleneck.of_its_kind;
-  if (stands_out && evidence.sync == "ps" && evidence.whole_tensors) {
-    return "--sharding bytes spreads the large tensors over all shards";
+  if (2 * bottleneck.faster >= bottleneck.of_its_kind && bottleneck.faster > 0)
+    return "it is slower than the others; mend it, or leave out the ranks behind it";
+  if (evidence.sync == "ps" && kind != "inside") {
+    if (stands_out && evidence.whole_tensors)
+      return "--sharding bytes spreads the large tensors over all shards";
+    if (stands_out && kind == "port" && bottleneck.link.flows > 1.1)
+      return evidence.colocated ? "raise --shards" : "raise --shards, or use --placement colocated";
+    if (kind != "uplink" && bottleneck.link.ranks > 1 && !evidence.sums_in_nodes)
+      return "--node-reduce sends one push for all the ranks of a node";
   }
-  if (stands_out && evidence.sync == "ps" && bottleneck.link.flows > 1.1) {
-    return "raise --shards, or use --placement colocated";
+  if (kind == "uplink" || kind == "pcie" || stands_out) {
+    if (evidence.chooses) return "a faster link or less data helps";
+    return is_ring ? "another algorithm may cross it less; try --sync auto"
+                   : "another backend may cross it less; try --sync ring or auto";
   }
   if (evidence.sync == "tree" || evidence.sync == "binomial" || evidence.sync == "doubling") {
     return "--sync ring sends fewer bytes";
   }
-  if (stands_out && is_ring) return "it is slower than the others; leave that node out";
   if (evidence.training) return "raise --batch, so that more computation hides it";
   // A ring over n links sends 2(n - 1)/n of the buffer, which for two is just a worker's push.
-  if (is_ring && bottleneck.links_of_its_kind() > 2) {
+  if (is_ring && bottleneck.link.ranks <= 1 && bottleneck.links_of_its_kind() > 2) {
     return "--sync ps with as many dedicated --shards as workers sends each port less";
   }
-  return "the links are evenly used; only faster ones help";
+  return "the links are evenly used; faster ones help";
 }
 
 Verdict bound_by_link(const Bottleneck& bottleneck, const Evidence& evidence) {
@@ -104,7 +108,9 @@ std::map<int64_t, Bottleneck> find_bottlenecks(const Hdf5File& file) {
   file.for_each<LinkRecord>([&](const LinkRecord& link) {
     Bottleneck& most = by_row[link.row];
     most.equals += Bottleneck{link}.needs_s() >= 0.98 * most.needs_s() ? 1 : 0;
-    most.of_its_kind += link.kind.text() == most.link.kind.text() ? 1 : 0;
+    if (link.kind.text() != most.link.kind.text()) return;
+    ++most.of_its_kind;
+    most.faster += link.bytes_per_s > 1.1 * most.link.bytes_per_s ? 1 : 0;
   });
   return by_row;
 }
@@ -129,7 +135,9 @@ Verdict judge(const Evidence& evidence) {
     return {"compute",
             fmt::format("bound by compute: communication is exposed for {} of a step",
                         percent(e.exposed_s / e.time_s)),
-            "no backend can gain more than that; a faster --device can"};
+            e.shards_optimizer ? "a faster network gains no more than that; faster devices do"
+                               : "a faster network gains no more than that; faster devices do, and "
+                                 "on several replicas --zero 1 shortens the update"};
   }
   if (e.spread_s > kMuchSpread * e.exposed_s && !e.shares_cores) {
     return {"stragglers",
@@ -149,7 +157,8 @@ Verdict judge(const Evidence& evidence) {
     return bound_by_link(*e.bottleneck, e);
   std::string advice = e.training ? "raise --bucket" : "send more at a time";
   const bool tree_is_shorter = e.bottleneck->links_of_its_kind() > 4;
-  if (e.sync == "ring" && tree_is_shorter) advice += ", or take fewer hops with --sync auto";
+  if (e.sync == "ring" && !e.chooses && tree_is_shorter)
+    advice += ", or take fewer hops with --sync auto";
   return {"latency",
           fmt::format("bound by latency: the busiest link works for {} of the transfer",
                       percent(e.bottleneck->needs_s() / e.transfer_s)),

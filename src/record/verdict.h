@@ -34,6 +34,7 @@ struct Bottleneck {
   LinkRecord link;
   int64_t equals = 0;  // links that are within 2% of it, itself included
   int64_t of_its_kind = 0;
+  int64_t faster = 0;  // links of its kind with a higher rate
 
   double needs_s() const { return link.bytes / link.bytes_per_s; }
   int64_t links_of_its_kind() const { return of_its_kind / 2; }  // each has two directions
@@ -56,6 +57,12 @@ struct Evidence {
   bool whole_tensors = false;
   double bubble_s = 0;
   int64_t slices = 1;
+
+  // What the run does already, and so cannot be advised.
+  bool chooses = false;  // `sync` is the choice of auto
+  bool colocated = false;
+  bool sums_in_nodes = false;
+  bool shards_optimizer = false;
 };
 
 struct Verdict {

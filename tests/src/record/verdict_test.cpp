@@ -28,7 +28,7 @@ TEST(Verdict, ALargeTransferThatMemoryHoldsBackIsNotCalledLatency) {
 TEST(Verdict, ARingOfTwoIsNotToldThatServersSendLess) {
   Evidence evidence = slow_transfer_of(256 << 20);
   evidence.bottleneck->link.bytes_per_s /= 5;
-  EXPECT_THAT(judge(evidence).advice, testing::HasSubstr("only faster ones"));
+  EXPECT_THAT(judge(evidence).advice, testing::HasSubstr("faster ones help"));
   evidence.bottleneck->equals = evidence.bottleneck->of_its_kind = 6;
   EXPECT_THAT(judge(evidence).advice, testing::HasSubstr("--sync ps"));
 }
