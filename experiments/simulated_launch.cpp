@@ -98,6 +98,7 @@ void run_simulated(Options options, int ranks, const Backends& backends) {
 
   ResultSession session(ResultOptions(options), options.command(), "simulated", ranks);
   session.collector().messages().set_paths(*topology);
+  session.collector().messages().trust_rates();
   PlanCache plans(PlanCache::For::all_ranks);
   const auto run_rank = [&](Context& context, std::unique_ptr<Fabric> fabric) {
     context.set_timeout(prepared.timeout_s);

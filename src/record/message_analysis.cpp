@@ -16,6 +16,16 @@ constexpr int64_t kMessagesPerStretch = 8;
 
 constexpr std::array kDirections{"outbound", "inbound"};
 
+// Moves what is above 1 to the nearest stretches that have room, later ones first.
+void level(std::span<double> shares) {
+  for (int pass = 0; pass < 2; ++pass, std::ranges::reverse(shares)) {
+    for (size_t i = 0; i + 1 < shares.size(); ++i) {
+      shares[i + 1] += std::max(0.0, shares[i] - 1);
+      shares[i] = std::min(shares[i], 1.0);
+    }
+  }
+}
+
 auto channel_of(const MessageEnd& end) { return std::tie(end.src, end.dst, end.tag); }
 
 }  // namespace
@@ -32,6 +42,7 @@ void MessageAnalysis::add(const RoundEnd& mark) {
   std::vector<MessageRecord> messages = join(ends, mark);
   rounds_.erase(round);
   add_to_pairs(messages, mark.timed);
+  if (mark.timed) ++loads_[mark.row].rounds;  // a local step has no messages, and counts too
   if (!mark.timed || messages.empty()) return;
   if (topology_) {
     add_to_links(messages, mark.row);
@@ -111,7 +122,6 @@ void MessageAnalysis::add_to_pairs(const std::vector<MessageRecord>& messages, b
 
 void MessageAnalysis::add_to_links(std::vector<MessageRecord>& messages, int64_t row) {
   Loads& loads = loads_[row];
-  ++loads.rounds;
   loads.by_link.resize(topology_->links().size());
   std::vector<double> busy_until_s(loads.by_link.size(), -std::numeric_limits<double>::infinity());
   std::ranges::sort(messages, {}, &MessageRecord::start_s);
@@ -129,7 +139,8 @@ void MessageAnalysis::add_to_links(std::vector<MessageRecord>& messages, int64_t
   }
 }
 
-// A message's bytes are spread evenly over its time.
+// A message's bytes are spread evenly over its time. Its real rate varies, so that can overfill a
+// stretch, which is put right where the rates are known to hold.
 void MessageAnalysis::write_ports(const std::vector<MessageRecord>& messages,
                                   const RoundEnd& mark) {
   const double first_s = messages.front().start_s;
@@ -151,6 +162,9 @@ void MessageAnalysis::write_ports(const std::vector<MessageRecord>& messages,
     ports.push_back({mark.row, mark.step, i / 2 % ranks_, start_of(i / 2 / ranks_), length_s, 0, 0,
                      0, Label(kDirections[i % 2])});
   }
+  // By rank, direction and whether it leads to node mates: a link's rate, and its use by stretch.
+  std::vector<double> rates(size_t{4} * ranks_);
+  std::vector<double> uses(rates.size() * stretches);
   for (const MessageRecord& message : messages) {
     const auto src = static_cast<int>(message.src);
     const auto dst = static_cast<int>(message.dst);
@@ -166,11 +180,21 @@ void MessageAnalysis::write_ports(const std::vector<MessageRecord>& messages,
       const double bytes =
           static_cast<double>(message.bytes) * (duration_s > 0 ? within_s / duration_s : 1);
       for (const int side : {0, 1}) {
-        PortRecord& port = ports[(s * ranks_ + (side == 0 ? src : dst)) * 2 + side];
-        port.bytes += bytes;
-        port.utilisation += bytes / topology_->rates()[links[side]] / length_s;
-        port.flows += within_s / length_s;
+        const int64_t port = int64_t{side == 0 ? src : dst} * 2 + side;
+        const int64_t link = port * 2 + (inside ? 1 : 0);
+        rates[link] = topology_->rates()[links[side]];
+        uses[link * stretches + s] += bytes / rates[link] / length_s;
+        ports[s * ranks_ * 2 + port].flows += within_s / length_s;
       }
+    }
+  }
+  for (int64_t link = 0; link < std::ssize(rates); ++link) {
+    const std::span use = std::span(uses).subspan(link * stretches, stretches);
+    if (rates_hold_) level(use);
+    for (int64_t s = 0; s < stretches; ++s) {
+      PortRecord& port = ports[s * ranks_ * 2 + link / 2];
+      port.bytes += use[s] * rates[link] * length_s;
+      port.utilisation = std::max(port.utilisation, use[s]);
     }
   }
   writer_.append<PortRecord>(ports);

@@ -23,6 +23,7 @@ class MessageAnalysis {
 
   // Without a topology only bytes and messages are counted.
   void set_paths(const Topology& topology) { topology_ = topology; }
+  void trust_rates() { rates_hold_ = true; }  // as in a simulation
   void trace() { traces_ = true; }
 
   void add(const MessageEnd& end);
@@ -54,6 +55,7 @@ class MessageAnalysis {
   ResultWriter& writer_;
   int ranks_;
   std::optional<Topology> topology_;
+  bool rates_hold_ = false;
   bool traces_ = false;
 
   std::vector<int64_t> round_of_;  // by rank: the one that its next ends belong to

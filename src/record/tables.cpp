@@ -193,7 +193,7 @@ const Table& table_of<PortRecord>() {
        column("duration_s", &R::duration_s, "s", "its length"),
        column("bytes", &R::bytes, "B", "payload, with each message spread evenly over its time"),
        column("utilisation", &R::utilisation, "1",
-              "of the port, or for node mates of the link inside the node"),
+              "of the port or of the link inside the node, whichever is busier"),
        column("flows", &R::flows, "count", "messages under way at once, on average")}};
   return table;
 }

@@ -119,3 +119,19 @@ def test_the_late_rank_of_a_pipeline_is_named(stages, late):
 def test_a_rank_that_waited_or_has_more_to_do_is_not_blamed(ranks, network, job, bound):
     summary = simulate(ranks, network, "train", "--steps", 4, *job.split())
     assert (summary["late_rank"], summary["verdict"]["bound"]) == (None, bound)
+
+
+@pytest.mark.parametrize("seed", [None, *SEEDS])
+def test_no_link_carries_more_than_its_rate(seed):
+    known = (16, "ethernet-10g", ["train", "--sync", "ps", "--pipeline-parallel", 2, "--seq", 512])
+    ranks, network, options = known if seed is None else draw_job(seed)
+    summary = simulate(ranks, network, *options, "--steps", 2)
+    ports, links = table(summary, "ports"), table(summary, "links")
+    assert ports["utilisation"].max() <= 1 + 1e-9
+    assert ports["bytes"].sum() == pytest.approx(2 * table(summary, "traffic")["bytes"].sum())
+    assert (links["bytes"] / links["bytes_per_s"] <= links["busy_s"] * (1 + 1e-9)).all()
+
+
+def test_a_links_bytes_are_those_of_a_mean_step_under_local_steps():
+    summary = simulate(4, "1gbit", "train", "--local-steps", 5, "--steps", 10)
+    assert table(summary, "links")["bytes"].max() == pytest.approx(summary["bytes_sent_per_step"])
