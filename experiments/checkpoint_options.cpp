@@ -18,6 +18,30 @@ std::string describe(const ParameterLayout& layout) {
   return fmt::format("{} parameters in shape {:016x}", format_count(layout.count()), sum);
 }
 
+// What changes the model's function, but not the shapes of its tensors.
+RunFacts describe(const TransformerConfig& model) {
+  const RopeScaling& rope = model.rope_scaling;
+  return {{"the number of heads", std::to_string(model.heads)},
+          {"the number of key and value heads", std::to_string(model.shared_heads())},
+          {"the activation", model.activation == Activation::gelu ? "gelu" : "silu"},
+          {"rms_norm_eps", fmt::format("{}", model.norm_epsilon)},
+          {"rope_theta", fmt::format("{}", model.rope_base)},
+          {"rope_scaling", rope.factor == 1
+                               ? "none"
+                               : fmt::format("{} from {} to {} turns in {}", rope.factor,
+                                             rope.low_turns, rope.high_turns, rope.length)}};
+}
+
+RunFacts describe(const moe::MoeConfig& experts) {
+  return {{"--top-k", std::to_string(experts.top_k)},
+          {"--scoring", experts.scoring == moe::Scoring::softmax ? "softmax" : "sigmoid"},
+          {"the choice of groups", experts.limits_groups()
+                                       ? fmt::format("{} of {}", experts.top_groups, experts.groups)
+                                       : "free"},
+          {"the routes' weighting",
+           fmt::format("{} times {}", experts.normalise ? "normalised" : "raw", experts.scale)}};
+}
+
 int64_t read_interval(Options& options, int64_t local_steps) {
   constexpr int64_t kUsualSteps = 100;
   options.default_to("checkpoint-every", std::to_string(round_up(kUsualSteps, local_steps)));
@@ -31,7 +55,7 @@ int64_t read_interval(Options& options, int64_t local_steps) {
 }  // namespace
 
 CheckpointOptions read_checkpoint_options(Options& options, const TrainOptions& train,
-                                          const ParameterLayout& layout, const Dataset& data) {
+                                          const ModelChoice& model, const Dataset& data) {
   CheckpointOptions checkpoints{.folder = options.text("checkpoint"),
                                 .resume = options.flag("resume")};
   if (checkpoints.folder.empty()) {
@@ -41,11 +65,15 @@ CheckpointOptions read_checkpoint_options(Options& options, const TrainOptions& 
     if (saved_to.empty()) return checkpoints;
     checkpoints.folder =
         saved_to / "synclab-checkpoint";  // from which rank 0 gets the others' parts
+    checkpoints.is_scratch = true;
   } else {
     checkpoints.every = read_interval(options, train.local_steps);
   }
   // A step's samples follow from its number and these, so they are the place in the data.
-  checkpoints.facts = {{"the model", describe(layout)}, {"the data", data.description()}};
+  checkpoints.facts = {{"the model", describe(model.model->layout())},
+                       {"the data", data.description()}};
+  if (!model.is_table) checkpoints.facts.merge(describe(model.transformer()));
+  if (model.experts) checkpoints.facts.merge(describe(model.experts->setup.config));
   for (const char* name : {"seed", "batch", "seq", "optimizer"})
     checkpoints.facts[fmt::format("--{}", name)] = to_text(options.resolved().at(name));
   return checkpoints;

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "experiments/cli/options.h"
+#include "experiments/model_options.h"
 #include "model/data.h"
 #include "train/train_options.h"
 
 namespace synclab {
 
 CheckpointOptions read_checkpoint_options(Options& options, const TrainOptions& train,
-                                          const ParameterLayout& layout, const Dataset& data);
+                                          const ModelChoice& model, const Dataset& data);
 
 }  // namespace synclab

@@ -63,6 +63,10 @@ class Experiment : public Interface {
   // Things that the user should know before the run starts.
   virtual std::vector<std::string> warnings() const = 0;
 
+  // Whether an earlier run has done the work. Then one rank calls tidy_up(), and nothing runs.
+  virtual bool is_finished() const { return false; }
+  virtual void tidy_up() const {}
+
   virtual void run(const Rank& rank) const = 0;
 };
 

@@ -55,7 +55,7 @@ class Job {
       start_all_ranks();
       calibration.fit_to_ranks(hardware_->transport(), kind());
     } else {
-      prepare_experiment(backends);
+      if (!prepare_experiment(backends)) return;
       run_experiment();
     }
     hardware_->transport().close();
@@ -80,8 +80,8 @@ class Job {
     hardware_->start(timeout_s_);
   }
 
-  // Checks everything. No work starts until all ranks are through it.
-  void prepare_experiment(const Backends& backends) {
+  // Checks everything. No work starts until all ranks are through it. False if there is none to do.
+  bool prepare_experiment(const Backends& backends) {
     Options& options = *options_;
     experiment_ = read_experiment(options, backends, world_.size(), hardware_->topology(),
                                   hardware_->may_use_gpus());
@@ -89,6 +89,10 @@ class Job {
     const ResultOptions result(options);
     Attributes facts = experiment_->facts();
     require_same_setup(world_, options, facts);
+    if (std::ranges::min(gather_values(world_, int{experiment_->is_finished()}, "start-up")) == 1) {
+      if (world_.rank() == 0) recall_finished(*experiment_, result);
+      return false;
+    }
 
     if (!experiment_->has_arithmetic()) hardware_->prefer_modelled();
     if (!hardware_->is_modelled()) experiment_->require_arithmetic();
@@ -114,6 +118,7 @@ class Job {
     if (session_) open_file(facts);
     world_.all_gather("", "creating the result file");
     world_.set_timeout(timeout_s_);
+    return true;
   }
 
   void open_file(Attributes facts) {

@@ -115,4 +115,10 @@ void ResultSession::salvage(const Error& error) {
   collector_.reset();
 }
 
+void recall_finished(const Experiment& experiment, const ResultOptions& options) {
+  experiment.tidy_up();
+  if (std::error_code error; std::filesystem::is_regular_file(options.path, error))
+    print_summary(summarise(options.path), options.json);
+}
+
 }  // namespace synclab

@@ -9,6 +9,7 @@
 #include "core/descriptor.h"
 #include "core/error.h"
 #include "experiments/cli/options.h"
+#include "experiments/experiment.h"
 #include "record/collector.h"
 #include "record/summary.h"
 
@@ -52,5 +53,8 @@ class ResultSession {
   bool is_open_ = false;
   Summary summary_;
 };
+
+// In place of a run that is finished: tidies up, and shows its result if --out names one.
+void recall_finished(const Experiment& experiment, const ResultOptions& options);
 
 }  // namespace synclab

@@ -96,6 +96,8 @@ void run_simulated(Options options, int ranks, const Backends& backends) {
   const std::shared_ptr<Device>& arithmetic = prepared.arithmetic;
   const Experiment* experiment = prepared.experiment.get();
 
+  if (experiment->is_finished()) return recall_finished(*experiment, ResultOptions(options));
+
   ResultSession session(ResultOptions(options), options.command(), "simulated", ranks);
   session.collector().messages().set_paths(*topology);
   session.collector().messages().trust_rates();

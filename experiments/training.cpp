@@ -77,12 +77,14 @@ class Training final : public Experiment {
     const std::string path = options.text("data");
     data_ = path.empty() ? generate_data(chosen_.vocabulary, sync_.seed, train_.batch.length)
                          : read_data(path, chosen_.vocabulary, sync_.seed, train_.batch.length);
-    train_.checkpoints = read_checkpoint_options(options, train_, model_.layout(), *data_);
+    train_.checkpoints = read_checkpoint_options(options, train_, chosen_, *data_);
+    is_finished_ = find_checkpoint(train_.checkpoints, train_.steps).has_value();
     saved_to_ = options.text("save");
     if (saved_to_.empty()) return;
     if (!has_arithmetic())
       refuse("--save: this model has only costs, and no weights; leave it out");
-    hugging_face::require_savable(saved_to_, chosen_.description, options.flag("overwrite"));
+    hugging_face::require_savable(saved_to_, chosen_.description,
+                                  options.flag("overwrite") || is_finished_);
   }
 
   const SyncOptions& sync() const override { return sync_; }
@@ -153,6 +155,20 @@ class Training final : public Experiment {
     return warnings;
   }
 
+  bool is_finished() const override { return is_finished_; }
+
+  // The earlier run may have been killed as it saved the model.
+  void tidy_up() const override {
+    if (!saved_to_.empty() && !hugging_face::holds_model(saved_to_)) {
+      std::optional<Checkpoint> last = find_checkpoint(train_.checkpoints, train_.steps);
+      if (!last) fail("the last checkpoint has just gone; start the run again");
+      last->verify();
+      save(last->weights());
+    }
+    print_message(fmt::format("{} has all {} steps already; to train on, raise --steps",
+                              in_quotes(train_.checkpoints.folder.string()), train_.steps));
+  }
+
   void run(const Rank& rank) const override {
     for (int other = 0; rank.transport.rank() == 0 && other < ranks_; ++other)
       rank.recorder.add(memory_of(other));
@@ -214,7 +230,7 @@ class Training final : public Experiment {
     if (saved_to_.empty()) return;
     hugging_face::save(saved_to_, chosen_.description, model_.layout(), weights);
     std::error_code ignored;
-    if (train_.checkpoints.every == 0)
+    if (train_.checkpoints.is_scratch)
       std::filesystem::remove_all(train_.checkpoints.folder, ignored);
   }
 
@@ -243,6 +259,7 @@ class Training final : public Experiment {
   int ranks_;
   std::vector<int> nodes_;
   bool on_gpus_ = false;
+  bool is_finished_ = false;
   SyncOptions sync_;
   ModelChoice chosen_;
   const Model& model_;

@@ -148,6 +148,11 @@ void require_savable(const fs::path& folder, const Description& model, bool over
   }
 }
 
+bool holds_model(const fs::path& folder) {
+  std::error_code error;
+  return fs::exists(folder / "config.json", error);
+}
+
 void save(const fs::path& folder, const Description& model, const ParameterLayout& layout,
           const Weights& weights) {
   const std::string config = config_text(model);
@@ -155,6 +160,7 @@ void save(const fs::path& folder, const Description& model, const ParameterLayou
   for (const Tensor& tensor : layout.tensors())
     std::ranges::move(pieces_of(tensor, model.transformer), std::back_inserter(pieces));
 
+  remove_drafts(folder);
   write_file(folder / kOneFile, [&](std::ostream& out) {
     out << safetensors_header(pieces);
     std::vector<float> values;
@@ -167,7 +173,6 @@ void save(const fs::path& folder, const Description& model, const ParameterLayou
       }
     }
   });
-  write_file(folder / "config.json", config);
 
   for (const char* name : {"tokenizer.json", "tokenizer_config.json", "tokenizer.model",
                            "special_tokens_map.json", "added_tokens.json", "vocab.json",
@@ -178,6 +183,7 @@ void save(const fs::path& folder, const Description& model, const ParameterLayou
     const InputFile file(original, "tokenizer file");
     write_file(folder / name, file.read(0, file.bytes()));
   }
+  write_file(folder / "config.json", config);  // the last, for holds_model()
 }
 
 }  // namespace synclab::hugging_face

@@ -21,4 +21,6 @@ void require_savable(const std::filesystem::path& folder, const Description& mod
 void save(const std::filesystem::path& folder, const Description& model,
           const ParameterLayout& layout, const Weights& weights);
 
+bool holds_model(const std::filesystem::path& folder);
+
 }  // namespace synclab::hugging_face

@@ -14,6 +14,8 @@ namespace synclab {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kDraft = ".synclab-";  // and 8 digits
+
 void prepare_output(const fs::path& path, bool overwrite) {
   const std::string name = in_quotes(path.string());
   std::error_code error;
@@ -35,7 +37,7 @@ void write_file(const fs::path& path, std::string_view text) {
 
 void write_file(const fs::path& path, const std::function<void(std::ostream&)>& write) {
   const fs::path draft =
-      path.parent_path() / fmt::format(".synclab-{:08x}", std::random_device()());
+      path.parent_path() / fmt::format("{}{:08x}", kDraft, std::random_device()());
   std::error_code ignored;  // without its folder, the draft fails too
   if (path.has_parent_path()) fs::create_directories(path.parent_path(), ignored);
   int cause = 0;
@@ -56,6 +58,14 @@ void write_file(const fs::path& path, const std::function<void(std::ostream&)>& 
   fs::remove(draft, ignored);
   fail("cannot write {}: {}; make room, or write elsewhere", in_quotes(path.string()),
        system_message(cause));
+}
+
+void remove_drafts(const fs::path& folder) {
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename().string();
+    if (name.starts_with(kDraft) && name.size() == kDraft.size() + 8) fs::remove(entry, ignored);
+  }
 }
 
 }  // namespace synclab

@@ -16,4 +16,7 @@ void prepare_output(const std::filesystem::path& path, bool overwrite);
 void write_file(const std::filesystem::path& path, std::string_view text);
 void write_file(const std::filesystem::path& path, const std::function<void(std::ostream&)>& write);
 
+// Removes what write_file() left in a folder when it was killed. Nobody else may be writing there.
+void remove_drafts(const std::filesystem::path& folder);
+
 }  // namespace synclab

@@ -29,6 +29,11 @@ Checkpoint::Checkpoint(std::filesystem::path folder) : folder_(std::move(folder)
     std::ranges::sort(places, {}, [](const Place& place) { return place.range.end(); });
 }
 
+void Checkpoint::verify() const {
+  for (int64_t part = 0; part < header_.parts; ++part)
+    PartReader(part_path(folder_, part)).verify();
+}
+
 int64_t Checkpoint::copies() const {
   int64_t copies = 0;
   while (places_.contains(mean(copies))) ++copies;

@@ -28,6 +28,9 @@ class Checkpoint {
   int64_t step() const { return header_.step; }
   const RunFacts& facts() const { return header_.facts; }
 
+  // Reads all parts, against their checksums.
+  void verify() const;
+
   // Of the moments; 0 under SGD.
   int64_t copies() const;
 

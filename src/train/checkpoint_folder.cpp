@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
+#include <random>
 
 #include "core/error.h"
 #include "core/text.h"
@@ -32,14 +33,42 @@ std::string first_problem(Context& context, const std::string& mine) {
   return "";
 }
 
+fs::path path_in(const fs::path& folder, int64_t step) {
+  return folder / fmt::format("{}{:08}", kPrefix, step);
+}
+
+// What differs, or nothing. A fact that only one side has is no difference.
+std::string first_difference(const RunFacts& earlier, const RunFacts& facts) {
+  for (const auto& [name, then] : earlier) {
+    const auto now = facts.find(name);
+    if (now != facts.end() && now->second != then)
+      return fmt::format("{} was {}, and is now {}", name, printable(then), now->second);
+  }
+  return "";
+}
+
 }  // namespace
 
+std::optional<Checkpoint> find_checkpoint(const CheckpointOptions& options, int64_t steps) {
+  if (!options.resume) return std::nullopt;
+  try {
+    Checkpoint found(path_in(options.folder, steps));
+    if (first_difference(found.facts(), options.facts).empty()) return found;
+  } catch (const Error&) {
+    // It is missing or damaged, which resuming deals with.
+  }
+  return std::nullopt;
+}
+
 CheckpointFolder::CheckpointFolder(Context& context, const CheckpointOptions& options)
-    : context_(context), options_(options) {
+    : context_(context), options_(options), facts_(options.facts) {
+  std::random_device random;
+  facts_["the run"] =
+      context.all_gather(fmt::format("{:08x}{:08x}", random(), random()), "naming the run")[0];
   std::string listed;
   if (context.rank() == 0) {
     take_over();
-    const std::vector<int64_t> steps = list();
+    const auto steps = options.is_scratch ? std::vector<int64_t>() : list();
     listed.assign(reinterpret_cast<const char*>(steps.data()), steps.size() * sizeof(int64_t));
   }
   listed = context.all_gather(listed, "looking for checkpoints")[0];
@@ -90,9 +119,7 @@ void CheckpointFolder::add(int64_t step, const std::function<void()>& meet,
   latest_ = step;
 }
 
-fs::path CheckpointFolder::path_of(int64_t step) const {
-  return options_.folder / fmt::format("{}{:08}", kPrefix, step);
-}
+fs::path CheckpointFolder::path_of(int64_t step) const { return path_in(options_.folder, step); }
 
 // Some cluster file systems have no locks, and the run goes on without.
 void CheckpointFolder::take_over() {
@@ -155,12 +182,10 @@ void CheckpointFolder::resume(const std::vector<int64_t>& steps) {
     if (context_.rank() == 0) print_message(problem + "; trying the checkpoint before it");
   }
   latest_ = resumed_->step();
-  for (const auto& [name, then] : resumed_->facts()) {
-    const auto now = options_.facts.find(name);
-    if (now == options_.facts.end() || now->second == then) continue;
-    refuse("cannot resume from {}: {} was {}, and is now {}; use the same, or another folder",
-           in_quotes(path_of(latest_).string()), name, printable(then), now->second);
-  }
+  const std::string difference = first_difference(resumed_->facts(), options_.facts);
+  if (difference.empty()) return;
+  refuse("cannot resume from {}: {}; use the same, or another folder",
+         in_quotes(path_of(latest_).string()), difference);
 }
 
 }  // namespace synclab

@@ -16,7 +16,12 @@ struct CheckpointOptions {
   int64_t every = 0;             // steps; 0 for one at the end alone
   bool resume = false;
   RunFacts facts;
+  bool is_scratch = false;  // what an earlier run left there may be replaced
 };
+
+// The checkpoint after so many steps, if a run with these options would resume from it. Only the
+// parts' headers and sizes are checked.
+std::optional<Checkpoint> find_checkpoint(const CheckpointOptions& options, int64_t steps);
 
 class CheckpointFolder {
  public:
@@ -34,6 +39,9 @@ class CheckpointFolder {
 
   std::filesystem::path path_of(int64_t step) const;
 
+  // For the parts: the options' facts, and a number that sets this run apart from all others.
+  const RunFacts& facts() const { return facts_; }
+
  private:
   void take_over();
   std::vector<int64_t> list() const;
@@ -42,6 +50,7 @@ class CheckpointFolder {
 
   Context& context_;
   const CheckpointOptions& options_;
+  RunFacts facts_;
   std::optional<Descriptor> lock_;
   std::optional<Checkpoint> resumed_;
   int64_t latest_ = -1;  // that is known to be whole

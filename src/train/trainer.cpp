@@ -123,8 +123,7 @@ class Trainer : public Interface {
     folder_->add(
         step, [&] { syncs_.meet("the checkpoint"); },
         [&](const std::filesystem::path& path) {
-          save_state(device_, syncs_, model_state,
-                     {step, context_.size(), job_.options.checkpoints.facts}, path);
+          save_state(device_, syncs_, model_state, {step, context_.size(), folder_->facts()}, path);
         });
     saved_step_ = step;
   }

@@ -1,5 +1,6 @@
 """Checkpoints of real ranks, which are really killed."""
 
+import json
 import os
 import shutil
 import signal
@@ -66,3 +67,65 @@ def test_a_stored_checkpoint_of_format_1_resumes():
 )
 def test_bad_options_are_refused(more, words):
     assert words in refusal(*JOB, *more)
+
+
+SMALL = {
+    "model_type": "llama",
+    "vocab_size": 256,
+    "hidden_size": 48,
+    "intermediate_size": 8,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 12,
+    "num_key_value_heads": 6,
+}
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"num_attention_heads": 6, "num_key_value_heads": 3}, "heads was 12, and is now 6"),
+        ({"rope_theta": 500}, "rope_theta"),
+        ({"rms_norm_eps": 0.1}, "rms_norm_eps"),
+        ({"hidden_act": "gelu_pytorch_tanh"}, "the activation"),
+    ],
+)
+def test_another_model_of_the_same_shapes_is_refused_by_name(change, named):
+    job = ["train", "--model", "config.json", "--seq", 4, *SAVED, "--steps"]
+    Path("config.json").write_text(json.dumps(SMALL))
+    result(*job, 1)
+    Path("config.json").write_text(json.dumps(SMALL | change))
+    assert named in refusal(*job, 2)
+
+
+@pytest.mark.parametrize("change", [["--top-k", 1], ["--scoring", "sigmoid"]])
+def test_another_router_is_refused_by_name(change):
+    job = [*JOB, "--model", "tiny-moe", *SAVED, "--steps"]
+    result(*job, 1)
+    assert f"{change[0]} was" in refusal(*job, 2, *change)
+
+
+def test_a_part_of_another_run_is_refused():
+    for folder, rate in (("saved", 0.1), ("other", 0.2)):
+        result(*JOB, "--checkpoint", folder, "--steps", 1, "--lr", rate, ranks=2)
+    shutil.copy("other/step-00000001/part-1.bin", "saved/step-00000001")
+    assert "part-1.bin' is of another checkpoint" in refusal(*JOB, *SAVED, "--steps", 2)
+
+
+@pytest.mark.parametrize("more", [[], ["--overwrite"]])
+def test_a_finished_job_that_is_queued_again_succeeds_and_keeps_its_result(more):
+    job = [*JOB, *SAVED, "--steps", 2, "--out", "run.h5", "--save", "model", *more]
+    first = result(*job, ranks=2)
+    before = [Path(name).read_bytes() for name in ("run.h5", "model/model.safetensors")]
+    assert result(*job, ranks=2) == first
+    shutil.rmtree("model")
+    (line,) = messages(run(*job, ranks=2).stderr)
+    assert "all 2 steps already" in line
+    assert [Path(name).read_bytes() for name in ("run.h5", "model/model.safetensors")] == before
+
+
+def test_what_a_killed_save_left_is_removed_by_the_next():
+    result(*JOB, "--steps", 3, "--checkpoint", "model/synclab-checkpoint")
+    Path("model/.synclab-0123abcd").write_text("half a model")
+    Path("model/.synclab-notes").write_text("the user's")
+    result(*JOB, "--steps", 2, "--save", "model")
+    assert sorted(os.listdir("model")) == [".synclab-notes", "config.json", "model.safetensors"]
