@@ -121,11 +121,18 @@ std::string path_of(const Table& table, const Column& column) {
   return table.path + "/" + column.name;
 }
 
+static_assert(H5_VERSION_GE(1, 10, 7), "synclab needs HDF5 1.10.7 or later; load a newer module");
+
+// Before any other call, or it is too late: after a failed write, the clean-up at exit can crash.
+void start_library() {
+  H5dont_atexit();
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+}
+
 }  // namespace
 
 Hdf5File::Hdf5File(const std::filesystem::path& path, Mode mode) {
-  H5dont_atexit();  // after a failed write, HDF5's clean-up at exit can crash
-  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  start_library();
   const Id access(H5Pcreate(H5P_FILE_ACCESS));
   check(H5Pset_file_locking(access, false, true));
   limit_metadata_cache(access);
@@ -213,6 +220,7 @@ std::string Hdf5File::library_version() {
   unsigned major = 0;
   unsigned minor = 0;
   unsigned release = 0;
+  start_library();
   H5get_libversion(&major, &minor, &release);
   return fmt::format("{}.{}.{}", major, minor, release);
 }

@@ -78,6 +78,17 @@ def test_a_failed_job_removes_its_own_window_files_and_no_others():
     assert done.stdout.split() == ["osc_sm.host.1.0.9"]
 
 
+@sandboxed
+def test_a_simulation_that_fills_its_disk_says_so_and_does_not_crash():
+    job = f"""mkdir disk && mount -t tmpfs -o size=1M none disk &&
+              exec {SYNCLAB} simulate -np 8 --network 10gbit train --steps 100000 --out disk/a.h5"""
+    words = [*fault_campaign.SANDBOX, "sh", "-c", job]
+    done = subprocess.run(words, env=environment(), capture_output=True, text=True, check=False)
+    assert done.returncode == 1, done.stderr
+    (line,) = done.stderr.splitlines()
+    assert "free some space" in line
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_a_file_marked_interrupted(stop):
     words = command(*TRAIN.split(), "--steps", 10**8, "--out", "run.h5")
