@@ -125,6 +125,12 @@ std::vector<Run> Folder::take_stock(std::vector<Run>& runs) {
     }
   }
   fs::create_directories(path_ / "running");
+
+  // A run that failed may use up its time limit again, and so waits for those that are untried.
+  std::set<std::string> failed;
+  for (const fs::path& file : files_of_runs(path_ / "failed")) failed.emplace(key_of(file.stem()));
+  std::ranges::stable_partition(
+      missing, [&](const Run& run) { return !failed.contains(std::string(key_of(run.stem))); });
   return missing;
 }
 

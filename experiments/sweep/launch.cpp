@@ -14,6 +14,7 @@
 #include "experiments/shape/shape.h"
 #include "experiments/simulated_launch.h"
 #include "experiments/sweep/shell_words.h"
+#include "experiments/sweep/srun.h"
 #include "experiments/sync_options.h"
 #include "transport/mpi/launch.h"
 
@@ -109,6 +110,7 @@ Launch::Launch(const Point& point, const Words& more_arguments, const Backends& 
       ranks_ = static_cast<int>(count_of(point, "ranks"));
     }
     check(backends);
+    launcher_words();  // refuses hosts that cannot hold the ranks
   } catch (const Error& error) {
     refuse("{} (at the point {})", error.what(), in_quotes(point.label()));
   }
@@ -192,13 +194,12 @@ Words Launch::launcher_words() const {
 
   const std::string hostfile = point_.text("hostfile");
   Words words{launcher_, launcher_ == "srun" ? "--ntasks" : "-np", ranks};
-  if (!hostfile.empty()) {
-    // To srun, a node list with a slash is a file.
-    words.insert(words.end(), {launcher_ == "srun" ? "--nodelist" : "--hostfile",
-                               fs::absolute(hostfile).string()});
-  }
-  if (launcher_ == "srun") words.emplace_back("--kill-on-bad-exit");
-  if (launcher_ == "mpirun") {
+  if (launcher_ == "srun") {
+    std::ranges::copy(srun_placement(ranks_, hostfile), std::back_inserter(words));
+    words.emplace_back("--kill-on-bad-exit");
+  } else {
+    if (!hostfile.empty())
+      words.insert(words.end(), {"--hostfile", fs::absolute(hostfile).string()});
     if (::geteuid() == 0) words.emplace_back("--allow-run-as-root");
     // On one machine, ranks may outnumber cores. The result file then says so.
     if (hostfile.empty() && environment_variable("SLURM_JOB_ID").empty()) {

@@ -111,15 +111,15 @@ def test_a_key_goes_to_the_commands_that_take_it():
 @pytest.mark.parametrize(
     ("launcher", "head"),
     [
-        ("mpirun", ["mpirun", "-np", "3", "--hostfile"]),
-        ("srun", ["srun", "--ntasks", "3", "--nodelist"]),
+        ("mpirun", ["mpirun", "-np", "3", "--hostfile", "{}/hosts"]),
+        ("srun", ["srun", "--ntasks", "3", "--nodelist", "localhost"]),
     ],
 )
 def test_a_hostfile_and_further_arguments_reach_the_launcher(launcher, head):
     Path("hosts").write_text("localhost slots=4\n")
     text = "ranks = 3\nhostfile = hosts\nlauncher-args = -x 'A=b c,d'\n"
     (words,) = planned(text, "--launcher", launcher, "--", "--bind-to", "none")
-    assert words[:5] == [*head, str(Path("hosts").resolve())]
+    assert words[:5] == [word.format(Path.cwd()) for word in head]
     end = words.index("train")
     assert words[end - 5 : end] == ["-x", "A=b c,d", "--bind-to", "none", str(SYNCLAB.resolve())]
 
@@ -274,3 +274,25 @@ def test_runs_that_would_resume_from_each_other_are_refused(more):
     text = "checkpoint = saved\nresume = on\n"
     assert run("sweep", study(text), "--dry-run").returncode == 0
     assert "several runs would have checkpoint = 'saved'" in refusal("sweep", study(text + more))
+
+
+def test_untried_runs_come_before_one_that_failed():
+    text = SIMULATED + "ranks = 2\n[case stuck]\ndelay = 1:5s\ntimeout = 1s\n"
+    run("sweep", study(text), "--out", "out")
+    done = run("sweep", study(text + "[case new]\n"), "--out", "out")
+    assert "[1/2] new" in done.stderr and "[2/2] stuck" in done.stderr
+
+
+def test_srun_is_told_the_nodes_and_cores_of_each_point(monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS_PER_NODE", "4")
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "8")
+    text = "launcher = srun\nranks = 2, 4, 5, 8\n"
+    assert values(planned(text), "--nodes") == ["1", "1", "2", "2"]
+    assert values(planned(text), "--cpus-per-task") == ["8"] * 4
+
+    Path("hosts").write_bytes(b"\xef\xbb\xbfa slots=3 # first\r\n\r\nb\tslots = 3\r\nc\nc\nc")
+    commands = planned(text, "--hostfile", "hosts")
+    assert values(commands, "--nodelist") == ["a", "a,b", "a,b", "a,b,c"]
+    assert values(commands, "--ntasks-per-node") == ["2", "3", "3", "3"]
+    too_many = study("launcher = srun\nranks = 10\nhostfile = hosts\n")
+    assert "10 slots" in refusal("sweep", too_many, "--dry-run")
