@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <cstdlib>
 #include <ostream>
 
@@ -56,6 +57,36 @@ std::vector<StoredTensor> pieces_of(const Tensor& tensor, const TransformerConfi
   return {matrix("mlp.gate_proj", rows / 2), matrix("mlp.up_proj", rows / 2)};
 }
 
+// transformers 5 can stack a layer's experts: mlp.experts.gate_up_proj, with each one's gate above
+// its up, and mlp.experts.down_proj. These get the names and shapes of the older form.
+std::map<std::string, StoredTensor> with_experts_apart(const Safetensors& all) {
+  using Names = std::vector<const char*>;
+  const std::array stacks{std::pair{".experts.gate_up_proj", Names{"w1", "w3"}},
+                          std::pair{".experts.down_proj", Names{"w2"}}};
+  std::map<std::string, StoredTensor> apart;
+  for (const auto& entry : all.tensors()) {
+    const std::string& name = entry.first;
+    const StoredTensor& tensor = entry.second;
+    const std::string block = name.substr(0, name.find('.', kLayers.size())) + ".block_sparse_moe";
+    const auto* stack = std::ranges::find_if(
+        stacks, [&](const auto& kind) { return tensor.name.ends_with(kind.first); });
+    if (stack == stacks.end() || tensor.shape.size() != 3 || tensor.count() == 0 ||
+        tensor.shape[0] > moe::kMostExperts || tensor.shape[1] % std::ssize(stack->second) != 0) {
+      apart.emplace(name.ends_with(".mlp.gate.weight") ? block + ".gate.weight" : name, tensor);
+      continue;
+    }
+    StoredTensor piece = tensor;
+    piece.shape = {tensor.shape[1] / std::ssize(stack->second), tensor.shape[2]};
+    for (int64_t expert = 0; expert < tensor.shape[0]; ++expert) {
+      for (const char* part : stack->second) {
+        apart.emplace(fmt::format("{}.experts.{}.{}.weight", block, expert, part), piece);
+        piece.offset_bytes += piece.bytes();
+      }
+    }
+  }
+  return apart;
+}
+
 fs::path weights_in(const fs::path& folder) {
   for (const char* name : {kOneFile, kIndex}) {
     if (std::error_code error; fs::exists(fs::symlink_status(folder / name, error)))
@@ -91,7 +122,7 @@ Weights read_weights(const Description& model, const ParameterLayout& layout,
                      int64_t stored_layers) {
   const fs::path path = weights_in(model.source.parent_path());
   const Safetensors all(path);
-  std::map<std::string, StoredTensor> unused = all.tensors();
+  std::map<std::string, StoredTensor> unused = with_experts_apart(all);
   const auto by_name = std::make_shared<std::map<std::string, std::vector<StoredTensor>>>();
   for (const Tensor& tensor : layout.tensors()) {
     for (const StoredTensor& wanted : pieces_of(tensor, model.transformer)) {

@@ -83,6 +83,23 @@ def test_newer_names_spare_tensors_and_further_layers_change_nothing():
     assert_trains_as_pytorch(config | {"num_hidden_layers": 1}, tensors, "--layers", 1)
 
 
+def test_stacked_experts_train_as_separate_ones_do():
+    tensors = random_tensors(MIXTRAL, torch.bfloat16)
+    stacked = {name: tensor for name, tensor in tensors.items() if "block_sparse_moe" not in name}
+    for layer in range(MIXTRAL["num_hidden_layers"]):
+        old, new = (f"model.layers.{layer}.{block}." for block in ("block_sparse_moe", "mlp"))
+        experts = range(MIXTRAL["num_local_experts"])
+        w1, w2, w3 = (
+            torch.stack([tensors[f"{old}experts.{expert}.w{i}.weight"] for expert in experts])
+            for i in (1, 2, 3)
+        )
+        stacked[new + "gate.weight"] = tensors[old + "gate.weight"]
+        stacked[new + "experts.gate_up_proj"] = torch.cat([w1, w3], dim=1)
+        stacked[new + "experts.down_proj"] = w2
+    write_folder(MIXTRAL, stacked, 2)
+    assert_trains_as_pytorch(MIXTRAL, tensors)
+
+
 def test_a_config_alone_starts_from_random_weights():
     tensors = random_tensors(MIXTRAL)
     folder = write_folder(MIXTRAL, tensors)
