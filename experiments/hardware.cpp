@@ -64,7 +64,8 @@ void Hardware::assign_devices(Options& options, const Group& workers, bool one_r
   }
   if (asked_.required.gpu_path == "direct" || asked_.required.gpu_path == "staged")
     asked_.transport.mapped = false;
-  if (gpu() != nullptr && asked_.ucx && environment_variable("UCX_NET_DEVICES").empty()) {
+  if (gpu() != nullptr && asked_.ucx && environment_variable("UCX_NET_DEVICES").empty() &&
+      allows_rdma(environment_variable("UCX_TLS"))) {
     port_ = nearest_port(gpu()->pci_address, choice_.place_on_host);
   }
 }
@@ -107,6 +108,21 @@ void Hardware::start(double timeout_s) {
                                 : make_mpi_fabric(world_),
                      asked_.transport);
   check_requirements(*transport_, asked_.required);
+}
+
+std::vector<std::string> Hardware::warnings() const {
+  const std::vector<int>& nodes = transport_->nodes();
+  const int me = world_.rank();
+  for (int peer = 0; asked_.transport.mapped && gpu() != nullptr && peer < world_.size(); ++peer) {
+    if (peer == me || nodes[peer] != nodes[me] || choice_.uuids[peer].empty() ||
+        transport_->maps(peer))
+      continue;
+    return {
+        fmt::format("rank {} cannot map the GPU of rank {} on its node, so our backends lose "
+                    "NVLink; let each rank see all of the node's GPUs (not --gpus-per-task=1)",
+                    me, peer)};
+  }
+  return {};
 }
 
 Attributes Hardware::describe() {

@@ -52,6 +52,7 @@ class Hardware {
 
   void start(double timeout_s);
   Attributes describe();
+  std::vector<std::string> warnings() const;  // of this rank alone
 
   const GpuChoice& choice() const { return choice_; }
   const Gpu* gpu() const { return choice_.index < 0 ? nullptr : &survey_.gpus[choice_.index]; }

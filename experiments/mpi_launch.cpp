@@ -128,6 +128,7 @@ class Job {
       facts["network"] = to_ini(paths_->network());
     }
     std::vector<std::string> notes = experiment_->warnings();
+    std::ranges::copy(hardware_->warnings(), std::back_inserter(notes));
     if (const std::string& why = hardware_->choice().why_not; !why.empty()) {
       notes.push_back("running on the CPU: " + why.substr(0, why.find(';')));
     }

@@ -140,6 +140,13 @@ def test_what_a_gpu_launch_cannot_do_is_refused():
 
 
 @needs_toolkit
+@pytest.mark.parametrize(("settings", "notes"), [({}, 0), ({"isolated": 1}, 1)])
+def test_gpus_of_a_node_that_cannot_map_each_other_are_noted_once(settings, notes):
+    done = on_standin(run, "bench", "--sizes", 4, "-n", 1, "--transport", "mpi", **settings)
+    assert (done.returncode, done.stderr.count("--gpus-per-task")) == (0, notes)
+
+
+@needs_toolkit
 def test_the_doctor_sees_shared_gpus_and_staging():
     report = on_standin(result, "doctor", "--ranks-per-node", 1, "--transport", "mpi")
     assert [rank["memory_paths"] for rank in report["by_rank"]] == ["staged"] * 2

@@ -295,6 +295,18 @@ class UcxFabric final : public Fabric {
 
 }  // namespace
 
+bool allows_rdma(std::string_view transports) {
+  if (transports.empty()) return true;
+  const bool excludes = transports.starts_with('^');
+  const auto names = split(transports.substr(excludes ? 1 : 0), ',');
+  const auto has = [&](std::string_view start) {
+    return std::ranges::any_of(names,
+                               [&](std::string_view name) { return name.starts_with(start); });
+  };
+  if (excludes) return !has("ib") && !(has("rc") && has("ud") && has("dc"));
+  return has("all") || has("ib") || has("rc") || has("ud") || has("dc");
+}
+
 std::unique_ptr<Fabric> make_ucx_fabric(Context& context, const UcxOptions& options) {
   return std::make_unique<UcxFabric>(context, options);
 }

@@ -15,6 +15,9 @@ struct UcxOptions {
   std::string port;        // the one network port to use, such as "mlx5_0:1"; empty for all
 };
 
+// Whether a value of UCX_TLS leaves any transport for an RDMA port.
+bool allows_rdma(std::string_view transports);
+
 // Collective.
 std::unique_ptr<Fabric> make_ucx_fabric(Context& context, const UcxOptions& options = {});
 
