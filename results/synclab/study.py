@@ -2,8 +2,9 @@
 
 import json
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -17,6 +18,9 @@ SUMMARIES = "summaries.jsonl"  # of a packed study
 
 FIRST_COLUMNS = ["name", "status", "repeat", "kind", "command", "workers", "ranks"]
 LAST_COLUMNS = ["error", "study", "file", "point", "axes", "rows"]
+
+# Options that say what is to be done, and on what. Runs that differ in one do not compete.
+WORKLOAD = ["model", "layers", "batch", "seq", "precision", "optimizer", "collective", "network"]
 
 
 def read_manifest(folder: Path) -> Facts:
@@ -126,6 +130,20 @@ def label_loose_runs(loose: list[tuple[Facts, Facts]]) -> None:
             seen[record["name"], record["point"]] += 1
 
 
+def set_studies_apart(records: list[Facts]) -> None:
+    """What a study holds fixed, and another has otherwise, becomes an axis of both."""
+    complete = [record for record in records if record["status"] == "complete"]
+    for command, key in product({record["command"] for record in complete}, WORKLOAD):
+        runs = [record for record in complete if record["command"] == command]
+        by_study = defaultdict(set)
+        for run in runs:
+            by_study[Path(run["file"]).parent].add(run.get(key))
+        values = set().union(*by_study.values())
+        if len(values) > 1 and values.isdisjoint({None, ""}) and 1 in map(len, by_study.values()):
+            for run in runs:
+                run["axes"].setdefault(key, str(run[key]))
+
+
 def warn_of_incomplete(records: list[Facts]) -> None:
     most = 20
     lines = [
@@ -162,6 +180,7 @@ def load_study(folder: AnyPath, *more: AnyPath) -> pd.DataFrame:
         raise ResultError(f"{str(folder)!r} holds no result files; name the folder of a sweep")
     label_loose_runs([(record, settings) for record, settings in found if settings is not None])
     records = [record for record, _ in found]
+    set_studies_apart(records)
     warn_of_incomplete(records)
     return frame_of(records)
 
