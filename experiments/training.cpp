@@ -78,7 +78,7 @@ class Training final : public Experiment {
     data_ = path.empty() ? generate_data(chosen_.vocabulary, sync_.seed, train_.batch.length)
                          : read_data(path, chosen_.vocabulary, sync_.seed, train_.batch.length);
     train_.checkpoints = read_checkpoint_options(options, train_, chosen_, *data_);
-    is_finished_ = find_checkpoint(train_.checkpoints, train_.steps).has_value();
+    is_finished_ = find_checkpoint(train_.checkpoints, train_.steps) != nullptr;
     saved_to_ = options.text("save");
     if (saved_to_.empty()) return;
     if (!has_arithmetic())
@@ -160,7 +160,7 @@ class Training final : public Experiment {
   // The earlier run may have been killed as it saved the model.
   void tidy_up() const override {
     if (!saved_to_.empty() && !hugging_face::holds_model(saved_to_)) {
-      std::optional<Checkpoint> last = find_checkpoint(train_.checkpoints, train_.steps);
+      const auto last = find_checkpoint(train_.checkpoints, train_.steps);
       if (!last) fail("the last checkpoint has just gone; start the run again");
       last->verify();
       save(last->weights());

@@ -2,6 +2,7 @@
 // arrives late too. So ranks are compared by the time of their own work.
 #pragma once
 
+#include "core/range.h"
 #include "record/summary.h"
 
 namespace synclab {

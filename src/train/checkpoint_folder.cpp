@@ -49,15 +49,15 @@ std::string first_difference(const RunFacts& earlier, const RunFacts& facts) {
 
 }  // namespace
 
-std::optional<Checkpoint> find_checkpoint(const CheckpointOptions& options, int64_t steps) {
-  if (!options.resume) return std::nullopt;
+std::unique_ptr<Checkpoint> find_checkpoint(const CheckpointOptions& options, int64_t steps) {
+  if (!options.resume) return nullptr;
   try {
-    Checkpoint found(path_in(options.folder, steps));
-    if (first_difference(found.facts(), options.facts).empty()) return found;
+    auto found = std::make_unique<Checkpoint>(path_in(options.folder, steps));
+    if (first_difference(found->facts(), options.facts).empty()) return found;
   } catch (const Error&) {
     // It is missing or damaged, which resuming deals with.
   }
-  return std::nullopt;
+  return nullptr;
 }
 
 CheckpointFolder::CheckpointFolder(Context& context, const CheckpointOptions& options)

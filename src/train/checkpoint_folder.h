@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 
 #include "train/checkpoint.h"
@@ -21,7 +22,7 @@ struct CheckpointOptions {
 
 // The checkpoint after so many steps, if a run with these options would resume from it. Only the
 // parts' headers and sizes are checked.
-std::optional<Checkpoint> find_checkpoint(const CheckpointOptions& options, int64_t steps);
+std::unique_ptr<Checkpoint> find_checkpoint(const CheckpointOptions& options, int64_t steps);
 
 class CheckpointFolder {
  public:
