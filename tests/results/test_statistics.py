@@ -1,10 +1,13 @@
 """Medians, intervals, speed-ups and winners."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 import synclab
-from program import HOSTILE_NAME
+from program import HOSTILE_NAME, result
+from synclab.figures import study_figures
 from synclab.statistics import median_interval
 
 
@@ -74,3 +77,15 @@ def test_a_winner_must_lead_by_more_than_noise():
     cells = synclab.plots.winners(runs_of(clear | noisy | close))
     assert cells["winners"].tolist() == [["b"], ["a", "b"], ["a", "b"]]
     assert cells["lead"].tolist() == pytest.approx([2, np.nan, 3], nan_ok=True)
+
+
+def test_studies_of_different_models_do_not_compete():
+    for model, syncs in (("resnet50", "ring, ps"), ("vgg16", "tree")):
+        lines = f"launcher = simulate\nnetwork = 1gbit, 10gbit\nworkers = 2, 3\nmodel = {model}\n"
+        Path(f"{model}.ini").write_text(f"{lines}steps = 1\nrepeats = 1\nsync = {syncs}\n")
+        result("sweep", f"{model}.ini", "--out", model)
+    study = synclab.load_study("resnet50", "vgg16")
+    table = synclab.speedups(study, "ring")
+    assert table["speedup"].isna().tolist() == (table["model"] == "vgg16").tolist()
+    maps = [figure for figure in study_figures(study, []) if figure.name == "winner-map"]
+    assert maps and all("resnet50" in figure.scene or "vgg16" in figure.scene for figure in maps)
