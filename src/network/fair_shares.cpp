@@ -22,19 +22,22 @@ constexpr double kNever = std::numeric_limits<double>::infinity();
 }  // namespace
 
 FairShares::FairShares(std::span<const double> link_bytes_per_s) {
-  for (const double rate : link_bytes_per_s) pipes_.push_back({.bytes_per_s = rate});
+  for (const double rate : link_bytes_per_s) pipes_.push_back({.capacity = rate * kWhole});
 }
 
-void FairShares::add(int flow, const Route& route, int weight) {
+void FairShares::add(int flow, const Route& route, int weight, const Loads& loads) {
   if (flow >= std::ssize(shares_)) {
     shares_.resize(flow + 1);
     routes_.resize(flow + 1);
+    loads_.resize(flow + 1);
   }
   routes_[flow] = route;
   shares_[flow].weight = weight;
+  shares_[flow].is_even = loads == kEven;
+  if (!shares_[flow].is_even) loads_[flow] = loads;
   for (const int link : route) {
     pipes_[link].flows.push_back(flow);
-    pipes_[link].weight += weight;
+    pipes_[link].weight += weight_on(link, flow);
   }
   release(flow);
 }
@@ -44,17 +47,18 @@ void FairShares::remove(int flow) {
     Pipe& pipe = pipes_[link];
     *std::ranges::find(pipe.flows, flow) = pipe.flows.back();
     pipe.flows.pop_back();
-    pipe.weight -= shares_[flow].weight;
-    if (shares_[flow].state == State::rising) pipe.rising -= shares_[flow].weight;
+    pipe.weight -= weight_on(link, flow);
+    if (shares_[flow].state == State::rising) pipe.rising -= weight_on(link, flow);
     touch(link);
   }
   shares_[flow] = {};
 }
 
-void FairShares::reweigh(int flow, int weight) {
-  if (weight == shares_[flow].weight) return;
+void FairShares::reweigh(int flow, int weight, const Loads& loads) {
+  const Share& share = shares_[flow];
+  if (weight == share.weight && loads == (share.is_even ? kEven : loads_[flow])) return;
   remove(flow);
-  add(flow, routes_[flow], weight);
+  add(flow, routes_[flow], weight, loads);
 }
 
 std::span<const int> FairShares::solve() {
@@ -64,7 +68,7 @@ std::span<const int> FairShares::solve() {
     const int link = levels_.back().second;
     levels_.pop_back();
     // Flows that have settled elsewhere since then may have left it more room.
-    const double level = level_of(pipes_[link]);
+    const double level = level_of(link);
     if (level == kNever) continue;
     const bool is_next = levels_.empty() || level <= levels_.front().first * kSame;
     is_next ? fill(link, level) : push(level, link);
@@ -76,6 +80,13 @@ std::span<const int> FairShares::solve() {
   return changed_;
 }
 
+int64_t FairShares::weight_on(int link, int flow) const {
+  const Share& share = shares_[flow];
+  if (share.is_even) return share.weight * kWhole;
+  return share.weight *
+         loads_[flow][std::ranges::find(routes_[flow], link) - routes_[flow].begin()];
+}
+
 void FairShares::touch(int link) {
   if (!std::exchange(pipes_[link].is_touched, true)) touched_.push_back(link);
 }
@@ -83,7 +94,7 @@ void FairShares::touch(int link) {
 void FairShares::release(int flow) {
   shares_[flow].state = State::rising;
   for (const int link : routes_[flow]) {
-    pipes_[link].rising += shares_[flow].weight;
+    pipes_[link].rising += weight_on(link, flow);
     touch(link);
     if (!std::exchange(pipes_[link].is_stale, true)) stale_.push_back(link);
   }
@@ -98,29 +109,30 @@ void FairShares::spread() {
   }
   for (const int link : stale_) {
     pipes_[link].is_stale = false;
-    if (pipes_[link].rising > 0) push(level_of(pipes_[link]), link);
+    if (pipes_[link].rising > 0) push(level_of(link), link);
   }
   stale_.clear();
 }
 
 // The rate at which a link is full. Flows below an even share leave more for the others, which may
 // put more flows below it. Even with none rising, it may have to slow those that it has kept.
-double FairShares::level_of(const Pipe& pipe) const {
-  const int flows = pipe.weight;
-  double level = pipe.bytes_per_s / flows;
-  for (int sharing = flows; sharing > pipe.rising;) {
-    double left = pipe.bytes_per_s;
-    int others = flows;
+double FairShares::level_of(int link) const {
+  const Pipe& pipe = pipes_[link];
+  double level = pipe.capacity / static_cast<double>(pipe.weight);
+  for (int64_t sharing = pipe.weight; sharing > pipe.rising;) {
+    double left = pipe.capacity;
+    int64_t others = pipe.weight;
     for (const int flow : pipe.flows) {
       const Share& share = shares_[flow];
       if (share.state == State::rising || share.bytes_per_s > level) continue;
-      left -= share.bytes_per_s * share.weight;
-      others -= share.weight;
+      const int64_t weight = weight_on(link, flow);
+      left -= share.bytes_per_s * static_cast<double>(weight);
+      others -= weight;
     }
     if (others == 0) return kNever;
     if (others >= sharing) break;
     sharing = others;
-    level = left / sharing;
+    level = left / static_cast<double>(sharing);
   }
   return level;
 }
@@ -129,13 +141,13 @@ void FairShares::fill(int link, double level) {
   for (const int flow : pipes_[link].flows) {
     Share& share = shares_[flow];
     if (share.state == State::rising) {
-      for (const int other : routes_[flow]) pipes_[other].rising -= share.weight;
+      for (const int other : routes_[flow]) pipes_[other].rising -= weight_on(other, flow);
     } else if (share.state == State::kept && share.bytes_per_s > level * kSame) {
       for (const int other : routes_[flow]) touch(other);
     } else {
       continue;
     }
-    share = {level, share.weight, link, State::settled};
+    share = {level, share.weight, link, State::settled, share.is_even};
     changed_.push_back(flow);
   }
 }

@@ -13,12 +13,13 @@ constexpr double kLateness = 2e-3;
 
 }  // namespace
 
-void Flows::start(int flow, const Route& route, double bytes, double now_s) {
+void Flows::start(int flow, const Route& route, double bytes, double now_s,
+                  const FairShares::Loads& loads) {
   if (now_s > now_s_) next_end_s();  // what changed before holds from then on
   now_s_ = now_s;
   if (flow >= std::ssize(progress_)) progress_.resize(flow + 1);
   progress_[flow] = {bytes, now_s, 0, now_s};
-  shares_.add(flow, route);
+  shares_.add(flow, route, 1, loads);
   ++running_;
   solve_by_s_ = now_s;
 }
@@ -58,10 +59,10 @@ void Flows::extend(int flow, double bytes) {
   schedule(flow);
 }
 
-void Flows::reweigh(int flow, int weight, double now_s) {
+void Flows::reweigh(int flow, int weight, double now_s, const FairShares::Loads& loads) {
   if (now_s > now_s_) next_end_s();
   now_s_ = now_s;
-  shares_.reweigh(flow, weight);
+  shares_.reweigh(flow, weight, loads);
   solve_by_s_ = now_s;
 }
 

@@ -20,7 +20,8 @@ class Flows {
   explicit Flows(std::span<const double> link_bytes_per_s) : shares_(link_bytes_per_s) {}
 
   // The caller numbers the flows, and may use a number again after stop(). Time never goes back.
-  void start(int flow, const Route& route, double bytes, double now_s);
+  void start(int flow, const Route& route, double bytes, double now_s,
+             const FairShares::Loads& loads = FairShares::kEven);
 
   // When the next flow will have moved its bytes, should none start before, or rates are due to be
   // solved. Infinite if none runs.
@@ -33,7 +34,8 @@ class Flows {
   void extend(int flow, double bytes);
 
   // From now on the flow takes the share of `weight` flows.
-  void reweigh(int flow, int weight, double now_s);
+  void reweigh(int flow, int weight, double now_s,
+               const FairShares::Loads& loads = FairShares::kEven);
 
   void stop(int flow);
 

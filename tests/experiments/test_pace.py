@@ -135,3 +135,11 @@ def test_no_link_carries_more_than_its_rate(seed):
 def test_a_links_bytes_are_those_of_a_mean_step_under_local_steps():
     summary = simulate(4, "1gbit", "train", "--local-steps", 5, "--steps", 10)
     assert table(summary, "links")["bytes"].max() == pytest.approx(summary["bytes_sent_per_step"])
+
+
+@pytest.mark.parametrize("rate", ["100gbit", "10gbit", "1gbit"])
+def test_a_servers_port_pays_for_each_message_however_slow_the_workers_are(rate):
+    network = f"port-rate = 100gbit\nlatency = 1us\nmessage-cost = 5us\n[rank 0-15]\nport-rate = {rate}"
+    bench = ("bench", "--sync", "ps", "--placement", "dedicated", "--sizes", 4, "-n", 1, "-w", 0)
+    (row,) = simulate(17, network, *bench)["rows"]
+    assert row["time_s"] == pytest.approx(2 * 16 * 5e-6, rel=0.03)

@@ -1,6 +1,7 @@
 #include "transport/sim/wires.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "transport/request.h"
@@ -26,8 +27,8 @@ void Wires::run_event() {
     if (connection.queue.empty()) {
       flows_.stop(number);
     } else {
-      flows_.extend(number, load_bytes(connection));
-      flows_.reweigh(number, weight_of(connection), scheduler_.now_s());
+      flows_.extend(number, weigh_first(connection));
+      flows_.reweigh(number, weight_of(connection), scheduler_.now_s(), connection.loads);
     }
     close_if_idle(number);
   }
@@ -76,19 +77,28 @@ void Wires::carry(int number, Transfer transfer) {
   } else {
     connection.queue.push_back(transfer);
     if (connection.queue.size() > 1)
-      return flows_.reweigh(number, weight_of(connection), scheduler_.now_s());
-    flows_.start(number, topology->route(connection.src, connection.dst), load_bytes(connection),
-                 scheduler_.now_s());
+      return flows_.reweigh(number, weight_of(connection), scheduler_.now_s(), connection.loads);
+    const double bytes = weigh_first(connection);
+    flows_.start(number, topology->route(connection.src, connection.dst), bytes, scheduler_.now_s(),
+                 connection.loads);
   }
 }
 
-// Of the first message in the queue. Its fixed cost counts as the bytes that would take as long.
-double Wires::load_bytes(const Connection& connection) const {
+// On each link, a message's fixed cost counts as the bytes that would take as long there. Returns
+// the first message's bytes on its slowest link, and sets the others' loads in proportion.
+double Wires::weigh_first(Connection& connection) const {
   const Topology& topology = *options_.topology;
   const auto bytes = static_cast<double>(connection.queue.front().send->data.bytes());
   const double cost_s = topology.message_cost_s(connection.src, connection.dst);
+  connection.loads = FairShares::kEven;
   if (cost_s == 0) return bytes;
-  return bytes + cost_s * topology.bytes_per_s(topology.route(connection.src, connection.dst));
+  const Route route = topology.route(connection.src, connection.dst);
+  const double least = bytes + cost_s * topology.bytes_per_s(route);
+  for (int hop = 0; hop < route.size(); ++hop) {
+    const double here = bytes + cost_s * topology.rates()[route[hop]];
+    connection.loads[hop] = std::llround(here / least * FairShares::kWhole);
+  }
+  return least;
 }
 
 void Wires::deliver_after(double delay_s, Transfer transfer) {

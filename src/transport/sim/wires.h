@@ -50,8 +50,9 @@ class Wires final : public EventSource {
   struct Connection {
     int src = 0;
     int dst = 0;
-    std::vector<Posted> unmatched;  // in the order of posting
-    std::vector<Transfer> queue;    // the first is flowing
+    std::vector<Posted> unmatched;                // in the order of posting
+    std::vector<Transfer> queue;                  // the first is flowing
+    FairShares::Loads loads = FairShares::kEven;  // of that one
   };
 
   // A switch serves its packets in turn, so a connection gets a share for each message that it has
@@ -64,7 +65,7 @@ class Wires final : public EventSource {
   int& number_of(int src, int dst) { return numbers_[int64_t{src} * options_.ranks + dst]; }
   void post(int src, int dst, Message& message, bool sends);
   void carry(int number, Transfer transfer);
-  double load_bytes(const Connection& connection) const;
+  double weigh_first(Connection& connection) const;
   void deliver_after(double delay_s, Transfer transfer);
   void deliver(Transfer transfer);
   void close_if_idle(int number);
