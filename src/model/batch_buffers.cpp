@@ -20,7 +20,7 @@ BatchBuffers::BatchBuffers(Device& device, int64_t most_tokens, Range words)
 
 void BatchBuffers::upload(const Batch& batch) {
   count_ = batch.shape.tokens();
-  if (!device_.computes()) return take_copy_time(2 * count_);
+  if (!device_.computes()) return;
   host_tokens_ = batch.inputs;
   host_tokens_.insert(host_tokens_.end(), batch.targets.begin(), batch.targets.end());
   for (int32_t& token : host_tokens_) {
@@ -31,19 +31,12 @@ void BatchBuffers::upload(const Batch& batch) {
 }
 
 const int32_t* BatchBuffers::upload_order() {
-  if (!device_.computes()) {
-    take_copy_time(count_);
-    return nullptr;
-  }
+  if (!device_.computes()) return nullptr;
   std::vector<int32_t> rows(count_);
   std::iota(rows.begin(), rows.end(), 0);
   std::ranges::stable_sort(rows, {}, [&](int32_t row) { return host_tokens_[row]; });
   copy_in(rows, 2 * count_);
   return targets() + count_;
-}
-
-void BatchBuffers::take_copy_time(int64_t count) {
-  device_.copy(Stream::compute, tokens_.slice({0, count}), tokens_.slice({0, count}));
 }
 
 void BatchBuffers::copy_in(std::span<const int32_t> values, int64_t first) {

@@ -41,7 +41,6 @@ class BatchBuffers {
     Event done;
   };
 
-  void take_copy_time(int64_t count);  // on a device without arithmetic
   void copy_in(std::span<const int32_t> values, int64_t first);
   const Totals& totals_on_host();
 

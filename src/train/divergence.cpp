@@ -66,7 +66,6 @@ class Search {
 
 Witness::Witness(Transport& transport, const SyncSet& syncs)
     : device_(transport.device()), syncs_(syncs) {
-  if (!device_.computes()) return;
   for (const auto& [holding, sync] : syncs.parts()) {
     const std::vector<Tensor>& tensors = holding.layout.tensors();
     const auto gain = std::ranges::find(tensors, Initial::ones, &Tensor::initial);
