@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 SLOW_SHARE = 0.5  # of the libraries' bandwidth, below which our best backend is called slow
+LOSS_TOLERANCE = 1e-3  # between backends and layouts, which only add in another order
 LIBRARIES = ("mpi", "nccl")
 
 
@@ -116,6 +117,21 @@ class Check:
                 ["command = exchange", "tokens = 256", "n = 5", f"exchange = {names('exchange')}"],
             )
         )
+        self.report_training(probe)
+
+    def report_training(self, probe: Any) -> None:
+        """Only training has several kinds of traffic under way at once."""
+        library = "nccl" if probe["device"] == "cuda" else "mpi"
+        lines = ["command = train", "steps = 3", "seq = 32", "layers = 2", "batch = 2*ranks"]
+        lines += ["seed = 1", "model = tiny, tiny-moe", f"sync = ring, ps, {library}"]
+        lines += ["tensor-parallel = 1" + ", 2" * (probe["ranks"] % 2 == 0)]
+        runs = self.sweep("train", lines)
+        print("\nTraining, with and without tensor parallelism: runs, and their last losses")
+        for model in dict.fromkeys(run["model"] for run in runs):
+            losses = [run["loss"][-1] for run in runs if run["model"] == model]
+            print(f"{model:14}{len(losses):10}{min(losses):10.5f}{max(losses):10.5f}")
+            if not max(losses) - min(losses) <= LOSS_TOLERANCE * min(losses):
+                self.faults.append(f"the runs of {model} learned differently; see {self.out}/train")
 
     def report_bandwidths(self, runs: list[Any]) -> None:
         rates = {run["rows"][0]["sync"]: [row["busbw_gbs"] for row in run["rows"]] for run in runs}

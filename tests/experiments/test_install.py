@@ -93,4 +93,4 @@ def test_the_cluster_check_passes_on_two_hosts_that_are_namespaces():
     check = [sys.executable, CLUSTER_CHECK, "--program", SYNCLAB, "--hostfile", "hosts"]
     printed = call(ROOT / "tests" / "support" / "two-hosts", *check, "--sizes", "4K,4M")
     assert "on 4 ranks of 2 hosts" in printed
-    assert {"ps", "ring", "mpi", "low-latency", "Passed;"} <= set(printed.split())
+    assert {"ps", "ring", "mpi", "low-latency", "tiny-moe", "Passed;"} <= set(printed.split())
