@@ -155,6 +155,9 @@ Json object_of(const Summary& run) {
   Json& rows = json["rows"] = Json::array();
   for (const BenchRow& row : run.bench) rows.push_back(object_of(row));
   for (const ExchangeRow& row : run.exchanges) rows.push_back(object_of(row));
+  for (Json& row : rows) {
+    if (!run.has_arithmetic()) row["wrong"] = nullptr;
+  }
   return json;
 }
 

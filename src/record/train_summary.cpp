@@ -108,6 +108,8 @@ Verdict judge_training(const Hdf5File& file, const Summary& run, const TrainSumm
       train.transfer_s,        train.late_s, train.late_rank};
   if (const auto bottlenecks = find_bottlenecks(file); bottlenecks.contains(0))
     evidence.bottleneck = bottlenecks.at(0);
+  if (const auto slower = find_bottlenecks(file, true); slower.contains(0))
+    evidence.slower_link = slower.at(0);
   evidence.bubble_s = train.bubble_s;
   return judge_run(evidence, run, evidence.sync);
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/units.h"
@@ -15,6 +16,8 @@ constexpr double kLittleExposed = 0.25;  // of a step
 constexpr double kMuchSpread = 0.5;      // of the exposed time
 constexpr double kSaturated = 0.5;       // of the transfer
 
+constexpr double kFaster = 1.1;  // than another link
+
 // Below this, a link that is busy most of the time is busy with the cost of its messages.
 constexpr double kBulkBytes = 256 << 10;
 
@@ -27,14 +30,14 @@ std::string percent(double share) { return fmt::format("{:.0f}%", 100 * share); 
 std::string advice_on(const Bottleneck& bottleneck, const Evidence& evidence) {
   const std::string_view kind = bottleneck.link.kind.text();
   const bool is_ring = evidence.sync == "ring";
-  if (bottleneck.needs_s() < kSaturated * evidence.transfer_s) {
+  if (bottleneck.is_slower())
+    return "it is slower than the others; mend it, or leave out the ranks behind it";
+  if (bottleneck.needs_s() < kSaturated * std::min(evidence.transfer_s, bottleneck.link.busy_s)) {
     return "it is busy but below its rate, so the hosts' memory or cores hold it back; try --chunk";
   }
   if (evidence.slices > 1 && kind != "inside")
     return "keep the ranks of --tensor-parallel inside a node, or lower it";
   const bool stands_out = 2 * bottleneck.equals <= bottleneck.of_its_kind;
-  if (2 * bottleneck.faster >= bottleneck.of_its_kind && bottleneck.faster > 0)
-    return "it is slower than the others; mend it, or leave out the ranks behind it";
   if (evidence.sync == "ps" && kind != "inside") {
     if (stands_out && evidence.whole_tensors)
       return "--sharding bytes spreads the large tensors over all shards";
@@ -78,6 +81,20 @@ Verdict bound_by_link(const Bottleneck& bottleneck, const Evidence& evidence) {
   return {std::string(link.kind.text()), reason, advice_on(bottleneck, evidence)};
 }
 
+// Waits for a thin link show as a bubble too, or are spread over many small operations.
+const Bottleneck* find_thin_link(const Evidence& e) {
+  constexpr double kMuchWaiting = 0.2;  // of a step
+  const double waiting_s = e.exposed_s + e.bubble_s;
+  if (!e.training || waiting_s < kMuchWaiting * e.time_s || e.spread_s > kMuchSpread * waiting_s)
+    return nullptr;
+  const auto holds_up = [&](const std::optional<Bottleneck>& thin) {
+    return thin && thin->needs_s() >= kMuchWaiting / 2 * e.time_s;  // its directions may take turns
+  };
+  if (holds_up(e.slower_link)) return &*e.slower_link;
+  return holds_up(e.bottleneck) && e.bottleneck->link.kind.text() == "uplink" ? &*e.bottleneck
+                                                                              : nullptr;
+}
+
 }  // namespace
 
 void Arrivals::add(int64_t last_rank, double spread_s) {
@@ -95,9 +112,19 @@ std::optional<int64_t> Arrivals::late_rank(double time_s, double clock_error_s) 
   return std::nullopt;
 }
 
-std::map<int64_t, Bottleneck> find_bottlenecks(const Hdf5File& file) {
+std::map<int64_t, Bottleneck> find_bottlenecks(const Hdf5File& file, bool only_slower) {
+  std::map<std::string, std::vector<double>, std::less<>> rates;  // by kind, rising
+  if (only_slower) {
+    file.for_each<LinkRecord>([&](const LinkRecord& link) {
+      rates[std::string(link.kind.text())].push_back(link.bytes_per_s);
+    });
+  }
+  for (auto& [kind, all] : rates) std::ranges::sort(all);
+
   std::map<int64_t, Bottleneck> by_row;
   file.for_each<LinkRecord>([&](const LinkRecord& link) {
+    const auto kind = rates.find(link.kind.text());
+    if (only_slower && kind->second[kind->second.size() / 2] <= kFaster * link.bytes_per_s) return;
     // Of two directions that carry the same, the inbound one is where traffic converges.
     const auto weight = [](const LinkRecord& l) {
       return std::pair(Bottleneck{l}.needs_s(), l.direction.text() == "inbound");
@@ -106,11 +133,13 @@ std::map<int64_t, Bottleneck> find_bottlenecks(const Hdf5File& file) {
     if (weight(link) > weight(entry->second.link)) entry->second.link = link;
   });
   file.for_each<LinkRecord>([&](const LinkRecord& link) {
+    if (!by_row.contains(link.row)) return;
     Bottleneck& most = by_row[link.row];
-    most.equals += Bottleneck{link}.needs_s() >= 0.98 * most.needs_s() ? 1 : 0;
+    most.equals +=
+        std::abs(Bottleneck{link}.needs_s() - most.needs_s()) <= 0.02 * most.needs_s() ? 1 : 0;
     if (link.kind.text() != most.link.kind.text()) return;
     ++most.of_its_kind;
-    most.faster += link.bytes_per_s > 1.1 * most.link.bytes_per_s ? 1 : 0;
+    most.faster += link.bytes_per_s > kFaster * most.link.bytes_per_s ? 1 : 0;
   });
   return by_row;
 }
@@ -125,6 +154,7 @@ Verdict judge(const Evidence& evidence) {
         e.shares_cores ? "ranks share cores, so start fewer"
                        : "look at that rank's device, binding or --delay"};
   }
+  if (const Bottleneck* thin = find_thin_link(e)) return bound_by_link(*thin, e);
   if (e.bubble_s > std::max(e.exposed_s, kLittleExposed * e.time_s)) {
     return {"bubble",
             fmt::format("bound by the pipeline: stages wait for each other for {} of a step",

@@ -37,11 +37,13 @@ struct Bottleneck {
   int64_t faster = 0;  // links of its kind with a higher rate
 
   double needs_s() const { return link.bytes / link.bytes_per_s; }
+  bool is_slower() const { return faster > 0 && 2 * faster >= of_its_kind; }
   int64_t links_of_its_kind() const { return of_its_kind / 2; }  // each has two directions
 };
 
-// By row of a benchmark; training has row 0.
-std::map<int64_t, Bottleneck> find_bottlenecks(const Hdf5File& file);
+// By row of a benchmark; training has row 0. With `only_slower`, among the links that are slower
+// than most of their kind.
+std::map<int64_t, Bottleneck> find_bottlenecks(const Hdf5File& file, bool only_slower = false);
 
 // Of a typical step or iteration.
 struct Evidence {
@@ -57,6 +59,7 @@ struct Evidence {
   bool whole_tensors = false;
   double bubble_s = 0;
   int64_t slices = 1;
+  std::optional<Bottleneck> slower_link{};
 
   // What the run does already, and so cannot be advised.
   bool chooses = false;  // `sync` is the choice of auto

@@ -139,7 +139,48 @@ def test_a_links_bytes_are_those_of_a_mean_step_under_local_steps():
 
 @pytest.mark.parametrize("rate", ["100gbit", "10gbit", "1gbit"])
 def test_a_servers_port_pays_for_each_message_however_slow_the_workers_are(rate):
-    network = f"port-rate = 100gbit\nlatency = 1us\nmessage-cost = 5us\n[rank 0-15]\nport-rate = {rate}"
+    network = (
+        f"port-rate = 100gbit\nlatency = 1us\nmessage-cost = 5us\n[rank 0-15]\nport-rate = {rate}"
+    )
     bench = ("bench", "--sync", "ps", "--placement", "dedicated", "--sizes", 4, "-n", 1, "-w", 0)
     (row,) = simulate(17, network, *bench)["rows"]
     assert row["time_s"] == pytest.approx(2 * 16 * 5e-6, rel=0.03)
+
+
+def with_something_slow(seed, section):
+    """The first run in which `section(factor)` adds 30% to the step, if there is one."""
+    ranks, network, options = draw_job(seed)
+    clean = simulate(ranks, network, *options, "--steps", 3)
+    for factor in (2, 6, 20, 80, 1000):
+        run = simulate(ranks, network + section(factor), *options, "--steps", 3)
+        if run["step_s"] > 1.3 * clean["step_s"]:
+            return run
+    return None
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_planted_slow_device_is_named(seed):
+    slow = seed % draw_job(seed)[0]
+    device = "[rank {}]\ndevice-flops = {}tflops\ndevice-memory-rate = {}GB/s"
+    run = with_something_slow(seed, lambda factor: device.format(slow, 10 / factor, 500 / factor))
+    assert run["late_rank"] == slow
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("scope", "link"), [("node", "port"), ("rack", "uplink")])
+def test_a_planted_slow_link_is_named(seed, scope, link):
+    gbit = int(draw_job(seed)[1].split()[2].removesuffix("gbit"))
+    if link == "uplink" and "rack" not in draw_job(seed)[1]:
+        pytest.skip("this network has no racks")
+    run = with_something_slow(seed, lambda by: f"[{scope} 0]\n{link}-rate = {gbit / by / 2}gbit")
+    if run is None:
+        pytest.skip("no traffic crosses that link")
+    assert run["verdict"]["bound"] == link
+    assert f" 0's {link}" in run["verdict"]["reason"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_one_step_that_plan_simulates_has_the_pace_of_many(seed):
+    ranks, network, options = draw_job(seed)
+    one, many = (simulate(ranks, network, *options, "--steps", steps) for steps in (1, 5))
+    assert one["step_s"] == pytest.approx(many["step_s"], rel=0.03)

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <random>
 
 #include "network/fair_shares.h"
@@ -34,6 +35,42 @@ TEST(FairShares, AWeightedFlowGetsWhatThatManyPlainOnesDo) {
     plain.solve();
     for (int flow = 0; flow < kFlows; ++flow) {
       ASSERT_NEAR(weighted.bytes_per_s(flow), weights[flow] * plain.bytes_per_s(flow), 1e-9);
+    }
+  }
+}
+
+TEST(FairShares, UnevenLoadsOverfillNoLinkAndLeaveEachFlowABottleneck) {
+  constexpr int kFlows = 12;
+  std::mt19937 engine(2);
+  const std::vector<double> rates{1, 2, 3, 5, 7, 11};
+  FairShares shares(rates);
+  std::vector<Route> routes;
+  std::vector loads(kFlows, FairShares::kEven);
+  for (int flow = 0; flow < kFlows; ++flow) {
+    routes.push_back({static_cast<int>(engine() % 3), static_cast<int>(3 + engine() % 3)});
+    shares.add(flow, routes[flow]);
+  }
+  for (int change = 0; change < 300; ++change) {
+    const auto changed = static_cast<int>(engine() % kFlows);
+    loads[changed][1] = FairShares::kWhole * static_cast<int64_t>(1 + engine() % 9);
+    shares.reweigh(changed, 1, loads[changed]);
+    shares.solve();
+
+    std::vector<double> used(rates.size());
+    std::vector<double> fastest(rates.size());
+    for (int flow = 0; flow < kFlows; ++flow) {
+      for (const int hop : {0, 1}) {
+        const int link = routes[flow][hop];
+        used[link] +=
+            shares.bytes_per_s(flow) * static_cast<double>(loads[flow][hop]) / FairShares::kWhole;
+        fastest[link] = std::max(fastest[link], shares.bytes_per_s(flow));
+      }
+    }
+    for (size_t link = 0; link < rates.size(); ++link) ASSERT_LE(used[link], rates[link] + 1e-9);
+    for (int flow = 0; flow < kFlows; ++flow) {
+      ASSERT_TRUE(std::ranges::any_of(routes[flow], [&](int link) {
+        return used[link] > rates[link] - 1e-9 && shares.bytes_per_s(flow) > fastest[link] - 1e-9;
+      }));
     }
   }
 }
