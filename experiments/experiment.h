@@ -63,8 +63,8 @@ class Experiment : public Interface {
   // Things that the user should know before the run starts.
   virtual std::vector<std::string> warnings() const = 0;
 
-  // Whether an earlier run has done the work. Then one rank calls tidy_up(), and nothing runs.
-  virtual bool is_finished() const { return false; }
+  // If all ranks find that an earlier run has done the work, one calls tidy_up(), and nothing runs.
+  virtual bool is_finished(int /*rank*/, int /*ranks*/) const { return false; }
   virtual void tidy_up() const {}
 
   virtual void run(const Rank& rank) const = 0;

@@ -89,7 +89,8 @@ class Job {
     const ResultOptions result(options);
     Attributes facts = experiment_->facts();
     require_same_setup(world_, options, facts);
-    if (std::ranges::min(gather_values(world_, int{experiment_->is_finished()}, "start-up")) == 1) {
+    const int finished = experiment_->is_finished(world_.rank(), world_.size()) ? 1 : 0;
+    if (std::ranges::min(gather_values(world_, finished, "start-up")) == 1) {
       if (world_.rank() == 0) recall_finished(*experiment_, result);
       return false;
     }

@@ -117,8 +117,14 @@ void ResultSession::salvage(const Error& error) {
 
 void recall_finished(const Experiment& experiment, const ResultOptions& options) {
   experiment.tidy_up();
-  if (std::error_code error; std::filesystem::is_regular_file(options.path, error))
-    print_summary(summarise(options.path), options.json);
+  try {
+    if (const Summary earlier = summarise(options.path); earlier.train)
+      return print_summary(earlier, options.json);
+  } catch (const Error&) {
+    // It has no result there, which is no fault of this run.
+  }
+  if (options.json)
+    fmt::print("{}\n", R"({"command": "train", "status": "complete", "file": null})");
 }
 
 }  // namespace synclab

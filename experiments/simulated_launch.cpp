@@ -96,7 +96,7 @@ void run_simulated(Options options, int ranks, const Backends& backends) {
   const std::shared_ptr<Device>& arithmetic = prepared.arithmetic;
   const Experiment* experiment = prepared.experiment.get();
 
-  if (experiment->is_finished()) return recall_finished(*experiment, ResultOptions(options));
+  if (experiment->is_finished(0, 1)) return recall_finished(*experiment, ResultOptions(options));
 
   ResultSession session(ResultOptions(options), options.command(), "simulated", ranks);
   session.collector().messages().set_paths(*topology);

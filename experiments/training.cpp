@@ -78,13 +78,13 @@ class Training final : public Experiment {
     data_ = path.empty() ? generate_data(chosen_.vocabulary, sync_.seed, train_.batch.length)
                          : read_data(path, chosen_.vocabulary, sync_.seed, train_.batch.length);
     train_.checkpoints = read_checkpoint_options(options, train_, chosen_, *data_);
-    is_finished_ = find_checkpoint(train_.checkpoints, train_.steps) != nullptr;
+    last_ = find_checkpoint(train_.checkpoints, train_.steps);
     saved_to_ = options.text("save");
     if (saved_to_.empty()) return;
     if (!has_arithmetic())
       refuse("--save: this model has only costs, and no weights; leave it out");
-    hugging_face::require_savable(saved_to_, chosen_.description,
-                                  options.flag("overwrite") || is_finished_);
+    overwrites_ = options.flag("overwrite");
+    hugging_face::require_savable(saved_to_, chosen_.description, overwrites_ || last_ != nullptr);
   }
 
   const SyncOptions& sync() const override { return sync_; }
@@ -145,9 +145,12 @@ class Training final : public Experiment {
                                      train_.batch.sequences, grid_.replicas(),
                                      grid_.slices * grid_.stages > 1 ? "replicas" : "workers"));
     }
-    if (train_.reuses_times && !asked_.given("reuse-times"))
-      warnings.emplace_back(
-          "this run is large, so blocks of a kind reuse one time; see --reuse-times");
+    if (train_.reuses_times) {
+      warnings.push_back(
+          fmt::format("{}blocks of a kind reuse one time, which can be far off where they share a "
+                      "link with gradients; see --reuse-times",
+                      asked_.given("reuse-times") ? "" : "this run is large, so "));
+    }
     if (chosen_.weights && data_->is_text()) {
       warnings.emplace_back(
           "--data is read a byte a token, not with the model's tokenizer; see synclab-tokenize");
@@ -155,15 +158,20 @@ class Training final : public Experiment {
     return warnings;
   }
 
-  bool is_finished() const override { return is_finished_; }
+  bool is_finished(int rank, int ranks) const override {
+    if (!last_ || last_->is_whole(rank, ranks)) return last_ != nullptr;
+    if (!saved_to_.empty())
+      hugging_face::require_savable(saved_to_, chosen_.description, overwrites_);
+    return false;
+  }
 
   // The earlier run may have been killed as it saved the model.
   void tidy_up() const override {
-    if (!saved_to_.empty() && !hugging_face::holds_model(saved_to_)) {
-      const auto last = find_checkpoint(train_.checkpoints, train_.steps);
-      if (!last) fail("the last checkpoint has just gone; start the run again");
-      last->verify();
-      save(last->weights());
+    if (overwrites_ || !hugging_face::holds_model(saved_to_)) {
+      save(last_->weights());
+    } else if (!saved_to_.empty()) {
+      print_message(fmt::format("{} keeps the model that it has; --overwrite saves it again",
+                                in_quotes(saved_to_.string())));
     }
     print_message(fmt::format("{} has all {} steps already; to train on, raise --steps",
                               in_quotes(train_.checkpoints.folder.string()), train_.steps));
@@ -259,7 +267,8 @@ class Training final : public Experiment {
   int ranks_;
   std::vector<int> nodes_;
   bool on_gpus_ = false;
-  bool is_finished_ = false;
+  bool overwrites_ = false;
+  std::unique_ptr<Checkpoint> last_;  // of a run that has done all the steps
   SyncOptions sync_;
   ModelChoice chosen_;
   const Model& model_;

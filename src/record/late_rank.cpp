@@ -69,7 +69,11 @@ class Stages {
 }  // namespace
 
 Arrivals find_slow_workers(const Hdf5File& file, const Summary& run, Range steps) {
-  // A rank whose experts have more tokens has a verdict of its own.
+  // A rank whose experts have more tokens has a verdict of its own. Reused times hide their share.
+  if (run.root.integer("reused_times") != 0 && run.config.integer("experts") > 0 &&
+      run.config.text("routing") != "balanced") {
+    return {};
+  }
   std::map<std::pair<int64_t, int64_t>, double> experts_s;
   file.for_each_step<ExchangeRecord>(
       [&](const ExchangeRecord& row) {
@@ -78,6 +82,7 @@ Arrivals find_slow_workers(const Hdf5File& file, const Summary& run, Range steps
       {"step", "rank", "compute_s"});
 
   const Stages stages(run);
+  const bool servers_update = run.config.text("sync") == "ps";
   Arrivals arrivals;
   std::vector<int64_t> ranks;
   std::vector<double> own_s;
@@ -85,7 +90,8 @@ Arrivals find_slow_workers(const Hdf5File& file, const Summary& run, Range steps
     if (row.step < steps.begin || row.step >= steps.end()) return;
     const auto experts = experts_s.find({row.step, row.rank});
     ranks.push_back(row.rank);
-    own_s.push_back(row.compute_s - (experts == experts_s.end() ? 0 : experts->second));
+    own_s.push_back(row.compute_s - (servers_update ? row.update_s : 0) -
+                    (experts == experts_s.end() ? 0 : experts->second));
     if (std::ssize(ranks) < run.root.integer("workers")) return;
     const auto [excess_s, worker] = stages.slowest(own_s);
     arrivals.add(ranks[worker], excess_s);

@@ -42,10 +42,13 @@ Summary read_summary(const std::filesystem::path& path) {
 Verdict judge_run(Evidence evidence, const Summary& run, std::string_view sync) {
   evidence.slices = run.config.integer("tensor-parallel");
   evidence.whole_tensors = run.config.text("sharding") == "tensor";
+  evidence.passes = sync == "ps" && run.config.real("clip") > 0 ? 2 : 1;
   evidence.chooses = sync == "auto";
   evidence.colocated = run.config.text("placement") == "colocated";
   evidence.sums_in_nodes = run.config.integer("node-reduce") != 0;
-  evidence.shards_optimizer = sync == "ps" || run.config.integer("zero") > 0;
+  evidence.could_use_zero = (sync == "ring" || sync == "auto" || sync == "nccl") &&
+                            run.config.integer("zero") == 0 &&
+                            run.config.integer("local-steps") <= 1;
   return judge(evidence);
 }
 

@@ -38,10 +38,10 @@ std::string advice_on(const Bottleneck& bottleneck, const Evidence& evidence) {
   if (evidence.slices > 1 && kind != "inside")
     return "keep the ranks of --tensor-parallel inside a node, or lower it";
   const bool stands_out = 2 * bottleneck.equals <= bottleneck.of_its_kind;
-  if (evidence.sync == "ps" && kind != "inside") {
+  if (evidence.sync == "ps") {
     if (stands_out && evidence.whole_tensors)
       return "--sharding bytes spreads the large tensors over all shards";
-    if (stands_out && kind == "port" && bottleneck.link.flows > 1.1)
+    if (stands_out && kind != "uplink" && bottleneck.link.flows > 1.1)
       return evidence.colocated ? "raise --shards" : "raise --shards, or use --placement colocated";
     if (kind != "uplink" && bottleneck.link.ranks > 1 && !evidence.sums_in_nodes)
       return "--node-reduce sends one push for all the ranks of a node";
@@ -165,9 +165,9 @@ Verdict judge(const Evidence& evidence) {
     return {"compute",
             fmt::format("bound by compute: communication is exposed for {} of a step",
                         percent(e.exposed_s / e.time_s)),
-            e.shards_optimizer ? "a faster network gains no more than that; faster devices do"
-                               : "a faster network gains no more than that; faster devices do, and "
-                                 "on several replicas --zero 1 shortens the update"};
+            !e.could_use_zero ? "a faster network gains no more than that; faster devices do"
+                              : "a faster network gains no more than that; faster devices do, and "
+                                "on several replicas --zero 1 shortens the update"};
   }
   if (e.spread_s > kMuchSpread * e.exposed_s && !e.shares_cores) {
     return {"stragglers",
@@ -176,7 +176,7 @@ Verdict judge(const Evidence& evidence) {
             e.training ? "look for noise on the hosts or --jitter; a larger --batch averages it out"
                        : "look for noise on the hosts or --jitter"};
   }
-  if (e.bottleneck && e.bottleneck->needs_s() >= kSaturated * e.transfer_s)
+  if (e.bottleneck && e.passes * e.bottleneck->needs_s() >= kSaturated * e.transfer_s)
     return bound_by_link(*e.bottleneck, e);
   if (e.shares_cores)
     return {"cores", "bound by ranks waiting for a core", "start no more ranks than cores"};

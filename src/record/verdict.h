@@ -60,12 +60,14 @@ struct Evidence {
   double bubble_s = 0;
   int64_t slices = 1;
   std::optional<Bottleneck> slower_link{};
+  int passes =
+      1;  // 2 if the directions of a link take turns: servers that clip answer only at the end
 
-  // What the run does already, and so cannot be advised.
+  // What the run does already, or cannot do, is not advised.
   bool chooses = false;  // `sync` is the choice of auto
   bool colocated = false;
   bool sums_in_nodes = false;
-  bool shards_optimizer = false;
+  bool could_use_zero = false;
 };
 
 struct Verdict {

@@ -29,9 +29,14 @@ Checkpoint::Checkpoint(std::filesystem::path folder) : folder_(std::move(folder)
     std::ranges::sort(places, {}, [](const Place& place) { return place.range.end(); });
 }
 
-void Checkpoint::verify() const {
-  for (int64_t part = 0; part < header_.parts; ++part)
-    PartReader(part_path(folder_, part)).verify();
+bool Checkpoint::is_whole(int rank, int ranks) const {
+  try {
+    for (int64_t part = rank; part < header_.parts; part += ranks)
+      PartReader(part_path(folder_, part)).verify();
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 int64_t Checkpoint::copies() const {

@@ -28,8 +28,8 @@ class Checkpoint {
   int64_t step() const { return header_.step; }
   const RunFacts& facts() const { return header_.facts; }
 
-  // Reads all parts, against their checksums.
-  void verify() const;
+  // Reads this rank's share of the parts, against their checksums.
+  bool is_whole(int rank, int ranks) const;
 
   // Of the moments; 0 under SGD.
   int64_t copies() const;

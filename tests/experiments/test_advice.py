@@ -44,6 +44,7 @@ def test_following_the_advice_is_faster(ranks, network, job, way_out):
         (64, "h100", "bench --sizes 1G --sync ring -n 1 -w 0", "dedicated"),
         (8, "100gbit", "train --model resnet50 --steps 2", "no backend"),
         (8, "10gbit", "bench --sizes 8M --sync ps --shards 1 -n 1 -w 0", "colocated"),
+        (4, "100gbit", "train --model resnet50 --steps 8 --local-steps 4", "--zero"),
         (8, "10gbit", "exchange --wire bf16 -n 1 -w 0", "bf16"),
         (8, "1gbit", "train --model tiny-moe --precision bf16 --steps 2", "bf16"),
     ],
@@ -58,3 +59,8 @@ def test_a_slow_port_is_called_so_under_any_backend(sync):
     verdict = row_of(8, network, "bench", "--sizes", "8M", "--sync", sync, *ONCE)["verdict"]
     assert "rank 3's port" in verdict["reason"]
     assert "slower than the others" in verdict["advice"]
+
+
+def test_one_server_inside_a_node_is_told_to_have_more():
+    job = ("bench", "--sizes", "64M", "--sync", "ps", "--shards", 1, *ONCE)
+    assert row_of(8, "h100", *job)["verdict"]["advice"] == "raise --shards"

@@ -129,3 +129,21 @@ def test_what_a_killed_save_left_is_removed_by_the_next():
     Path("model/.synclab-notes").write_text("the user's")
     result(*JOB, "--steps", 2, "--save", "model")
     assert sorted(os.listdir("model")) == [".synclab-notes", "config.json", "model.safetensors"]
+
+
+def test_a_job_whose_last_checkpoint_is_changed_is_not_finished():
+    result(*JOB, *SAVED, "--steps", 12, ranks=2)
+    with open("saved/step-00000012/part-1.bin", "r+b") as part:
+        part.seek(5000)
+        part.write(b"changed!")
+    assert result(*JOB, *SAVED, "--steps", 12, ranks=2)["first_step"] == 10
+
+
+def test_a_finished_job_replaces_an_older_model_only_if_asked():
+    result(*JOB, *SAVED, "--steps", 1, "--save", "model")
+    result(*JOB, *SAVED, "--steps", 2, "--save", "right")
+    weights = [Path(name, "model.safetensors") for name in ("model", "right")]
+    assert "--overwrite" in run(*JOB, *SAVED, "--steps", 2, "--save", "model").stderr
+    assert weights[0].read_bytes() != weights[1].read_bytes()
+    assert result(*JOB, *SAVED, "--steps", 2, "--save", "model", "--overwrite")["file"] is None
+    assert weights[0].read_bytes() == weights[1].read_bytes()

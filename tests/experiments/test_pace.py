@@ -114,6 +114,13 @@ def test_the_late_rank_of_a_pipeline_is_named(stages, late):
         ),
         (128, "a100", "--model resnet50 --batch 256 --sync hierarchical --bucket 6240K", "compute"),
         (4, "h100", "--model 1b --pipeline-parallel 4 --layers 6 --precision bf16", "bubble"),
+        (4, "h100", "--model 8b --layers 2 --sync ps --shards 1 --batch 4 --clip 1", "inside"),
+        (
+            4,
+            "h100",
+            "--model small-moe --routing zipf:1.5 --seq 2048 --reuse-times on",
+            "hot-expert",
+        ),
     ],
 )
 def test_a_rank_that_waited_or_has_more_to_do_is_not_blamed(ranks, network, job, bound):
