@@ -41,7 +41,7 @@ ifneq ($(filter-out help clean cuda-toolkit dist uninstall,$(or $(MAKECMDGOALS),
 include $(BUILD)/libraries.mk
 endif
 
-PACKAGES := ompi-c ucx hdf5 eigen3 fmt
+PACKAGES := ompi-c ucx hwloc hdf5 eigen3 fmt
 $(BUILD)/libraries.mk: scripts/install-packages
 	@scripts/install-packages build
 	@scripts/install-packages shape || echo "Going on: only synclab shape needs that."

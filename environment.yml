@@ -12,6 +12,7 @@ dependencies:
   - openmpi
   - ucx
   - hdf5
+  - libhwloc
   - eigen
   - fmt
   - nlohmann_json

@@ -35,11 +35,20 @@ void check_gpu_path(const Transport& transport, int peer, const Requirements& re
     refuse_path("--require gpu-direct",
                 path == MemoryPath::staged ? get_cuda : "every rank needs a GPU");
   }
-  const std::vector<int>& hosts = transport.context().hosts();
-  if (hosts[peer] != hosts[me] && !required.kernel_has_gpu_direct) {
+}
+
+// UCX takes device memory on any lane, and stages it where the lane's card cannot register it.
+void check_cards(Transport& transport, int peer, const Requirements& required,
+                 const std::optional<std::vector<std::string>>& able) {
+  for (const std::string& lane : transport.lanes_to(peer)) {  // "rc_mlx5/mlx5_0:1"
+    const std::string card(split(split(lane, '/').back(), ':')[0]);
+    const bool is_port = lane.find(':') != std::string::npos;
+    if (!is_port || (able ? std::ranges::count(*able, card) > 0 : required.kernel_has_gpu_direct))
+      continue;
     refuse(
-        "--require gpu-direct: rank {}'s network card cannot reach GPU memory; load nvidia-peermem",
-        me);
+        "--require gpu-direct: rank {}'s card {} cannot reach GPU memory; load nvidia-peermem, and "
+        "check UCX_IB_GPU_DIRECT_RDMA",
+        transport.rank(), card);
   }
 }
 
@@ -60,12 +69,17 @@ Requirements parse_requirements(std::string_view list) {
 void check_requirements(Transport& transport, const Requirements& required) {
   const std::vector<int>& hosts = transport.context().hosts();
   const int me = transport.rank();
+  const auto able = required.gpu_direct && transport.device().memory_kind() == MemoryKind::device &&
+                            std::ranges::max(hosts) > 0
+                        ? transport.devices_for(MemoryKind::device)
+                        : std::nullopt;
   for (int peer = 0; peer < transport.size(); ++peer) {
     if (peer == me) continue;
     check_gpu_path(transport, peer, required);
+    if (hosts[peer] == hosts[me]) continue;
     // Over TCP, UCX copies device memory through the host itself.
-    if ((required.rdma || required.gpu_direct) && hosts[peer] != hosts[me])
-      check_rdma(transport, peer);
+    if (required.rdma || required.gpu_direct) check_rdma(transport, peer);
+    if (required.gpu_direct) check_cards(transport, peer, required, able);
   }
 }
 

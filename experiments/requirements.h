@@ -12,7 +12,7 @@ struct Requirements {
   bool rdma = false;        // between hosts
   bool gpu_direct = false;  // device memory never passes through the host
   std::string gpu_path = "auto";
-  bool kernel_has_gpu_direct = false;
+  bool kernel_has_gpu_direct = false;  // counts only where UCX cannot be asked
 };
 
 // "rdma", "gpu-direct", both with a comma, or nothing.

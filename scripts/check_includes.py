@@ -25,10 +25,11 @@ LAYERS = {
 
 # Where the headers that begin so may be included.
 LIBRARIES: dict[str, str | tuple[str, ...]] = {
-    "mpi.h": "src/transport/mpi/",
+    "mpi.h": ("src/transport/mpi/", "experiments/peers/"),
     "ucp/": "src/transport/ucx/",
     "hdf5.h": "src/record/hdf5_file.cpp",
     "Eigen/": "src/device/cpu/",
+    "hwloc": "src/device/nearest_port.cpp",
     "cuda": "src/device/cuda/",
     "cublas": "src/device/cuda/",
     "cudnn": "src/device/cuda/cudnn_attention.cpp",

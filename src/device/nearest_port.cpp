@@ -1,7 +1,9 @@
 #include "device/nearest_port.h"
 
-#include <algorithm>
+#include <hwloc.h>
+
 #include <map>
+#include <memory>
 #include <set>
 #include <utility>
 
@@ -12,26 +14,43 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A path under /sys/devices names every bridge on the way to a device.
-int64_t shared_bridges(const fs::path& a, const fs::path& b) {
-  return std::distance(a.begin(), std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first);
+using PciTree = std::unique_ptr<hwloc_topology, decltype(&hwloc_topology_destroy)>;
+
+PciTree read_pci_tree() {
+  hwloc_topology_t raw = nullptr;
+  if (hwloc_topology_init(&raw) != 0) throw std::bad_alloc();
+  PciTree tree(raw, &hwloc_topology_destroy);
+  hwloc_topology_set_flags(raw, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
+  hwloc_topology_set_io_types_filter(raw, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
+  if (hwloc_topology_load(raw) != 0) tree.reset();
+  return tree;
+}
+
+// The machine, socket, bridges and switches that both hang under.
+int shared_ancestors(hwloc_obj_t a, hwloc_obj_t b) {
+  std::set<hwloc_obj_t> above_a;
+  for (; a != nullptr; a = a->parent) above_a.insert(a);
+  int shared = 0;
+  for (; b != nullptr; b = b->parent) shared += above_a.contains(b) ? 1 : 0;
+  return shared;
 }
 
 }  // namespace
 
 std::string nearest_port(const std::string& pci_address, int place_on_host, const fs::path& sysfs) {
-  std::error_code missing;
-  const fs::path gpu = fs::canonical(sysfs / "bus/pci/devices" / pci_address, missing);
-  if (missing) return "";
-  std::map<std::tuple<bool, int64_t, bool>, std::set<std::string>> by_nearness;
-  for (const auto& card : fs::directory_iterator(sysfs / "class/infiniband", missing)) {
-    const fs::path place = fs::canonical(card.path() / "device", missing);
-    const bool same_socket = system_field(place / "numa_node") == system_field(gpu / "numa_node");
-    for (const auto& port : fs::directory_iterator(card.path() / "ports", missing)) {
+  const PciTree tree = read_pci_tree();
+  hwloc_obj_t gpu = tree ? hwloc_get_pcidev_by_busidstring(tree.get(), pci_address.c_str()) : nullptr;
+  if (gpu == nullptr) return "";
+  std::map<std::pair<bool, int>, std::set<std::string>> by_nearness;
+  for (hwloc_obj_t card = nullptr; (card = hwloc_get_next_osdev(tree.get(), card)) != nullptr;) {
+    // hwloc does not tell a port's link layer.
+    std::error_code no_card;
+    const fs::path ports = sysfs / "class/infiniband" / card->name / "ports";
+    for (const auto& port : fs::directory_iterator(ports, no_card)) {
       if (!system_field(port.path() / "state").ends_with(": ACTIVE")) continue;
       const bool infiniband = system_field(port.path() / "link_layer") == "InfiniBand";
-      by_nearness[{infiniband, shared_bridges(gpu, place), same_socket}].insert(
-          card.path().filename().string() + ":" + port.path().filename().string());
+      by_nearness[{infiniband, shared_ancestors(gpu, card)}].insert(
+          std::string(card->name) + ":" + port.path().filename().string());
     }
   }
   if (by_nearness.empty()) return "";

@@ -1,4 +1,4 @@
-// Which network port is closest to a GPU in the host's tree of PCI devices.
+// Which network port is closest to a GPU in the host's tree of PCI devices, as hwloc reads it.
 #pragma once
 
 #include <filesystem>

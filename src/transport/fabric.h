@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -64,6 +65,10 @@ class Fabric : public Interface {
 
   // What connects this rank to a peer, as "transport/device"; empty where the fabric cannot tell.
   virtual std::vector<std::string> lanes(int /*peer*/) { return {}; }
+
+  // The devices, such as "mlx5_0", that can read and write such memory themselves; nothing where
+  // the fabric cannot tell.
+  virtual std::optional<std::vector<std::string>> devices_for(MemoryKind /*kind*/) { return {}; }
 
   virtual Attributes describe() = 0;
 };

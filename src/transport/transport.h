@@ -65,9 +65,13 @@ class Transport : public Interface {
   int size() const { return static_cast<int>(nodes_.size()); }
   const std::vector<int>& nodes() const { return nodes_; }  // by rank
   bool maps(int peer) const { return peer != rank_ && mapped_.reaches(peer); }
+  bool maps_all() const { return mapped_.is_complete(); }  // every rank every other
   Traffic& traffic() { return traffic_; }
   MemoryPath path_to(int peer) const;
   std::vector<std::string> lanes_to(int peer) { return fabric_->lanes(peer); }
+  std::optional<std::vector<std::string>> devices_for(MemoryKind kind) {
+    return fabric_->devices_for(kind);
+  }
 
   // Collective.
   Attributes describe();

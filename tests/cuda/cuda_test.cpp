@@ -302,8 +302,21 @@ TEST(Gpu, ARequirementStopsOnlyThePathsThatFallShort) {
   EXPECT_EQ(error(direct, {.gpu_path = "direct"}), "no error");
   EXPECT_THAT(error(staged, {.gpu_path = "direct"}), HasSubstr("would be 'staged'"));
   EXPECT_THAT(error(staged, {.gpu_direct = true}), HasSubstr("2: --require gpu-direct"));
-  EXPECT_THAT(error(direct, {.gpu_direct = true}), HasSubstr("nvidia-peermem"));
+  EXPECT_THAT(error(direct, {.gpu_direct = true}), HasSubstr("over tcp/eth0"));
   EXPECT_THAT(error(direct, {.rdma = true}), HasSubstr("2: --require rdma"));
+}
+
+TEST(Gpu, GpuDirectNeedsTheCardInUseToRegisterDeviceMemoryWhateverTheKernelHas) {
+  using Devices = std::vector<std::string>;
+  const auto error = [](const std::optional<Devices>& registering, bool has_module) {
+    const GpuRanks ranks{.path = direct, .lane = "rc_mlx5/mlx5_1:1", .registering = registering};
+    const Requirements required{.gpu_direct = true, .kernel_has_gpu_direct = has_module};
+    return error_of([&] { ranks({2}, [&](Transport& t) { check_requirements(t, required); }); });
+  };
+  EXPECT_EQ(error(Devices{"cuda_cpy", "mlx5_1"}, false), "no error");
+  EXPECT_THAT(error(Devices{"cuda_cpy", "mlx5_10"}, true), HasSubstr("card mlx5_1 cannot reach"));
+  EXPECT_EQ(error(std::nullopt, true), "no error");
+  EXPECT_THAT(error(std::nullopt, false), HasSubstr("nvidia-peermem"));
 }
 
 std::vector<int> chosen_gpus(const Group& workers, const GpuWishes& wishes, int major = 9) {

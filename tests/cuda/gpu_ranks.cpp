@@ -60,7 +60,7 @@ class PollingContext final : public Context {
 // Like a UCX with CUDA: it takes device pointers, and knows nothing of streams.
 class DirectFabric final : public Fabric {
  public:
-  explicit DirectFabric(std::unique_ptr<Fabric> inner) : inner_(std::move(inner)) {}
+  DirectFabric(std::unique_ptr<Fabric> inner, const GpuRanks& options) : inner_(std::move(inner)), options_(options) {}
 
   void send(Message& message) override { inner_->send(proxy_for(message)); }
   void receive(Message& message) override { inner_->receive(proxy_for(message)); }
@@ -76,6 +76,8 @@ class DirectFabric final : public Fabric {
   }
   void close() override { inner_->close(); }
   bool carries(MemoryKind /*kind*/) const override { return true; }
+  std::vector<std::string> lanes(int /*peer*/) override { return {options_.lane}; }
+  std::optional<std::vector<std::string>> devices_for(MemoryKind /*kind*/) override { return options_.registering; }
   Attributes describe() override { return inner_->describe(); }
 
  private:
@@ -95,6 +97,7 @@ class DirectFabric final : public Fabric {
   }
 
   std::unique_ptr<Fabric> inner_;
+  const GpuRanks& options_;
   std::list<Proxy> proxies_;
   std::vector<Message*> carried_;
 };
@@ -185,7 +188,7 @@ void GpuRanks::operator()(const SimulationOptions& options, const RankBody& body
                              ? make_cuda_device({rank, precision, 60, now_s, guard})
                              : make_cpu_device(1),
                          *this, rank == 0 ? ranges : nullptr, context.waits);
-    if (path == MemoryPath::direct) fabric = std::make_unique<DirectFabric>(std::move(fabric));
+    if (path == MemoryPath::direct) fabric = std::make_unique<DirectFabric>(std::move(fabric), *this);
     Transport transport(context, device, std::move(fabric), {});
     body(transport);
     transport.close();

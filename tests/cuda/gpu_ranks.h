@@ -25,6 +25,10 @@ struct GpuRanks {
 
   int nccl_version = 22809;
 
+  // On the direct path: the one lane to every peer, and the devices that register GPU memory.
+  std::string lane = "tcp/eth0";
+  std::optional<std::vector<std::string>> registering;
+
   // The options' seed also orders the stand-in's work.
   void operator()(const SimulationOptions& options, const RankBody& body) const;
 };

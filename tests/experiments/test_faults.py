@@ -12,7 +12,7 @@ from pathlib import Path
 import fault_campaign
 import pytest
 from fault_campaign import TRAIN, Fault
-from program import QUICK, ROOT, SYNCLAB, command, environment, messages, refusal, result, run
+from program import BUILD, OVER_TCP, QUICK, ROOT, SYNCLAB, command, environment, messages, refusal, result, run
 
 sandboxed = pytest.mark.skipif(not fault_campaign.can_run(), reason="needs user namespaces")
 SERVERS = f"{TRAIN} --sync ps --placement dedicated"
@@ -48,6 +48,14 @@ def test_a_chain_of_waits_is_blamed_on_the_rank_at_its_end(options, late, waiter
     assert re.search(rf"1.00 s in step 0, {place}: {waiters} wait for rank {late}, last seen", line)
     shown = result("show", "run.h5")
     assert (shown["status"], f"synclab: {shown['error']}") == ("failed", line)
+
+
+def test_a_lost_link_is_named_at_once_by_a_rank_that_only_listens():
+    words = ["bench", "--sync", "unplugged", "--sizes", 4, "--delay", "1:1h", "--timeout", "1h"]
+    env = OVER_TCP | {"UCX_TCP_PORT_RANGE": "27000-27099"}
+    program = BUILD / "tests" / "faulty-synclab"
+    line = refusal(*words, status=1, ranks=2, program=program, env=env, timeout=30)
+    assert "rank 0 lost its connection to rank 1" in line
 
 
 def is_open_mpi_4():

@@ -101,15 +101,20 @@ Handle<ucp_context, ucp_cleanup> open_context(const Context& context, const UcxO
   return Handle<ucp_context, ucp_cleanup>(handle);
 }
 
-// The "transport/device" of each lane of an endpoint. UCX 1.13 tells this only in print.
-void collect_lanes(ucp_ep_h endpoint, std::set<std::string>& lanes) {
+// What UCX tells only in print.
+std::string printed_by(const std::function<void(FILE*)>& print) {
   char* text = nullptr;
   size_t size = 0;
   FILE* stream = ::open_memstream(&text, &size);
-  if (stream == nullptr) return;
-  ucp_ep_print_info(endpoint, stream);
+  if (stream == nullptr) throw std::bad_alloc();
+  print(stream);
   std::fclose(stream);
-  const std::unique_ptr<char, decltype(&std::free)> owned(text, &std::free);
+  return std::unique_ptr<char, decltype(&std::free)>(text, &std::free).get();
+}
+
+// The "transport/device" of each lane of an endpoint.
+void collect_lanes(ucp_ep_h endpoint, std::set<std::string>& lanes) {
+  const std::string text = printed_by([&](FILE* out) { ucp_ep_print_info(endpoint, out); });
   for (const std::string_view line : split(text, '\n')) {  // "#  lane[0]:  2:posix/memory.0 md[2]"
     const auto parts = split(line, ':');
     if (parts.size() < 3 || parts[0].find("lane[") == std::string_view::npos) continue;
@@ -177,6 +182,9 @@ class UcxFabric final : public Fabric {
     // Bounded, so that a busy link cannot keep finished messages from their owners.
     for (int round = 0; round < 16 && ucp_worker_progress(worker_.get()) != 0; ++round) {
     }
+    if (lost_ == nullptr || is_closing_) return;
+    fail("rank {} lost its connection to rank {} ({}); check that rank and the network", rank_,
+         std::ranges::find(endpoints_, lost_) - endpoints_.begin(), ucs_status_string(why_lost_));
   }
 
   Region allocate(int64_t bytes, std::span<const int> neighbours) override {
@@ -201,6 +209,9 @@ class UcxFabric final : public Fabric {
   }
 
   void close() override {
+    // Nobody hangs up before all expect it.
+    is_closing_ = true;
+    context_.all_gather("", "closing UCX", [this] { progress(); });
     const ucp_request_param_t plain{};
     finish(ucp_worker_flush_nbx(worker_.get(), &plain));
     for (ucp_rkey_h key : keys_) ucp_rkey_destroy(key);
@@ -227,6 +238,20 @@ class UcxFabric final : public Fabric {
     return {found.begin(), found.end()};
   }
 
+  // Registers some memory, as a large message would. Before 1.14, UCX takes no kind here.
+  std::optional<std::vector<std::string>> devices_for(MemoryKind kind) override {
+    if (kind == MemoryKind::device && UCP_API_VERSION < UCP_VERSION(1, 14)) return {};
+    const std::string text = printed_by([&](FILE* out) {
+      ucp_mem_print_info(kind == MemoryKind::device ? "2m,cuda" : "2m", ucp_.get(), out);
+    });
+    std::vector<std::string> devices;
+    for (const std::string_view line : split(text, '\n')) {  // "#  registered on: cuda_cpy mlx5_0"
+      if (line.find("registered on:") == std::string_view::npos) continue;
+      for (const std::string_view name : split(split(line, ':')[1], ' ')) devices.emplace_back(name);
+    }
+    return devices;
+  }
+
   Attributes describe() override {
     std::set<std::string> lanes;
     for (int peer = 0; peer < context_.size(); ++peer) {
@@ -243,12 +268,22 @@ class UcxFabric final : public Fabric {
   ucp_ep_h endpoint(int peer) {
     if (endpoints_[peer] == nullptr) {
       ucp_ep_params_t params{};
-      params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
+      // Without a handler, UCX aborts the process when an RDMA link fails. Its mode for peers'
+      // failures is not needed for that, and would rule out shared memory and CUDA IPC.
+      params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+      params.err_handler = {on_lost, this};
       params.address = reinterpret_cast<const ucp_address_t*>(addresses_[peer].data());
       check(ucp_ep_create(worker_.get(), &params, &endpoints_[peer]),
             fmt::format("connecting rank {} to rank {}", rank_, peer));
     }
     return endpoints_[peer];
+  }
+
+  static void on_lost(void* fabric, ucp_ep_h endpoint, ucs_status_t status) {
+    auto& self = *static_cast<UcxFabric*>(fabric);
+    if (self.lost_ != nullptr) return;
+    self.lost_ = endpoint;
+    self.why_lost_ = status;
   }
 
   // The arena's address, then its remote key.
@@ -291,6 +326,9 @@ class UcxFabric final : public Fabric {
   std::vector<ucp_ep_h> endpoints_;
   std::vector<ucp_mem_h> memories_;
   std::vector<ucp_rkey_h> keys_;
+  ucp_ep_h lost_ = nullptr;  // the first that failed
+  ucs_status_t why_lost_ = UCS_OK;
+  bool is_closing_ = false;
 };
 
 }  // namespace
