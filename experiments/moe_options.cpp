@@ -38,7 +38,7 @@ struct RoutingSource {
 };
 
 // With `experts` at 0, a file may name any.
-RoutingSource parse_routing(std::string_view text, int experts, bool can_learn) {
+RoutingSource parse_routing(std::string_view text, int experts, int stages, bool can_learn) {
   using enum RoutingSource::Kind;
   const std::string name = keyword(text);
   if (name == "learned") {
@@ -55,7 +55,7 @@ RoutingSource parse_routing(std::string_view text, int experts, bool can_learn) 
            can_learn ? "learned, " : "", in_quotes(text));
   }
   if (moe::Trace::is_at(path))
-    return {trace, 0, path, {}, std::make_shared<moe::Trace>(path, experts)};
+    return {trace, 0, path, {}, std::make_shared<moe::Trace>(path, experts, stages)};
   return {loads, 0, path, moe::read_loads(path, experts)};
 }
 
@@ -160,9 +160,11 @@ MoeOptions read_moe_options(Options& options, const moe::MoePreset& preset, bool
   config.experts = read_count(options, "experts", config.experts, 1, moe::kMostExperts);
   const bool counts_experts = shape_is_a_guess && !options.given("experts");
   options.default_to("routing", has_logits ? "learned" : "uniform");
+  const auto stages = static_cast<int>(options.integer("routing-stages", 1, 1 << 16));
   const RoutingSource source = options.read("routing", [&](std::string_view text) {
-    return parse_routing(text, counts_experts ? 0 : config.experts, has_logits);
+    return parse_routing(text, counts_experts ? 0 : config.experts, stages, has_logits);
   });
+  if (stages > 1 && !source.trace) refuse("--routing-stages is for a Megatron trace in --routing");
   if (counts_experts && !source.path.empty()) {
     config.experts =
         source.trace ? source.trace->experts() : static_cast<int>(source.loads[0].by_expert.size());

@@ -45,7 +45,10 @@ std::unique_ptr<Routing> make_balanced_routing(const MoeConfig& config);
 class Trace final : public Routing {
  public:
   // With `experts` at 0 there are as many as the trace names.
-  Trace(const std::filesystem::path& path, int experts);
+  Trace(const std::filesystem::path& path, int experts) : Trace(path, experts, 1) {}
+
+  // Of a job with this many pipeline stages.
+  Trace(const std::filesystem::path& path, int experts, int stages);
 
   // Whether a file or folder is meant as a trace and not as loads.
   static bool is_at(const std::filesystem::path& path);

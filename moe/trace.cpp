@@ -2,8 +2,11 @@
 //
 // Lines are matched by numbers, never by free text. Megatron's `stage` is the same in all of them,
 // and its `block` only sets apart the layers of multi-token prediction, which count from 0 again.
+// So do the layers of each pipeline stage, and no line names its stage. Megatron gives each stage an
+// equal run of consecutive ranks.
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 #include <tuple>
 
@@ -39,8 +42,8 @@ std::vector<fs::path> files_at(const fs::path& path) {
 
 class Trace::Reader {
  public:
-  explicit Reader(Trace& trace)
-      : trace_(trace), limit_(trace.experts_ > 0 ? trace.experts_ : kMostExperts) {}
+  Reader(Trace& trace, int stages)
+      : trace_(trace), stages_(stages), limit_(trace.experts_ > 0 ? trace.experts_ : kMostExperts) {}
 
   void read(const fs::path& file) {
     const TextFile lines(file, "router trace", kLargestBytes);
@@ -59,11 +62,18 @@ class Trace::Reader {
   }
 
   void finish() {
+    stages_ > 1 ? separate_stages() : refuse_stages();
+    for (auto& [place, line] : read_) {
+      Key key{place.step, 0, place.block, place.layer};
+      std::get<1>(key) = micro_batches_[{key, place.rank}]++;
+      lines_[key][place.rank] = std::move(line);
+      ranks_[{place.block, place.layer}].insert(place.rank);
+    }
     trace_.patterns_a_step_ = std::ssize(ranks_);
     for (auto& [key, lines] : lines_) {
-      const auto& [step, micro_batch, is_mtp, layer] = key;
+      const auto& [step, micro_batch, block, layer] = key;
       Pattern& pattern = trace_.patterns_.emplace_back(Pattern{layer, {}, {}});
-      const std::set<int>& ranks = ranks_[{is_mtp, layer}];
+      const std::set<int>& ranks = ranks_[{block, layer}];
       // A few gaps are ranks without tokens. Many mean that only part of a job was recorded.
       const bool keeps_numbers = *ranks.rbegin() < 2 * std::ssize(ranks) - 1;
       for (const int rank : ranks) {
@@ -83,13 +93,55 @@ class Trace::Reader {
   }
 
  private:
-  // Step, micro-batch, whether the block is "mtp", and layer.
-  using Key = std::tuple<int, int, bool, int>;
+  // Step, micro-batch, block and layer. Block 0 is the decoder, and the others are of MTP.
+  using Key = std::tuple<int, int, int, int>;
+
+  struct Place {
+    int step, block, layer, rank;
+  };
 
   struct Line {
     std::string place;
     std::vector<int32_t> experts;
   };
+
+  // Ranks of one stage have the same layers, and stages that are numbered through have none alike.
+  void refuse_stages() const {
+    std::map<int, std::set<std::pair<int, int>>> layers_of;
+    for (const auto& [place, line] : read_) layers_of[place.rank].emplace(place.block, place.layer);
+    std::map<std::pair<int, int>, int> first_with;
+    for (const auto& [rank, layers] : layers_of) {
+      for (const auto& layer : layers) {
+        const int other = first_with.try_emplace(layer, rank).first->second;
+        if (layers_of[other] == layers) continue;
+        refuse(
+            "ranks {} and {} of the trace both have layer {}, but differ in others; if its job had "
+            "a pipeline, give --routing-stages",
+            other, rank, layer.second);
+      }
+    }
+  }
+
+  void separate_stages() {
+    int64_t ranks = 0;
+    for (const auto& [place, line] : read_) ranks = std::max(ranks, int64_t{place.rank} + 1);
+    if (ranks % stages_ != 0) {
+      refuse("the trace's {} ranks do not divide into --routing-stages {}; give all ranks' files",
+             ranks, stages_);
+    }
+    const int64_t size = ranks / stages_;
+    std::vector<int64_t> first_layer(stages_ + 1);
+    for (const auto& [place, line] : read_) {
+      int64_t& next = first_layer[place.rank / size + 1];
+      if (place.block == 0) next = std::max(next, int64_t{place.layer} + 1);
+    }
+    std::partial_sum(first_layer.begin(), first_layer.end(), first_layer.begin());
+    if (first_layer.back() > INT32_MAX) refuse("the trace numbers too many layers");
+    for (auto& [place, line] : read_) {
+      if (place.block == 0) place.layer += static_cast<int>(first_layer[place.rank / size]);
+      place.rank = static_cast<int>(place.rank % size);
+    }
+  }
 
   void add(const JsonValue& json) {
     const auto index = [&](const char* key) {
@@ -110,13 +162,10 @@ class Trace::Reader {
     Line line{json.place(), {}};
     for (const JsonValue& token : tokens) add_token(token, line.experts);
 
-    const int rank = index("rank");
     const auto block = json.find("block");
     const bool is_mtp = block && keyword(block->text()) == "mtp";
-    Key key{index("step"), 0, is_mtp, index("layer")};
-    std::get<1>(key) = micro_batches_[{key, rank}]++;
-    lines_[key][rank] = std::move(line);
-    ranks_[{is_mtp, index("layer")}].insert(rank);
+    const int number = is_mtp ? 1 + std::min(index("mtp_idx"), INT32_MAX - 1) : 0;
+    read_.emplace_back(Place{index("step"), number, index("layer"), index("rank")}, std::move(line));
   }
 
   void add_token(const JsonValue& token, std::vector<int32_t>& all) {
@@ -139,16 +188,18 @@ class Trace::Reader {
   }
 
   Trace& trace_;
+  int stages_;
   int limit_;
+  std::vector<std::pair<Place, Line>> read_;
   std::map<Key, std::map<int, Line>> lines_;          // and by rank
   std::map<std::pair<Key, int>, int> micro_batches_;  // how often a rank has had a key
 
   // By block and layer, since the stages of a pipeline have different ones.
-  std::map<std::pair<bool, int>, std::set<int>> ranks_;
+  std::map<std::pair<int, int>, std::set<int>> ranks_;
 };
 
-Trace::Trace(const fs::path& path, int experts) : experts_(experts) {
-  Reader reader(*this);
+Trace::Trace(const fs::path& path, int experts, int stages) : experts_(experts) {
+  Reader reader(*this, stages);
   for (const fs::path& file : files_at(path)) reader.read(file);
   reader.finish();
   if (patterns_.empty()) refuse("the router trace {} has no lines", in_quotes(path.string()));

@@ -107,6 +107,7 @@ constexpr auto kOptions = std::to_array<OptionSpec>({
     {"groups", 0, "N", "", "train exchange balance", "experts: groups of consecutive ones (default: the model's, or 1)"},
     {"top-groups", 0, "N", "", kExperts, "experts: the groups that a token may use (default: the model's, or all)"},
     {"routing", 0, "learned|uniform|balanced|zipf:S|FILE", "", "train exchange plan", "experts: the router, or what stands in for it; FILE holds loads or a Megatron trace (default: learned in training with arithmetic, else uniform)"},
+    {"routing-stages", 0, "N", "1", "train exchange plan", "experts: the pipeline stages of the job that wrote a Megatron trace"},
     {"capacity-factor", 0, "X", "0", kExperts, "experts: each takes this times an even share from a rank; 0 drops nothing"},
     {"drop", 0, "weight|position", "weight", kExperts, "experts: a full one drops the lowest weights, or the last tokens"},
     {"expert-placement", 0, "FILE", "", kExperts, "experts: where they are, from `synclab balance` (default: in order)"},

@@ -32,6 +32,33 @@ TEST(Trace, MatchesLinesHoweverTheirLabelsAreSpelledAndKeepsMtpLayersApart) {
   EXPECT_THAT(experts, ElementsAre(2, 2));
 }
 
+// Rank r chooses expert r.
+std::string trace_of(const std::vector<std::vector<int>>& layers_by_rank) {
+  std::string text;
+  for (size_t rank = 0; rank < layers_by_rank.size(); ++rank) {
+    for (const int layer : layers_by_rank[rank]) {
+      text += fmt::format(R"({{"rank": {0}, "layer": {1}, "topk": 1, "top_indices": [[{0}]]}})" "\n", rank, layer);
+    }
+  }
+  return text;
+}
+
+TEST(Trace, NumbersLayersThroughThePipelineStages) {
+  const ScratchFolder folder;
+  const auto file = folder.file("f", trace_of({{1}, {1}, {0, 1}, {0, 1}}));  // layer 0 is dense
+  const Trace trace(file, 0, 2);
+  ASSERT_THAT(trace.layers(), ElementsAre(1, 2, 3));
+  std::vector<int32_t> experts(3);
+  trace.choose(0, Random(1, RandomUse::routing), 0, experts);
+  EXPECT_THAT(experts, ElementsAre(0, 1, 0));
+  trace.choose(2, Random(1, RandomUse::routing), 0, experts);
+  EXPECT_THAT(experts, ElementsAre(2, 3, 2));
+
+  EXPECT_THAT(error_of([&] { Trace(file, 0); }), ::testing::HasSubstr("give --routing-stages"));
+  EXPECT_THAT(error_of([&] { Trace(file, 0, 3); }), ::testing::HasSubstr("do not divide"));
+  EXPECT_THAT(Trace(folder.file("g", trace_of({{0}, {1}})), 0).layers(), ElementsAre(0, 1));
+}
+
 TEST(Capacity, IsRoundedUpOnce) {
   EXPECT_EQ((MoeConfig{.experts = 4, .top_k = 2, .capacity_factor = 1}.capacity(9)), 5);
   EXPECT_EQ((MoeConfig{.experts = 11, .top_k = 1, .capacity_factor = 1.1}.capacity(100)), 10);
