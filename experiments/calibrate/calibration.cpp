@@ -31,8 +31,9 @@ void Calibration::fit_to_ranks(Transport& transport, const std::string& kind) co
   // A token bucket lets small messages through at once, which would pass for a faster link.
   if (kind == "shaped" && times.across.size() > 2)
     times.across.erase(times.across.begin() + 1, times.across.end() - 2);
-  deliver(fit_pairs(times.inside, times.across, times.ranks_per_node),
-          kind + " on pairs that send both ways");
+  Fit fit = fit_pairs(times.inside, times.across, times.ranks_per_node);
+  fit.network.ports_per_node = times.ports_per_node;
+  deliver(fit, kind + " on pairs that send both ways");
 }
 
 void Calibration::deliver(const Fit& fit, const std::string& source) const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "core/error.h"
 #include "core/statistics.h"
@@ -11,7 +12,7 @@ namespace synclab {
 namespace {
 
 constexpr const char* kWhat = "timing a pair of ranks";
-constexpr int64_t kPathBytes = 1 << 20;
+constexpr int64_t kSumBytes = 1 << 20;
 constexpr Tag kTag{Channel::calibration, 0};
 
 // Exchanges follow each other at once, so that a shaped link has no pause in which to save up.
@@ -53,17 +54,22 @@ struct Line {
   double bytes_per_s;
 };
 
-// The smallest size gives the latency and the largest the rate. A fit could fail on a busy machine.
+// The smallest size gives the latency. The rate is the best of the sizes that take much longer,
+// since the largest may have left the cache. A fit could fail on a busy machine.
 Line line_through(const std::vector<Timing>& timings) {
-  const double latency_s = std::min(timings.front().time_s, timings.back().time_s / 2);
-  return {latency_s,
-          static_cast<double>(timings.back().bytes) / (timings.back().time_s - latency_s)};
+  Line line{std::min(timings.front().time_s, timings.back().time_s / 2), 0};
+  for (const Timing& timing : timings) {
+    if (timing.time_s < 8 * line.latency_s && &timing != &timings.back()) continue;
+    const double rate = static_cast<double>(timing.bytes) / (timing.time_s - line.latency_s);
+    line.bytes_per_s = std::max(line.bytes_per_s, rate);
+  }
+  return line;
 }
 
 // The bytes a second that a sum reads and writes.
 double time_memory(Transport& transport) {
   Device& device = transport.device();
-  const Allocation sum = device.allocate_floats(kPathBytes / kFloatBytes);
+  const Allocation sum = device.allocate_floats(kSumBytes / kFloatBytes);
   const Allocation term = device.allocate_floats(sum.count);
   std::vector<double> times_s(5);
   for (double& time_s : times_s) {
@@ -73,7 +79,7 @@ double time_memory(Transport& transport) {
     device.synchronize(Stream::compute);
     time_s = transport.context().now_s() - start_s;
   }
-  return 3 * kPathBytes / median(times_s);
+  return 3 * kSumBytes / median(times_s);
 }
 
 int uniform_ranks_per_node(const std::vector<int>& nodes) {
@@ -82,6 +88,26 @@ int uniform_ranks_per_node(const std::vector<int>& nodes) {
     if (nodes[rank] != rank / size) return 1;
   }
   return size;
+}
+
+// Each rank of node 0 exchanges with one of node 1, all at once.
+int count_ports(Transport& transport, const PairTimes& times) {
+  const int size = times.ranks_per_node;
+  if (size == 1 || transport.size() < 2 * size) return 1;
+  const Timing alone = gather_values(
+      transport.context(), times.across.empty() ? Timing{} : times.across.back(), kWhat)[0];
+  const int me = transport.rank();
+  if (me >= 2 * size) return 1;
+  const int64_t count = alone.bytes / kFloatBytes;
+  const Allocation room = transport.device().allocate_floats(2 * count);
+  transport.device().synchronize(Stream::compute);
+  Control control(transport);
+  const Group both = Group::of_first(2 * size);
+  control.barrier(both, kWhat);
+  const double mine_s = time_exchange_s(transport, (me + size) % (2 * size), room.slice({0, count}),
+                                        room.slice({count, count}));
+  const double together_s = control.sum(both, mine_s, kWhat) / (2 * size);
+  return std::clamp(static_cast<int>(std::lround(size * alone.time_s / together_s)), 1, size);
 }
 
 }  // namespace
@@ -104,6 +130,7 @@ PairTimes time_pairs(Transport& transport, int64_t largest_bytes, double enough_
       me == 0 || me == mate || me == stranger ? 2 * largest_bytes / kFloatBytes : 0);
   PairTimes times{time_pair(transport, mate, arena, enough_s),
                   time_pair(transport, stranger, arena, enough_s), uniform_ranks_per_node(nodes)};
+  times.ports_per_node = count_ports(transport, times);
   transport.context().all_gather("", kWhat, [&] { transport.progress_all(); });
   transport.stager().take_s();  // not a step's
   return times;
@@ -111,21 +138,28 @@ PairTimes time_pairs(Transport& transport, int64_t largest_bytes, double enough_
 
 std::optional<Topology> measure_paths(Transport& transport) {
   if (transport.size() == 1 || transport.size() > kMostNetworkRanks) return std::nullopt;
-  const PairTimes times = time_pairs(transport, kPathBytes, 5e-3);
+  // A GPU's links need more bytes to reach their rate. The arena stays until the run ends.
+  const bool on_gpu = transport.device().memory_kind() == MemoryKind::device;
+  const bool on_gpus = std::ranges::min(gather_values(transport.context(), on_gpu ? 1 : 0, kWhat)) == 1;
+  const bool is_one_host = std::ranges::max(transport.context().hosts()) == 0;
+  const int64_t on_cpus_bytes = is_one_host ? 4 << 20 : 16 << 20;
+  const PairTimes times = time_pairs(transport, on_gpus ? 64 << 20 : on_cpus_bytes, 5e-3);
   struct {
     Line near;
     Line far;
     double memory_bytes_per_s;
     bool sums_on_host;
+    int ports;
   } mine{};
   if (transport.rank() == 0) {
     mine = {line_through(times.inside.empty() ? times.across : times.inside),
             line_through(times.across.empty() ? times.inside : times.across),
-            time_memory(transport), !transport.device().runs_beside_host()};
+            time_memory(transport), !transport.device().runs_beside_host(), times.ports_per_node};
   }
   const auto found = gather_values(transport.context(), mine, kWhat)[0];
   return Topology({.description = "measured on pairs at the start",
                    .ranks_per_node = times.ranks_per_node,
+                   .ports_per_node = found.ports,
                    .port_bytes_per_s = found.far.bytes_per_s,
                    .latency_s = found.far.latency_s,
                    .inside_bytes_per_s = found.near.bytes_per_s,

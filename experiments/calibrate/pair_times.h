@@ -17,6 +17,7 @@ struct PairTimes {
   std::vector<Timing> inside;
   std::vector<Timing> across;
   int ranks_per_node = 1;  // 1 too where nodes are not equal runs of consecutive ranks
+  int ports_per_node = 1;  // how many such pairs' worth two nodes carry when all their ranks send
 };
 
 // Whether the last of these sizes, which rise by fours, took `enough_s` because of its bytes. On a

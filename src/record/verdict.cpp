@@ -22,7 +22,7 @@ constexpr double kFaster = 1.1;  // than another link
 constexpr double kBulkBytes = 256 << 10;
 
 // Of a link's rate. Sums in mapped memory can beat the copies that were timed, but not five times.
-constexpr double kSurprisingUse = 1.1;
+constexpr double kSurprisingUse = 1.005;
 constexpr double kImpossibleUse = 5;
 
 std::string percent(double share) { return fmt::format("{:.0f}%", 100 * share); }

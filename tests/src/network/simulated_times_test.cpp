@@ -1,4 +1,5 @@
 // The real backends on a simulated network, against the closed formulas.
+#include "experiments/calibrate/pair_times.h"
 #include "tests/support/syncs.h"
 #include "tests/support/values.h"
 #include "transport/modelled_on.h"
@@ -131,6 +132,18 @@ TEST(SimulatedTimes, TheTreeMeetsItsFormulaOnTwoRanksAndNeverBeatsIt) {
   const double time_s = sync_s({"tree"}, kSwitch, 8, 64 << 10);
   EXPECT_GE(time_s, 2 * kBufferS);
   EXPECT_LE(time_s, 2.5 * kBufferS);
+}
+
+TEST(SimulatedTimes, TheProbeAtTheStartFindsANodesPortsAndTheirRate) {
+  for (const int ports : {1, 2, 4}) {
+    const Topology topology({.ranks_per_node = 4, .ports_per_node = ports, .port_bytes_per_s = 50e9, .latency_s = 4e-6, .inside_bytes_per_s = 450e9}, 9);
+    slowest_s(topology, 0, [&](Transport& t) {
+      const Network found = measure_paths(t)->network();
+      EXPECT_EQ(found.ports_per_node, ports);
+      EXPECT_NEAR(found.port_bytes_per_s / 50e9, 1, 0.02);
+      return 0.0;
+    });
+  }
 }
 
 TEST(SimulatedTimes, TheSameSeedGivesTheSameBits) {
