@@ -10,6 +10,7 @@
 #include "experiments/sync_options.h"
 #include "train/operation_records.h"
 #include "transport/control.h"
+#include "transport/mpi/mpi_world.h"
 
 namespace synclab {
 namespace {
@@ -140,6 +141,7 @@ class BenchRun {
     sync->begin_step(round);
     context_.check_alive();
     control_.barrier(everyone_, "the barrier before an iteration");
+    if (starts_by_mpi_) rank_.mpi->barrier();
     options_.sync.lateness.wait(context_, round);
 
     const double start_s = context_.now_s();
@@ -187,6 +189,10 @@ class BenchRun {
   Buffer arena_;
   Buffer wire_;
   BenchInputs inputs_;
+  // In shared memory our barrier lets ranks go further apart than a small operation takes. Only
+  // there has all that was sent arrived, so that the transport may stand still.
+  bool starts_by_mpi_ = rank_.mpi != nullptr && rank_.transport.maps_all() &&
+                        std::ranges::max(gather_values(context_, rank_.mpi->oversubscribed() ? 1 : 0, "start-up")) == 0;
   int64_t rows_ = 0;
   double work_done_ = 0;
   double all_work_ = std::transform_reduce(options_.sizes.begin(), options_.sizes.end(), 0.0,

@@ -2,7 +2,7 @@
 .PHONY: test-programs sanitize sanitize-quick sanitize-threads compile-avx512 test-aarch64 test-conda
 
 # All that `make test` builds. After it, other checks can run beside the tests.
-test-programs: $(BUILD)/synclab $(BUILD)/synclab-peers $(TEST_PROGRAMS)
+test-programs: $(BUILD)/synclab $(BUILD)/plain-all-reduce $(TEST_PROGRAMS)
 
 # `JOBS=` has the inner make share the jobs of the outer one.
 

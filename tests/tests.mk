@@ -48,7 +48,7 @@ $(BUILD)/tests/kernels.ptx: $(CUDA_KERNELS) $(call objects,$(CUDA_KERNELS))
 
 PYTEST = SYNCLAB_BUILD=$(BUILD) $(PYTHON) -m pytest -q
 
-test: $(BUILD)/synclab $(BUILD)/synclab-peers $(TEST_PROGRAMS)  ## run the tests
+test: $(BUILD)/synclab $(BUILD)/plain-all-reduce $(TEST_PROGRAMS)  ## run the tests
 	$(BUILD)/tests/unit --gtest_brief=1
 	$(PYTEST) -m 'not slow'
 

@@ -1,16 +1,19 @@
-"""Our backends beside MPI_Allreduce at its best settings, with the bare loop as the limit."""
+"""Our backends beside MPI_Allreduce at its best settings, with the bare loop as the limit.
+
+Both peers are timed by a plain program of their own, whose launches take turns with ours.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass
-from statistics import geometric_mean, median
+from statistics import median
 
-from harness import Synclab, note, print_table
+from harness import Synclab, launch, note, print_table
 
 KIB = 1 << 10
 MIB = 1 << 20
 OURS = ["auto", "ring", "tree", "ps"]
-LAUNCHES = 3
-FINALISTS = 2
+LAUNCHES = 5
+FINALISTS = 3
 
 Settings = dict[str, str]
 Times = dict[tuple[str, int], float]
@@ -49,70 +52,71 @@ class Race:
     sizes: list[int]
     paths: dict[str, Settings]
     iterations: int
-    yardstick: str  # a backend that no setting of MPI changes
+    has_bare_loop: bool = True
 
-    def bench(
-        self, synclab: Synclab, syncs: list[str], sizes: list[int], setting: str, iterations: int
+    def settings(self, name: str) -> Settings:
+        algorithm, path = name.split(", ")
+        return ALGORITHMS[algorithm] | self.paths[path]
+
+    def plain(
+        self, synclab: Synclab, method: str, sizes: list[int], setting: str, iterations: int
     ) -> Times:
-        algorithm, path = setting.split(", ")
+        program = synclab.program.with_name("plain-all-reduce")
+        words = [program, method, iterations, iterations // 3, *sizes]
+        times = launch(words, self.settings(setting))
+        return {(method, size): times[str(size)] for size in sizes}
+
+    def bench(self, synclab: Synclab, syncs: list[str], sizes: list[int], setting: str) -> Times:
         result = synclab.run(
             *("bench", "--sync", ",".join(syncs), "--sizes", ",".join(map(str, sizes))),
-            *("-n", iterations, "-w", 2),
-            settings=ALGORITHMS[algorithm] | self.paths[path],
+            *("-n", self.iterations, "-w", self.iterations // 3),
+            settings=self.settings(setting),
         )
-        return {(row["sync"], row["bytes"]): row["time_s"] for row in result["rows"]}
+        names = {"mpi": "--sync mpi"}
+        return {(names.get(r["sync"], r["sync"]), r["bytes"]): r["time_s"] for r in result["rows"]}
 
-    def shortlist(self, synclab: Synclab) -> dict[str, list[int]]:
-        """For each of MPI's settings, the sizes at which it may be the best."""
+    def best_settings(self, synclab: Synclab) -> dict[int, str]:
+        """By size. A machine's speed drifts, so the first few of a first round meet again."""
         settings = [f"{algorithm}, {path}" for algorithm in ALGORITHMS for path in self.paths]
         note(f"Trying {len(settings)} settings of Open MPI")
-        syncs = ["mpi", self.yardstick]
-        times = {
-            s: self.bench(synclab, syncs, self.sizes, s, self.iterations // 3) for s in settings
-        }
+        first = {s: self.plain(synclab, "mpi", self.sizes, s, self.iterations) for s in settings}
         sizes_of = defaultdict(list)
         for size in self.sizes:
-            # A machine's speed drifts between launches, so the yardstick gives a second opinion.
-            by_time = sorted((t["mpi", size], setting) for setting, t in times.items())
-            by_ratio = sorted(
-                (t["mpi", size] / t[self.yardstick, size], setting) for setting, t in times.items()
-            )
-            for setting in {setting for _, setting in by_time[:FINALISTS] + by_ratio[:FINALISTS]}:
+            for _, setting in sorted((t["mpi", size], s) for s, t in first.items())[:FINALISTS]:
                 sizes_of[setting].append(size)
-        return sizes_of
+        times: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for _ in range(3):
+            for setting, sizes in sizes_of.items():
+                again = self.plain(synclab, "mpi", sizes, setting, self.iterations)
+                for size in sizes:
+                    times[size][setting].append(again["mpi", size])
+        return {size: min((median(t), s) for s, t in by.items())[1] for size, by in times.items()}
+
+    def turn(self, synclab: Synclab, best: dict[int, str]) -> Times:
+        """Ours and the bare loop run at the default settings, which they do not depend on."""
+        usual = f"default, {next(iter(self.paths))}"
+        times = self.bench(synclab, OURS, self.sizes, usual)
+        if self.has_bare_loop:
+            times |= self.plain(synclab, "bare", self.sizes, usual, self.iterations)
+        for setting in dict.fromkeys(best.values()):
+            sizes = [size for size in self.sizes if best[size] == setting]
+            times |= self.plain(synclab, "mpi", sizes, setting, self.iterations)
+            times |= self.bench(synclab, ["mpi"], sizes, setting)
+        return times
 
     def run(self, synclab: Synclab) -> None:
-        syncs = list(dict.fromkeys([self.yardstick, *OURS, "mpi"]))
-        finalists = self.shortlist(synclab)
-        note("Timing all backends in turns")
-        launches = defaultdict(list)
-        for _ in range(LAUNCHES):
-            for setting, sizes in finalists.items():
-                launches[setting].append(
-                    self.bench(synclab, syncs, sizes, setting, self.iterations)
-                )
-
-        def ratio_under(setting: str, pair: tuple[str, str], size: int) -> float:
-            return median(t[pair[0], size] / t[pair[1], size] for t in launches[setting])
-
-        def best(size: int) -> str:
-            entered = [setting for setting, sizes in finalists.items() if size in sizes]
-            return min(
-                entered, key=lambda setting: ratio_under(setting, ("mpi", self.yardstick), size)
-            )
-
-        pairs = [("mpi", "auto"), ("auto", self.yardstick), ("ps", "ring")]
-        rows = [["Size", *syncs, "MPI's best setting", *(" / ".join(pair) for pair in pairs)]]
+        best = self.best_settings(synclab)
+        note("Timing all in turns")
+        turns = [self.turn(synclab, best) for _ in range(LAUNCHES)]
+        bare = ["bare"] if self.has_bare_loop else []
+        names = [*bare, *OURS, "mpi", "--sync mpi"]
+        pairs = [("mpi", "auto"), *(("auto", name) for name in bare), ("--sync mpi", "mpi")]
+        rows = [["Size", *names, "MPI's best setting", *(" / ".join(pair) for pair in pairs)]]
         for size in self.sizes:
-            times_us = [1e6 * median(t[sync, size] for t in launches[best(size)]) for sync in syncs]
-            cells = [f"{time_us:,.{2 if time_us < 100 else 0}f}" for time_us in times_us]
-            ratios = [f"{ratio_under(best(size), pair, size):.2f}" for pair in pairs]
-            rows.append([size_name(size), *cells, best(size), *ratios])
-        means = [
-            geometric_mean(ratio_under(best(size), pair, size) for size in self.sizes)
-            for pair in pairs
-        ]
-        rows.append([*[""] * (len(syncs) + 1), "geometric mean", *(f"{m:.2f}" for m in means)])
+            us = {name: 1e6 * median(times[name, size] for times in turns) for name in names}
+            cells = [f"{time_us:,.{2 if time_us < 100 else 0}f}" for time_us in us.values()]
+            ratios = [f"{us[over] / us[under]:.2f}" for over, under in pairs]
+            rows.append([size_name(size), *cells, best[size], *ratios])
         print_table(f"{self.title} on 2 ranks, measured, in microseconds", rows)
 
 
@@ -122,6 +126,6 @@ def size_name(size: int) -> str:
     return f"{size // KIB}K" if size >= KIB else str(size)
 
 
-LARGE = Race("All-reduce", [256 * KIB * 4**i for i in range(6)], SHARED_MEMORY, 9, "bare")
-SMALL = Race("Small all-reduces", [4 * 4**i for i in range(8)], SHARED_MEMORY, 300, "bare")
-OVER_TCP = Race("All-reduce over TCP", [MIB * 4**i for i in range(4)], TCP, 9, "ring")
+LARGE = Race("All-reduce", [256 * KIB * 4**i for i in range(6)], SHARED_MEMORY, 9)
+SMALL = Race("Small all-reduces", [4 * 4**i for i in range(8)], SHARED_MEMORY, 3000)
+OVER_TCP = Race("All-reduce over TCP", [MIB * 4**i for i in range(4)], TCP, 9, has_bare_loop=False)

@@ -3,8 +3,7 @@
 
 $(BUILD)/obj/experiments/peers/%.o: EXTRA = -O3
 
-$(BUILD)/synclab-peers: $(call objects,experiments/peers/main.cpp \
-    $(filter-out experiments/main.cpp,$(PROGRAM_SOURCES))) $(BUILD)/libsynclab.a
+$(BUILD)/plain-all-reduce: $(call objects,experiments/peers/plain_all_reduce.cpp)
 	$(link)
 
 # The peer is today's PyTorch from PyPI, not the older one that the tests take from Debian.
@@ -12,7 +11,7 @@ PEERS_PYTHON ?= $(BUILD)/venv-peers/bin/python
 $(BUILD)/venv-peers/bin/python:
 	$(call make_venv,torch numpy h5py)
 
-peers: $(BUILD)/synclab-peers $(PEERS_PYTHON)  ## measure us beside Open MPI and PyTorch (PARTS=...)
+peers: $(BUILD)/synclab $(BUILD)/plain-all-reduce $(PEERS_PYTHON)  ## measure us beside Open MPI and PyTorch (PARTS=...)
 	@$(PEERS_PYTHON) experiments/peers/peers.py $< $(PARTS)
 
 scaling: $(BUILD)/synclab  ## measure what ten times the steps, ranks or data cost

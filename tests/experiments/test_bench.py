@@ -54,10 +54,11 @@ def test_a_wrong_backend_fails_the_run():
     assert "wrong" in messages(done.stderr)[0]
 
 
-def test_the_bare_loop_of_make_peers_sums_correctly():
-    options = ["--sync", "bare", "--sizes", "4,1M", *BRIEFLY]
-    summary = result("bench", *options, ranks=2, program=BUILD / "synclab-peers")
-    assert [row["wrong"] for row in summary["rows"]] == [0, 0]
+@pytest.mark.parametrize("method", ["mpi", "bare"])
+def test_the_plain_program_of_make_peers_passes_its_own_check_of_the_sums(method):
+    done = run(method, 3, 1, 4, 4100, ranks=2, program=BUILD / "plain-all-reduce")
+    assert done.returncode == 0, done.stderr
+    assert list(json.loads(done.stdout)) == ["4", "4100"]
 
 
 @pytest.mark.parametrize("transport", ["ucx", "mpi"])

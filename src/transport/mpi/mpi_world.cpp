@@ -190,6 +190,10 @@ int MpiWorld::guarded(const char* name, const std::function<int()>& call) {
   }
 }
 
+void MpiWorld::barrier() {
+  blocking("MPI_Barrier", [] { return MPI_Barrier(MPI_COMM_WORLD); });
+}
+
 Gathered MpiWorld::all_gather(const std::string& mine, std::string_view what,
                               const std::function<void()>& meanwhile) {
   // MPI cannot cancel a collective, so should the wait throw, its buffers must stay.

@@ -48,6 +48,9 @@ class MpiWorld final : public Context {
   }
   void check(int status, const char* call) const;
 
+  // Lets the ranks go as nearly together as MPI can. Nothing else moves meanwhile.
+  void barrier();
+
   // The orderly end.
   void finalize();
 
