@@ -1,4 +1,4 @@
-// `auto`: runs each buffer by the algorithm that is estimated to be fastest at its size.
+// `auto`: runs each buffer by the algorithm that is predicted to be fastest at its size.
 #pragma once
 
 #include <map>

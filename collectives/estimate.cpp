@@ -87,12 +87,26 @@ class Estimate::Tally {
 Estimate::Estimate(const Recipe& recipe, const Topology& topology) {
   Tally tally(recipe.group, topology);
   Schedule schedule(recipe.seating, recipe.collective, {},
-                    [&](auto... transfer) { tally.add(transfer...); });
+                    [&](auto... transfer) { tally.add(transfer...); ++messages_; });
   recipe.algorithm(schedule);
   serves_ = schedule.serves();
   cut_ = schedule.cut();
   path_ = tally.path(cut_.chunks);
   busiest_ = tally.busiest(cut_.chunks);
+}
+
+double Estimate::least_s(int64_t count, int64_t element_bytes, int64_t chunk_bytes) const {
+  if (!serves_) return std::numeric_limits<double>::infinity();
+  if (count == 0) return 0;
+  const auto slices = static_cast<double>(ceil_div(count, cut_.slice_count(count, element_bytes, chunk_bytes)));
+  return std::max(path_.fixed_s, slices * busiest_.at(static_cast<double>(count * element_bytes) / slices));
+}
+
+Estimate::Start Estimate::start_of(int64_t count, int64_t element_bytes, int64_t chunk_bytes,
+                                   int64_t most_slices) const {
+  const int64_t slice = cut_.slice_count(count, element_bytes, chunk_bytes);
+  const int64_t slices = std::min(ceil_div(count, slice), most_slices * cut_.slices_in_flight);
+  return {std::min(count, slices * slice), slices * messages_};
 }
 
 // One slice takes its whole way. The others follow it as fast as the busiest link lets them, unless

@@ -14,6 +14,17 @@ class Estimate {
   // Infinite for an algorithm that cannot make the collective.
   double time_s(int64_t count, int64_t element_bytes, int64_t chunk_bytes, int least_lanes) const;
 
+  // What the latencies alone, or the busiest link alone, would take.
+  double least_s(int64_t count, int64_t element_bytes, int64_t chunk_bytes) const;
+
+  // The elements of a buffer's first slices, up to `most_slices` for each that the algorithm
+  // keeps in flight, and the messages that they make.
+  struct Start {
+    int64_t count = 0;
+    int64_t messages = 0;
+  };
+  Start start_of(int64_t count, int64_t element_bytes, int64_t chunk_bytes, int64_t most_slices) const;
+
  private:
   // A time that is fixed_s + bytes * s_per_byte, for the bytes of one slice.
   struct Line {
@@ -26,6 +37,7 @@ class Estimate {
 
   bool serves_ = false;
   Cut cut_;
+  int64_t messages_ = 0;  // of a slice
   Line path_;     // the way of the first chunk, hop by hop
   Line busiest_;  // the work of the link or device that has most
 };

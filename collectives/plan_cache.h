@@ -29,6 +29,14 @@ class PlanCache {
     return estimates_.try_emplace(key_of(recipe), recipe, topology).first->second;
   }
 
+  // Groups that sit alike have the same estimate, and share a trial.
+  template <class Try>
+  double trial_s(const Recipe& recipe, int64_t count, double estimate_s, Try run) {
+    const auto [known, is_new] = trials_s_.try_emplace({recipe.algorithm, recipe.collective, count, estimate_s});
+    if (is_new) known->second = run();
+    return known->second;
+  }
+
  private:
   // A run has one network, so the group decides the seating.
   using Key = std::tuple<Algorithm, Collective, std::vector<int>>;
@@ -37,6 +45,7 @@ class PlanCache {
   For users_;
   std::map<Key, std::vector<Plan>> plans_;
   std::map<Key, Estimate> estimates_;
+  std::map<std::tuple<Algorithm, Collective, int64_t, double>, double> trials_s_;
 };
 
 }  // namespace synclab

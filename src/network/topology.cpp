@@ -87,6 +87,17 @@ double Topology::alone_s(int src, int dst, int64_t bytes) const {
          static_cast<double>(bytes) / bytes_per_s(route(src, dst));
 }
 
+Topology Topology::of_ranks(std::span<const int> ranks) const {
+  Topology some = *this;
+  some.seats_.clear();
+  some.devices_.clear();
+  for (const int rank : ranks) {
+    some.seats_.push_back(seats_[rank]);
+    some.devices_.push_back(devices_[rank]);
+  }
+  return some;
+}
+
 // A rank's figure after the overrides.
 double Topology::figure(int rank, double Override::*member, double usual) const {
   const std::array numbers{rank, node_of(rank), rack_of(rank)};

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -58,6 +59,9 @@ class Topology {
 
   // What a message takes with nothing else on its path.
   double alone_s(int src, int dst, int64_t bytes) const;
+
+  // These ranks alone, numbered from 0, on the same links.
+  Topology of_ranks(std::span<const int> ranks) const;
 
  private:
   static constexpr int kNone = -1;
