@@ -8,67 +8,129 @@
 namespace synclab {
 namespace {
 
-class Race {
+using Candidate = Chooser::Candidate;
+using Choices = Chooser::Choices;
+
+constexpr double kTie = 0.99;
+constexpr double kWorthATrial = 0.95;
+constexpr int64_t kMostMessages = 400'000;  // of a trial, which then takes about a second
+
+// Compares the candidates by their estimates, and then by trials.
+class Comparison {
  public:
-  Race(const Venue& venue, const Topology& topology, int64_t count, ElementType format)
-      : venue_(venue), topology_(topology), count_(count), format_(format) {}
+  Comparison(const Venue& venue, std::span<const Candidate> candidates, const Topology& topology,
+             ElementType format)
+      : venue_(venue), candidates_(candidates), topology_(topology), format_(format) {}
 
   // The likeliest gets the first trial, and then each that could still beat the best.
-  size_t winner(std::span<const Chooser::Candidate> candidates) const {
-    constexpr double kTie = 0.99;
-    constexpr double kWorthATrial = 0.95;
+  const Candidate* fastest_alone(int64_t count) const {
     std::vector<std::pair<double, size_t>> by_estimate;
-    for (size_t i = 0; i < candidates.size(); ++i)
-      by_estimate.emplace_back(estimate_s(candidates[i].recipe, count_), i);
+    by_estimate.reserve(candidates_.size());
+    for (size_t i = 0; i < candidates_.size(); ++i)
+      by_estimate.emplace_back(estimate_s(candidates_[i], count), i);
     std::ranges::sort(by_estimate);
 
-    std::vector<double> times_s(candidates.size(), std::numeric_limits<double>::infinity());
+    std::vector<double> times_s(candidates_.size(), std::numeric_limits<double>::infinity());
     for (const auto& [time_s, i] : by_estimate) {
-      const Recipe& recipe = candidates[i].recipe;
-      const double least_s = venue_.plans.estimate(recipe, topology_).least_s(count_, element_bytes(format_), venue_.chunk_bytes);
-      if (least_s < kWorthATrial * std::ranges::min(times_s)) times_s[i] = time_s * correction(recipe);
+      if (least_s(candidates_[i], std::span(&count, 1)) < kWorthATrial * std::ranges::min(times_s))
+        times_s[i] = time_s * correction(candidates_[i], count);
     }
     const double best_s = std::ranges::min(times_s);
-    return std::ranges::find_if(times_s, [&](double s) { return kTie * s <= best_s; }) - times_s.begin();
+    const auto best = std::ranges::find_if(times_s, [&](double s) { return kTie * s <= best_s; });
+    return &candidates_[best - times_s.begin()];
+  }
+
+  // Buckets overlap only under one algorithm, so one for all can beat the best for each.
+  // Null if none does, for buffers of these sizes that are all ready at once.
+  const Candidate* fastest_in_a_row(const Choices& alone, std::span<const int64_t> counts) const {
+    if (counts.size() < 2 || !can_try(alone, counts)) return nullptr;
+    const Candidate* best = nullptr;
+    double to_beat_s = kWorthATrial * try_s(alone, counts);
+    for (const Candidate& candidate : candidates_) {
+      Choices same;
+      for (const int64_t count : counts) same[count] = &candidate;
+      if (least_s(candidate, counts) >= to_beat_s || !can_try(same, counts)) continue;
+      if (const double time_s = try_s(same, counts); time_s < to_beat_s) {
+        best = &candidate;
+        to_beat_s = kTie * time_s;
+      }
+    }
+    return best;
   }
 
  private:
-  double estimate_s(const Recipe& recipe, int64_t count) const {
-    return venue_.plans.estimate(recipe, topology_)
-        .time_s(count, element_bytes(format_), venue_.chunk_bytes, venue_.transport.pipeline_depth());
+  const Estimate& estimate(const Candidate& candidate) const {
+    return venue_.plans.estimate(candidate.recipe, topology_);
+  }
+
+  double estimate_s(const Candidate& candidate, int64_t count) const {
+    return estimate(candidate).time_s(count, element_bytes(format_), venue_.chunk_bytes,
+                                      venue_.transport.pipeline_depth());
+  }
+
+  double least_s(const Candidate& candidate, std::span<const int64_t> counts) const {
+    return estimate(candidate).least_s(counts, element_bytes(format_), venue_.chunk_bytes);
+  }
+
+  // A trial's time over the estimate, for the start of a buffer.
+  double correction(const Candidate& candidate, int64_t count) const {
+    constexpr int64_t kMostSlices = 8;
+    if (count == 0) return 1;
+    const int64_t start = estimate(candidate).start_of(count, element_bytes(format_),
+                                                       venue_.chunk_bytes, kMostSlices);
+    const Choices choice{{start, &candidate}};
+    if (!can_try(choice, std::span(&start, 1))) return 1;
+    return try_s(choice, std::span(&start, 1)) / estimate_s(candidate, start);
   }
 
   // The simulator knows neither mapped memory nor a core that both copies and sums.
-  double correction(const Recipe& recipe) const {
-    constexpr int64_t kMostSlices = 8;
-    constexpr int64_t kMostMessages = 400'000;  // about a second
-    if (count_ == 0 || recipe.group.size() == 1 || topology_.network().sums_hold_links) return 1;
-    const Estimate::Start start = venue_.plans.estimate(recipe, topology_)
-            .start_of(count_, element_bytes(format_), venue_.chunk_bytes, kMostSlices);
-    if (start.messages > kMostMessages) return 1;
-    const double estimated_s = estimate_s(recipe, start.count);
-    const auto run = [&] {
-      return trial_s(recipe, topology_, start.count, format_, venue_.chunk_bytes,
+  bool can_try(const Choices& choices, std::span<const int64_t> counts) const {
+    int64_t messages = 0;
+    for (const int64_t count : counts)
+      messages +=
+          estimate(*choices.at(count)).messages(count, element_bytes(format_), venue_.chunk_bytes);
+    return messages > 0 && messages <= kMostMessages && !topology_.network().sums_hold_links;
+  }
+
+  double try_s(const Choices& choices, std::span<const int64_t> counts) const {
+    PlanCache::Trial trial;
+    for (const int64_t count : counts) {
+      const Candidate& chosen = *choices.at(count);
+      trial.emplace_back(chosen.recipe.algorithm, count, estimate_s(chosen, count));
+    }
+    return venue_.plans.trial_s(trial, [&] {
+      return trial_s(choices, counts, topology_, format_, venue_.chunk_bytes,
                      [&] { venue_.transport.context().check_alive(); });
-    };
-    return venue_.plans.trial_s(recipe, start.count, estimated_s, run) / estimated_s;
+    });
   }
 
   const Venue& venue_;
+  std::span<const Candidate> candidates_;
   const Topology& topology_;
-  int64_t count_;
   ElementType format_;
 };
 
 }  // namespace
 
-Chooser::Choices Chooser::choose(const Venue& venue, std::span<const Candidate> candidates,
-                                 const Topology* topology, std::span<const Range> buckets,
-                                 ElementType format) {
+Choices Chooser::choose(const Venue& venue, std::span<const Candidate> candidates,
+                        const Topology* topology, std::span<const Range> buckets,
+                        ElementType format) {
+  constexpr size_t kMostInARow = 12;
   Choices choices;
-  for (const Range& bucket : buckets) {
-    if (choices.contains(bucket.count)) continue;
-    choices[bucket.count] = &candidates[topology == nullptr ? 0 : Race(venue, *topology, bucket.count, format).winner(candidates)];
+  for (const Range& bucket : buckets) choices[bucket.count] = candidates.data();
+  if (topology == nullptr) return choices;
+
+  const Comparison comparison(venue, candidates, *topology, format);
+  for (auto& [count, chosen] : choices) chosen = comparison.fastest_alone(count);
+
+  // Evenly spaced buckets stand for all.
+  std::vector<int64_t> counts(std::min(buckets.size(), kMostInARow));
+  for (size_t i = 0; i < counts.size(); ++i)
+    counts[i] = buckets[i * buckets.size() / counts.size()].count;
+  const Candidate* for_all = comparison.fastest_in_a_row(choices, counts);
+  if (for_all == nullptr) return choices;
+  for (auto& [count, chosen] : choices) {
+    if (count <= std::ranges::max(counts)) chosen = for_all;
   }
   return choices;
 }

@@ -86,8 +86,10 @@ class Estimate::Tally {
 
 Estimate::Estimate(const Recipe& recipe, const Topology& topology) {
   Tally tally(recipe.group, topology);
-  Schedule schedule(recipe.seating, recipe.collective, {},
-                    [&](auto... transfer) { tally.add(transfer...); ++messages_; });
+  Schedule schedule(recipe.seating, recipe.collective, {}, [&](auto... transfer) {
+    tally.add(transfer...);
+    ++messages_;
+  });
   recipe.algorithm(schedule);
   serves_ = schedule.serves();
   cut_ = schedule.cut();
@@ -95,18 +97,29 @@ Estimate::Estimate(const Recipe& recipe, const Topology& topology) {
   busiest_ = tally.busiest(cut_.chunks);
 }
 
-double Estimate::least_s(int64_t count, int64_t element_bytes, int64_t chunk_bytes) const {
-  if (!serves_) return std::numeric_limits<double>::infinity();
-  if (count == 0) return 0;
-  const auto slices = static_cast<double>(ceil_div(count, cut_.slice_count(count, element_bytes, chunk_bytes)));
-  return std::max(path_.fixed_s, slices * busiest_.at(static_cast<double>(count * element_bytes) / slices));
+int64_t Estimate::slices_of(int64_t count, int64_t element_bytes, int64_t chunk_bytes) const {
+  return count == 0 ? 0 : ceil_div(count, cut_.slice_count(count, element_bytes, chunk_bytes));
 }
 
-Estimate::Start Estimate::start_of(int64_t count, int64_t element_bytes, int64_t chunk_bytes,
-                                   int64_t most_slices) const {
-  const int64_t slice = cut_.slice_count(count, element_bytes, chunk_bytes);
-  const int64_t slices = std::min(ceil_div(count, slice), most_slices * cut_.slices_in_flight);
-  return {std::min(count, slices * slice), slices * messages_};
+double Estimate::least_s(std::span<const int64_t> counts, int64_t element_bytes,
+                         int64_t chunk_bytes) const {
+  if (!serves_) return std::numeric_limits<double>::infinity();
+  double busy_s = 0;
+  for (const int64_t count : counts) {
+    busy_s += static_cast<double>(slices_of(count, element_bytes, chunk_bytes)) * busiest_.fixed_s +
+              static_cast<double>(count * element_bytes) * busiest_.s_per_byte;
+  }
+  return std::max(path_.fixed_s, busy_s);
+}
+
+int64_t Estimate::messages(int64_t count, int64_t element_bytes, int64_t chunk_bytes) const {
+  return slices_of(count, element_bytes, chunk_bytes) * messages_;
+}
+
+int64_t Estimate::start_of(int64_t count, int64_t element_bytes, int64_t chunk_bytes,
+                           int64_t most_slices) const {
+  return std::min(count, most_slices * cut_.slices_in_flight *
+                             cut_.slice_count(count, element_bytes, chunk_bytes));
 }
 
 // One slice takes its whole way. The others follow it as fast as the busiest link lets them, unless
@@ -115,7 +128,7 @@ double Estimate::time_s(int64_t count, int64_t element_bytes, int64_t chunk_byte
                         int least_lanes) const {
   if (!serves_) return std::numeric_limits<double>::infinity();
   if (count == 0) return 0;
-  const int64_t slices = ceil_div(count, cut_.slice_count(count, element_bytes, chunk_bytes));
+  const int64_t slices = slices_of(count, element_bytes, chunk_bytes);
   const int64_t lanes = std::min<int64_t>(slices, std::max(least_lanes, cut_.slices_in_flight));
   const double bytes = static_cast<double>(count * element_bytes) / static_cast<double>(slices);
   const double one_s = std::max(path_.at(bytes), path_.fixed_s + bytes * busiest_.s_per_byte);

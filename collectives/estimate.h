@@ -14,16 +14,15 @@ class Estimate {
   // Infinite for an algorithm that cannot make the collective.
   double time_s(int64_t count, int64_t element_bytes, int64_t chunk_bytes, int least_lanes) const;
 
-  // What the latencies alone, or the busiest link alone, would take.
-  double least_s(int64_t count, int64_t element_bytes, int64_t chunk_bytes) const;
+  // What the latencies alone, or the busiest link alone, would take for these buffers in a row.
+  double least_s(std::span<const int64_t> counts, int64_t element_bytes, int64_t chunk_bytes) const;
+
+  int64_t messages(int64_t count, int64_t element_bytes, int64_t chunk_bytes) const;
 
   // The elements of a buffer's first slices, up to `most_slices` for each that the algorithm
-  // keeps in flight, and the messages that they make.
-  struct Start {
-    int64_t count = 0;
-    int64_t messages = 0;
-  };
-  Start start_of(int64_t count, int64_t element_bytes, int64_t chunk_bytes, int64_t most_slices) const;
+  // keeps in flight.
+  int64_t start_of(int64_t count, int64_t element_bytes, int64_t chunk_bytes,
+                   int64_t most_slices) const;
 
  private:
   // A time that is fixed_s + bytes * s_per_byte, for the bytes of one slice.
@@ -35,11 +34,13 @@ class Estimate {
   };
   class Tally;
 
+  int64_t slices_of(int64_t count, int64_t element_bytes, int64_t chunk_bytes) const;
+
   bool serves_ = false;
   Cut cut_;
   int64_t messages_ = 0;  // of a slice
-  Line path_;     // the way of the first chunk, hop by hop
-  Line busiest_;  // the work of the link or device that has most
+  Line path_;             // the way of the first chunk, hop by hop
+  Line busiest_;          // the work of the link or device that has most
 };
 
 }  // namespace synclab

@@ -29,12 +29,14 @@ class PlanCache {
     return estimates_.try_emplace(key_of(recipe), recipe, topology).first->second;
   }
 
-  // Groups that sit alike have the same estimate, and share a trial.
+  // Each buffer's algorithm, elements and estimate. Groups that sit alike have the same estimates,
+  // and share a trial.
+  using Trial = std::vector<std::tuple<Algorithm, int64_t, double>>;
   template <class Try>
-  double trial_s(const Recipe& recipe, int64_t count, double estimate_s, Try run) {
-    const auto [known, is_new] = trials_s_.try_emplace({recipe.algorithm, recipe.collective, count, estimate_s});
-    if (is_new) known->second = run();
-    return known->second;
+  double trial_s(const Trial& trial, Try run) {
+    if (const auto known = trials_s_.find(trial); known != trials_s_.end()) return known->second;
+    const double time_s = run();
+    return trials_s_[trial] = time_s;
   }
 
  private:
@@ -45,7 +47,7 @@ class PlanCache {
   For users_;
   std::map<Key, std::vector<Plan>> plans_;
   std::map<Key, Estimate> estimates_;
-  std::map<std::tuple<Algorithm, Collective, int64_t, double>, double> trials_s_;
+  std::map<Trial, double> trials_s_;
 };
 
 }  // namespace synclab

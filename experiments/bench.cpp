@@ -192,7 +192,8 @@ class BenchRun {
   // In shared memory our barrier lets ranks go further apart than a small operation takes. Only
   // there has all that was sent arrived, so that the transport may stand still.
   bool starts_by_mpi_ = rank_.mpi != nullptr && rank_.transport.maps_all() &&
-                        std::ranges::max(gather_values(context_, rank_.mpi->oversubscribed() ? 1 : 0, "start-up")) == 0;
+                        std::ranges::max(gather_values(
+                            context_, rank_.mpi->oversubscribed() ? 1 : 0, "start-up")) == 0;
   int64_t rows_ = 0;
   double work_done_ = 0;
   double all_work_ = std::transform_reduce(options_.sizes.begin(), options_.sizes.end(), 0.0,

@@ -39,6 +39,9 @@ class Experiment : public Interface {
   // And this, if the workers have GPUs or devices that stand for them.
   virtual void assume_gpus() {}
 
+  // And this, if they are simulated on a described network.
+  virtual void simulate_on(const Topology& /*topology*/) {}
+
   // False for a model that is known only by its sizes and costs.
   virtual bool has_arithmetic() const { return true; }
   void require_arithmetic() const {
@@ -56,6 +59,7 @@ class Experiment : public Interface {
 
   // Roughly, in messages, what reused times would spare the simulation of one step.
   virtual double repeated_work() const { return 0; }
+  static constexpr double kLargeWork = 2e6;  // takes about ten seconds
 
   // What the options alone do not say, for /environment. All ranks must have the same.
   virtual Attributes facts() const { return {}; }

@@ -86,6 +86,7 @@ PreparedSimulation prepare_simulation(Options& options, int ranks, const Backend
   for (int rank = 0; rank < ranks; ++rank) nodes[rank] = prepared.topology->node_of(rank);
   if (prepared.arithmetic == nullptr) prepared.experiment->assume_gpus();
   prepared.experiment->lay_out(nodes);
+  prepared.experiment->simulate_on(*prepared.topology);
   check_experiment(*prepared.experiment, ranks, prepared.arithmetic != nullptr);
   return prepared;
 }

@@ -7,6 +7,7 @@
 #include "experiments/device_facts.h"
 #include "experiments/hugging_face/weights.h"
 #include "experiments/parallel_options.h"
+#include "experiments/reuse_is_safe.h"
 #include "experiments/training_memory.h"
 #include "model/attention.h"
 #include "moe/expert_layer.h"
@@ -73,7 +74,7 @@ class Training final : public Experiment {
     partition_.emplace(model_.layout(), grid_, read_bucket_bytes(options, model_.layout()),
                        read_zero(options, sync_));
     if (grid_.cuts_model()) use_nonblocking_mpi(options);
-    train_.reuses_times = read_reuse(options);
+    read_reuse(options);
     const std::string path = options.text("data");
     data_ = path.empty() ? generate_data(chosen_.vocabulary, sync_.seed, train_.batch.length)
                          : read_data(path, chosen_.vocabulary, sync_.seed, train_.batch.length);
@@ -103,6 +104,11 @@ class Training final : public Experiment {
   }
 
   void assume_gpus() override { on_gpus_ = true; }
+
+  void simulate_on(const Topology& topology) override {
+    reuse_is_safe_ = reuse_is_safe(chosen_, *partition_, train_, sync_, topology);
+    if (is_large_) train_.reuses_times = reuse_is_safe_;
+  }
 
   bool has_arithmetic() const override { return chosen_.has_arithmetic(); }
 
@@ -145,11 +151,16 @@ class Training final : public Experiment {
                                      train_.batch.sequences, grid_.replicas(),
                                      grid_.slices * grid_.stages > 1 ? "replicas" : "workers"));
     }
-    if (train_.reuses_times) {
-      warnings.push_back(
-          fmt::format("{}blocks of a kind reuse one time, which can be far off where they share a "
-                      "link with gradients; see --reuse-times",
-                      asked_.given("reuse-times") ? "" : "this run is large, so "));
+    if (train_.reuses_times && !reuse_is_safe_) {
+      warnings.emplace_back(
+          "in this run, reused times can be far off, and so can the verdict; check it with "
+          "--reuse-times off");
+    } else if (is_large_) {
+      warnings.emplace_back(
+          reuse_is_safe_
+              ? "this run is large, so blocks of a kind reuse one time; see --reuse-times"
+              : "this run is large, and can take minutes and gigabytes; --reuse-times on "
+                "is quicker, but can be far off here");
     }
     if (chosen_.weights && data_->is_text()) {
       warnings.emplace_back(
@@ -252,21 +263,22 @@ class Training final : public Experiment {
     options.resolve("mpi-call", "nonblocking");
   }
 
-  // By default, where the full simulation would take minutes.
-  bool read_reuse(Options& options) const {
-    constexpr double kMostWork = 2e6;
+  void read_reuse(Options& options) {
     const std::string choice = options.choice("reuse-times");
     const bool can = to_text(options.resolved().at("transport")) == "sim" &&
                      to_text(options.resolved().at("device")) == "modelled";
     if (choice == "on" && !can)
       refuse("--reuse-times is for `synclab simulate` without arithmetic");
-    return choice == "auto" ? can && repeated_work() > kMostWork : choice == "on";
+    train_.reuses_times = choice == "on";
+    is_large_ = choice == "auto" && can && repeated_work() > kLargeWork;
   }
 
   Options asked_;  // before any was read
   int ranks_;
   std::vector<int> nodes_;
   bool on_gpus_ = false;
+  bool is_large_ = false;  // and --reuse-times is auto
+  bool reuse_is_safe_ = false;
   bool overwrites_ = false;
   std::unique_ptr<Checkpoint> last_;  // of a run that has done all the steps
   SyncOptions sync_;

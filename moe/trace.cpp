@@ -2,8 +2,8 @@
 //
 // Lines are matched by numbers, never by free text. Megatron's `stage` is the same in all of them,
 // and its `block` only sets apart the layers of multi-token prediction, which count from 0 again.
-// So do the layers of each pipeline stage, and no line names its stage. Megatron gives each stage an
-// equal run of consecutive ranks.
+// So do the layers of each pipeline stage, and no line names its stage. Megatron gives each stage
+// an equal run of consecutive ranks.
 #include <algorithm>
 #include <map>
 #include <numeric>
@@ -43,7 +43,9 @@ std::vector<fs::path> files_at(const fs::path& path) {
 class Trace::Reader {
  public:
   Reader(Trace& trace, int stages)
-      : trace_(trace), stages_(stages), limit_(trace.experts_ > 0 ? trace.experts_ : kMostExperts) {}
+      : trace_(trace),
+        stages_(stages),
+        limit_(trace.experts_ > 0 ? trace.experts_ : kMostExperts) {}
 
   void read(const fs::path& file) {
     const TextFile lines(file, "router trace", kLargestBytes);
@@ -165,7 +167,8 @@ class Trace::Reader {
     const auto block = json.find("block");
     const bool is_mtp = block && keyword(block->text()) == "mtp";
     const int number = is_mtp ? 1 + std::min(index("mtp_idx"), INT32_MAX - 1) : 0;
-    read_.emplace_back(Place{index("step"), number, index("layer"), index("rank")}, std::move(line));
+    read_.emplace_back(Place{index("step"), number, index("layer"), index("rank")},
+                       std::move(line));
   }
 
   void add_token(const JsonValue& token, std::vector<int32_t>& all) {

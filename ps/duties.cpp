@@ -11,14 +11,15 @@ namespace {
 // A dedicated server has nothing to send until its first chunk is in, and nothing to receive while
 // its last goes out. With c chunks it so takes 1 + 1/c times what its port needs for the bytes.
 // Chunks are therefore cut down until a shard has 32, which costs 3%, but stay worth a message.
+// Under hybrid a server's port also carries a worker's share, and more chunks are in flight.
 int64_t limit_chunk_bytes(const SyncSetup& setup, const Placement& placement, int64_t chunk_bytes) {
-  constexpr int64_t kChunksAShard = 32;
+  const int64_t chunks_a_shard = placement.dedicated().size() < placement.servers.size() ? 256 : 32;
   constexpr int64_t kLeastBytes = 64 << 10;
   if (placement.dedicated().size() == 0) return chunk_bytes;
   int64_t bytes = 0;
   for (const Range& bucket : setup.buckets) bytes += bucket.count * element_bytes(setup.wire.type);
   return std::min(chunk_bytes,
-                  std::max(kLeastBytes, bytes / placement.servers.size() / kChunksAShard));
+                  std::max(kLeastBytes, bytes / placement.servers.size() / chunks_a_shard));
 }
 
 std::vector<Shard> make_shards(const SyncSetup& setup, const Options& options,

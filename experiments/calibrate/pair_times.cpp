@@ -140,7 +140,8 @@ std::optional<Topology> measure_paths(Transport& transport) {
   if (transport.size() == 1 || transport.size() > kMostNetworkRanks) return std::nullopt;
   // A GPU's links need more bytes to reach their rate. The arena stays until the run ends.
   const bool on_gpu = transport.device().memory_kind() == MemoryKind::device;
-  const bool on_gpus = std::ranges::min(gather_values(transport.context(), on_gpu ? 1 : 0, kWhat)) == 1;
+  const bool on_gpus =
+      std::ranges::min(gather_values(transport.context(), on_gpu ? 1 : 0, kWhat)) == 1;
   const bool is_one_host = std::ranges::max(transport.context().hosts()) == 0;
   const int64_t on_cpus_bytes = is_one_host ? 4 << 20 : 16 << 20;
   const PairTimes times = time_pairs(transport, on_gpus ? 64 << 20 : on_cpus_bytes, 5e-3);

@@ -92,7 +92,7 @@ constexpr auto kOptions = std::to_array<OptionSpec>({
     {"pipeline-parallel", 0, "N", "1", "train", "workers that share out the layers, as stages of a 1F1B pipeline"},
     {"zero", 0, "0|1|2|3", "0", "train", "replicas shard the optimiser's state (1), gradients too (2), and parameters too (3)"},
     {"recompute", 0, "", "", "train", "keep only each block's input, and compute the rest again in backward"},
-    {"reuse-times", 0, "auto|on|off", "auto", "train", "simulate: time each kind of block once, and leave out its later messages; auto does so for large runs"},
+    {"reuse-times", 0, "auto|on|off", "auto", "train", "simulate: time each kind of block once, and leave out its later messages; auto does so for large runs where it is safe"},
     {"device-memory", 0, "SIZE", "", "plan", "of each device (default: the network's, or no limit)"},
     {"checkpoint", 0, "DIR", "", "train", "write checkpoints there, the last at the end; all hosts must share it"},
     {"checkpoint-every", 0, "N", "", "train", "steps from one to the next (default: 100, rounded up to a multiple of --local-steps)"},

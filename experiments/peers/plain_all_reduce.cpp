@@ -45,7 +45,8 @@ std::array<Shared, 2> share(size_t bytes) {
   for (const int rank : {0, 1}) {
     auto* start = static_cast<char*>(::shmat(ids[rank], nullptr, 0));
     if (start == MAP_FAILED) stop("cannot share memory");
-    shared[rank] = {reinterpret_cast<int64_t*>(start), reinterpret_cast<float*>(start + kPageBytes)};
+    shared[rank] = {reinterpret_cast<int64_t*>(start),
+                    reinterpret_cast<float*>(start + kPageBytes)};
   }
   MPI_Barrier(MPI_COMM_WORLD);
   ::shmctl(mine, IPC_RMID, nullptr);
@@ -109,7 +110,8 @@ int main(int argc, char** argv) try {
   const auto by_bare_loop = [&](int count) {
     const int first = rank == 0 ? 0 : count / 2;
     shake_hands(mine, theirs);
-    sum_into_both(mine.values + first, theirs.values + first, rank == 0 ? count / 2 : count - first);
+    sum_into_both(mine.values + first, theirs.values + first,
+                  rank == 0 ? count / 2 : count - first);
     shake_hands(mine, theirs);
   };
   std::string json;

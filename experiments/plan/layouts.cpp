@@ -131,6 +131,7 @@ std::optional<Layout> Layouts::check(Layout layout) {
     const PreparedSimulation prepared = prepare_simulation(options, ranks, question_.backends);
     layout.reuses_times =
         prepared.experiment->repeated_work() > kMostWork || parameters_ > kMostParameters;
+    layout.is_large = prepared.experiment->repeated_work() > Experiment::kLargeWork;
     layout.memory_bytes = 0;
     for (int rank = 0; rank < ranks; ++rank)
       layout.memory_bytes = std::max(layout.memory_bytes, prepared.experiment->memory_bytes(rank));

@@ -26,6 +26,7 @@ struct Layout {
 
   int64_t memory_bytes = 0;   // of the rank that needs most
   bool reuses_times = false;  // in its simulation, which would otherwise take seconds
+  bool is_large = false;      // it would take longer than is worth waiting for
 
   int replicas() const { return ranks / tensor / pipeline; }
 

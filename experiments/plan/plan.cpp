@@ -144,6 +144,21 @@ std::vector<Layout> with_other_backends(const Answer& answer, Layouts& layouts) 
   return others;
 }
 
+// Reused times are good for sifting layouts, but not for naming the winner.
+void simulate_best_in_full(Answer& answer, Simulator& simulator, const Question& question) {
+  while (true) {
+    std::vector<Layout> best;
+    for (size_t i = std::min(answer.rows.size(), kRowsWithWhatIfs); i-- > 0;) {
+      if (!answer.rows[i].layout.reuses_times || answer.rows[i].layout.is_large) continue;
+      best.push_back(answer.rows[i].layout);
+      best.back().reuses_times = false;
+      answer.rows.erase(answer.rows.begin() + static_cast<ptrdiff_t>(i));
+    }
+    if (best.empty()) return;
+    add_rows(answer, simulator, question, best);
+  }
+}
+
 void add_what_ifs(Answer& answer, Simulator& simulator, const Network& network) {
   const std::string links = simulator.store(with_faster_links(network));
   const std::string devices = simulator.store(with_faster_devices(network, answer.ranks));
@@ -195,13 +210,15 @@ void print(const Answer& answer, const Question& question) {
                      std::to_string(layout.zero),
                      fmt::format("{}{}", layout.micro_batches, layout.recompute ? "r" : ""),
                      layout.sync, format_size(layout.memory_bytes),
-                     format_time(row.simulated.step_s), format_time(row.simulated.exposed_s),
-                     format_time(row.simulated.bubble_s), row.simulated.verdict.bound,
-                     time_or_blank(row.faster_network_s), time_or_blank(row.faster_devices_s)});
+                     (layout.reuses_times ? "~" : "") + format_time(row.simulated.step_s),
+                     format_time(row.simulated.exposed_s), format_time(row.simulated.bubble_s),
+                     row.simulated.verdict.bound, time_or_blank(row.faster_network_s),
+                     time_or_blank(row.faster_devices_s)});
   }
   const Verdict& verdict = answer.rows[0].simulated.verdict;
   fmt::print(
-      "{} on {} ranks of network {}, {}\nsimulated, for one step; r recomputes\n\n{}\nThe first is "
+      "{} on {} ranks of network {}, {}\nsimulated, for one step; r recomputes; ~ has reused "
+      "times, which can be far off\n\n{}\nThe first is "
       "{}; {}.\n\n{}",
       printable(sweep::shell_line(question.job)), answer.ranks, printable(question.network),
       question.memory_bytes > 0 ? format_size(question.memory_bytes) + " a device"
@@ -229,6 +246,7 @@ void synclab::run_plan(Options options, const Backends& backends) {
   Answer answer{question.topology.ranks(), question.batch, question.memory_bytes};
   add_rows(answer, simulator, question, fitting);
   add_rows(answer, simulator, question, with_other_backends(answer, layouts));
+  simulate_best_in_full(answer, simulator, question);
   add_what_ifs(answer, simulator, question.topology.network());
   options.flag("json") ? fmt::print("{}\n", to_json(answer)) : print(answer, question);
 }

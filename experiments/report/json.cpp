@@ -234,6 +234,7 @@ std::string to_json(const plan::Answer& answer) {
                             {"sync", layout.sync},
                             {"memory_bytes", layout.memory_bytes},
                             {"step_s", row.simulated.step_s},
+                            {"reused_times", layout.reuses_times},
                             {"exposed_s", row.simulated.exposed_s},
                             {"bubble_s", row.simulated.bubble_s},
                             {"verdict", object_of(row.simulated.verdict)},

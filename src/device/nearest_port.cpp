@@ -39,7 +39,8 @@ int shared_ancestors(hwloc_obj_t a, hwloc_obj_t b) {
 
 std::string nearest_port(const std::string& pci_address, int place_on_host, const fs::path& sysfs) {
   const PciTree tree = read_pci_tree();
-  hwloc_obj_t gpu = tree ? hwloc_get_pcidev_by_busidstring(tree.get(), pci_address.c_str()) : nullptr;
+  hwloc_obj_t gpu =
+      tree ? hwloc_get_pcidev_by_busidstring(tree.get(), pci_address.c_str()) : nullptr;
   if (gpu == nullptr) return "";
   std::map<std::pair<bool, int>, std::set<std::string>> by_nearness;
   for (hwloc_obj_t card = nullptr; (card = hwloc_get_next_osdev(tree.get(), card)) != nullptr;) {

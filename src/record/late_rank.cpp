@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "record/hdf5_file.h"
-#include "train/grid.h"
 
 namespace synclab {
 namespace {
@@ -17,19 +16,19 @@ constexpr double kInfinite = std::numeric_limits<double>::infinity();
 class Stages {
  public:
   explicit Stages(const Summary& run)
-      : grid_{Group::of_first(static_cast<int>(run.root.integer("workers"))),
-              count_of(run, "tensor-parallel"), count_of(run, "pipeline-parallel")},
+      : workers_(static_cast<int>(run.root.integer("workers"))),
+        stages_(static_cast<int>(std::max<int64_t>(1, run.config.integer("pipeline-parallel")))),
         layers_(run.config.integer("layers")),
         output_share_(run.root.real("output_flops_per_sample") / run.root.real("flops_per_sample")),
         has_like_layers_(output_share_ > 0 && run.config.integer("experts") == 0) {}
 
   // `own_s` is by worker. Returns the largest excess, and whose it is.
   std::pair<double, int> slowest(const std::vector<double>& own_s) const {
-    std::vector<double> least_s(grid_.stages, kInfinite);
+    std::vector<double> least_s(stages_, kInfinite);
     for (int worker = 0; worker < std::ssize(own_s); ++worker)
       least_s[stage_of(worker)] = std::min(least_s[stage_of(worker)], own_s[worker]);
     double layer_s = kInfinite;
-    for (int stage = 0; has_like_layers_ && stage < grid_.stages; ++stage)
+    for (int stage = 0; has_like_layers_ && stage < stages_; ++stage)
       layer_s = std::min(layer_s, least_s[stage] / layers_of(stage));
 
     std::pair<double, int> most;
@@ -43,24 +42,22 @@ class Stages {
   }
 
  private:
-  static int count_of(const Summary& run, const char* key) {
-    return static_cast<int>(std::max<int64_t>(1, run.config.integer(key)));
-  }
-
-  int stage_of(int worker) const { return grid_.position_of(worker).stage; }
+  // A stage's workers are consecutive.
+  int stage_of(int worker) const { return worker / (workers_ / stages_); }
 
   double layers_of(int stage) const {
-    return static_cast<double>(Range{0, layers_}.part(stage, grid_.stages).count);
+    return static_cast<double>(Range{0, layers_}.part(stage, stages_).count);
   }
 
   // At most what the embedding or the output layer costs, in layers: twice the output's share of
   // the FLOPs, since the loss and the update add to its products.
   double tables_of(int stage) const {
-    if (stage > 0 && stage + 1 < grid_.stages) return 0;
+    if (stage > 0 && stage + 1 < stages_) return 0;
     return 2 * output_share_ / (1 - output_share_) * static_cast<double>(layers_);
   }
 
-  Grid grid_;
+  int workers_;
+  int stages_;
   int64_t layers_;
   double output_share_;
   bool has_like_layers_;

@@ -60,7 +60,8 @@ class PollingContext final : public Context {
 // Like a UCX with CUDA: it takes device pointers, and knows nothing of streams.
 class DirectFabric final : public Fabric {
  public:
-  DirectFabric(std::unique_ptr<Fabric> inner, const GpuRanks& options) : inner_(std::move(inner)), options_(options) {}
+  DirectFabric(std::unique_ptr<Fabric> inner, const GpuRanks& options)
+      : inner_(std::move(inner)), options_(options) {}
 
   void send(Message& message) override { inner_->send(proxy_for(message)); }
   void receive(Message& message) override { inner_->receive(proxy_for(message)); }
@@ -77,7 +78,9 @@ class DirectFabric final : public Fabric {
   void close() override { inner_->close(); }
   bool carries(MemoryKind /*kind*/) const override { return true; }
   std::vector<std::string> lanes(int /*peer*/) override { return {options_.lane}; }
-  std::optional<std::vector<std::string>> devices_for(MemoryKind /*kind*/) override { return options_.registering; }
+  std::optional<std::vector<std::string>> devices_for(MemoryKind /*kind*/) override {
+    return options_.registering;
+  }
   Attributes describe() override { return inner_->describe(); }
 
  private:
@@ -188,7 +191,8 @@ void GpuRanks::operator()(const SimulationOptions& options, const RankBody& body
                              ? make_cuda_device({rank, precision, 60, now_s, guard})
                              : make_cpu_device(1),
                          *this, rank == 0 ? ranges : nullptr, context.waits);
-    if (path == MemoryPath::direct) fabric = std::make_unique<DirectFabric>(std::move(fabric), *this);
+    if (path == MemoryPath::direct)
+      fabric = std::make_unique<DirectFabric>(std::move(fabric), *this);
     Transport transport(context, device, std::move(fabric), {});
     body(transport);
     transport.close();

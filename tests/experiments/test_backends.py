@@ -75,10 +75,36 @@ def test_auto_is_near_the_best_and_records_its_choice(ranks, network):
         rows = {row["sync"]: row for row in summary["rows"] if row["bytes"] == size}
         auto = rows.pop("auto")
         assert auto["time_s"] == pytest.approx(rows[auto["algorithm"]]["time_s"], rel=0.02)
-        assert auto["time_s"] < 1.2 * min(row["time_s"] for row in rows.values())
+        assert auto["time_s"] < 1.1 * min(row["time_s"] for row in rows.values())
         chosen.append(auto["algorithm"])
     assert len(set(chosen)) > 1
     assert b"auto" not in table(summary, "operations")["algorithm"]
+
+
+@pytest.mark.parametrize(("n", "k"), [(8, 4), (32, 16)])
+def test_hybrid_meets_its_formula_at_the_default_chunk(n, k):
+    def time_s(ranks, *how):
+        return simulated(ranks, "10gbit", "bench", "--sizes", "1G", *ONCE, *how)["rows"][0][
+            "time_s"
+        ]
+
+    hybrid_s = time_s(n + k, "--sync", "ps", "--placement", "hybrid", "--shards", k)
+    formula = (n * n + k * n - 2 * k) / (n * n)
+    assert time_s(n, "--sync", "ring") / hybrid_s == pytest.approx(formula, rel=0.03)
+
+
+def test_auto_keeps_up_with_the_ring_on_many_nodes():
+    rows = simulated(80, "h100", "bench", "--sync", "ring,auto", "--sizes", "1G", *ONCE)["rows"]
+    times = {row["sync"]: row["time_s"] for row in rows}
+    assert times["auto"] < 1.1 * times["ring"]
+
+
+@pytest.mark.parametrize(("ranks", "network"), [(16, "h100"), (6, "ethernet-10g")])
+def test_auto_is_near_the_best_where_buckets_follow_each_other(ranks, network):
+    def step_s(sync):
+        return simulated(ranks, network, "train", "--steps", 2, "--sync", sync)["step_s"]
+
+    assert step_s("auto") < 1.1 * min(map(step_s, ALGORITHMS))
 
 
 def test_fixed64_gives_one_checksum_on_real_ranks_and_under_mpi():

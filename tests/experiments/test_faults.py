@@ -12,7 +12,19 @@ from pathlib import Path
 import fault_campaign
 import pytest
 from fault_campaign import TRAIN, Fault
-from program import BUILD, OVER_TCP, QUICK, ROOT, SYNCLAB, command, environment, messages, refusal, result, run
+from program import (
+    BUILD,
+    OVER_TCP,
+    QUICK,
+    ROOT,
+    SYNCLAB,
+    command,
+    environment,
+    messages,
+    refusal,
+    result,
+    run,
+)
 
 sandboxed = pytest.mark.skipif(not fault_campaign.can_run(), reason="needs user namespaces")
 SERVERS = f"{TRAIN} --sync ps --placement dedicated"

@@ -1,11 +1,12 @@
 """Tensor, pipeline and expert parallelism, sharded state and the planner, as a user runs them."""
 
+import json
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from program import OVER_TCP, refusal, result
+from program import OVER_TCP, refusal, result, run
 
 JOB = ["train", "--batch", 6, "--seq", 8, "--steps", 3, "--clip", 0.5, "--device", "cpu"]
 CUT = ["--tensor-parallel", 2, "--pipeline-parallel", 2, "--micro-batches", 3]
@@ -84,24 +85,37 @@ def test_the_bubble_is_that_of_the_formula_where_communication_is_free(stages, m
     Path("free.ini").write_text("port-rate = 1000000gbit\nlatency = 0us\n")
     cut = ["--pipeline-parallel", stages, "--micro-batches", micro_batches, "--optimizer", "sgd"]
     job = ["--layers", 16 * stages, "--batch", 64 * micro_batches, "--steps", 1]
-    run = simulate(stages, "free.ini", *job, *cut)
+    summary = simulate(stages, "free.ini", *job, *cut)
     expected = (stages - 1) / (micro_batches + stages - 1)
-    assert run["bubble_s"] / run["step_s"] == pytest.approx(expected, abs=0.01)
+    assert summary["bubble_s"] / summary["step_s"] == pytest.approx(expected, abs=0.01)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        ["--model", "small", *CUT],
-        ["--model", "small", "--tensor-parallel", 4, "--zero", 3, "--recompute"],
-        ["--model", "small-moe", "--pipeline-parallel", 2, "--micro-batches", 4, "--layers", 8],
-    ],
-)
-def test_reused_times_agree_with_the_full_simulation(options):
-    job = [*options, "--steps", 1, "--batch", 32, "--seq", 256, "--reuse-times"]
-    full, reused = (simulate(16, "a100", *job, how) for how in ("off", "on"))
-    assert reused["reused_times"] and not full["reused_times"]
-    assert reused["step_s"] == pytest.approx(full["step_s"], rel=0.05)
+def test_reused_times_agree_with_the_full_simulation_or_warn():
+    safe = "--model 8b --seq 4096 --layers 8 --tensor-parallel 8 --micro-batches 8"
+    cases = [
+        ("h100", f"{safe} --pipeline-parallel 2", False),
+        ("a100", f"{safe} --zero 1 --sync auto", False),
+        ("a100", "--model small --seq 256 --tensor-parallel 4 --zero 3 --recompute", True),
+        ("a100", "--model small-moe --seq 256 --pipeline-parallel 2 --layers 8", True),
+        ("ethernet-100g", "--tensor-parallel 2 --micro-batches 2 --sync auto --zero 2", True),
+    ]
+    for network, options, warns in cases:
+        job = ["simulate", "-np", 16, "--network", network, "train", *options.split()]
+        job += ["--steps", 2, "--batch", 32, "--json", "--reuse-times"]
+        done = run(*job, "on")
+        assert ("can be far off" in done.stderr) == warns, options
+        if not warns:
+            reused, full = json.loads(done.stdout), result(*job, "off")
+            assert reused["reused_times"] and not full["reused_times"]
+            assert reused["step_s"] == pytest.approx(full["step_s"], rel=0.03)
+            assert reused["verdict"]["bound"] == full["verdict"]["bound"]
+
+
+@pytest.mark.parametrize(("network", "reuses"), [("h100", True), ("ethernet-100g", False)])
+def test_a_large_run_reuses_times_only_where_that_is_safe(network, reuses):
+    job = ["--model", "8b", "--seq", 4096, "--tensor-parallel", 8, "--steps", 1]
+    summary = simulate(8, network, *job, "--micro-batches", 64, "--batch", 64)
+    assert summary["reused_times"] == reuses
 
 
 @pytest.mark.parametrize(
@@ -138,9 +152,17 @@ def test_plan_ranks_layouts_whose_commands_give_its_times():
     assert 0.5 <= best["faster_network_step_s"] / best["step_s"] < 1
     assert 0.5 <= best["faster_devices_step_s"] / best["step_s"] < 1
     again = simulate(4, "ethernet-10g", *best["arguments"], "--steps", 1, "--reuse-times", "off")
-    assert again["step_s"] == pytest.approx(best["step_s"], rel=0.05)
+    assert again["step_s"] == pytest.approx(best["step_s"], rel=1e-6)
     assert again["memory_bytes"] == best["memory_bytes"]
     assert "no layout fits" in refusal("plan", *job, "--network", "1gbit", "--device-memory", "1M")
+
+
+def test_plan_sifts_with_reused_times_and_simulates_the_best_in_full():
+    job = ["--model", "1b", "--seq", 256, "--layers", 4, "--batch", 8, "--ranks", 4]
+    rows = result("plan", *job, "--network", "ethernet-100g")["rows"]
+    assert [row["reused_times"] for row in rows[:3]] == [False] * 3 and rows[-1]["reused_times"]
+    again = simulate(4, "ethernet-100g", *rows[0]["arguments"], "--steps", 1)
+    assert again["step_s"] == pytest.approx(rows[0]["step_s"], rel=1e-6)
 
 
 def test_plan_gives_a_slow_device_less_of_the_batch():

@@ -37,7 +37,9 @@ std::string trace_of(const std::vector<std::vector<int>>& layers_by_rank) {
   std::string text;
   for (size_t rank = 0; rank < layers_by_rank.size(); ++rank) {
     for (const int layer : layers_by_rank[rank]) {
-      text += fmt::format(R"({{"rank": {0}, "layer": {1}, "topk": 1, "top_indices": [[{0}]]}})" "\n", rank, layer);
+      text += fmt::format(R"({{"rank": {0}, "layer": {1}, "topk": 1, "top_indices": [[{0}]]}})"
+                          "\n",
+                          rank, layer);
     }
   }
   return text;

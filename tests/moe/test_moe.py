@@ -38,6 +38,18 @@ def simulated(ranks, network, *arguments):
     return result("simulate", "-np", ranks, "--network", network, *arguments)
 
 
+@pytest.mark.parametrize(("dense", "shared", "width"), [(0, 0, 8), (1, 3, 24), (3, 1, 128)])
+def test_the_options_of_the_layers_give_their_parameters(dense, shared, width):
+    def parameters(*options):
+        return simulated(1, "1gbit", "train", "--steps", 1, *options)["parameters"]
+
+    hidden, inner, experts, layers = 128, 384, 8, 4
+    a_mixture = experts * hidden + (experts + shared) * 3 * hidden * width
+    shape = ["--dense-layers", dense, "--shared-experts", shared, "--expert-width", width]
+    more = parameters("--model", "tiny-moe", *shape) - parameters("--model", "tiny")
+    assert more == (layers - dense) * (a_mixture - 3 * hidden * inner)
+
+
 def trace_line(rank, tokens, **more):
     line = {"step": 7, "stage": "pre_dispatch", "block": "decoder", "layer": 2, "rank": rank}
     line |= {"num_tokens": len(tokens), "topk": 2, "top_indices": tokens}

@@ -27,7 +27,8 @@ void unplug() {
         ::getpeername(socket, reinterpret_cast<sockaddr*>(&ends[1]), &size) != 0)
       continue;
     for (const sockaddr_in& end : ends) {
-      if (end.sin_family == AF_INET && ntohs(end.sin_port) / 100 == 270) ::shutdown(socket, SHUT_RDWR);
+      if (end.sin_family == AF_INET && ntohs(end.sin_port) / 100 == 270)
+        ::shutdown(socket, SHUT_RDWR);
     }
   }
 }

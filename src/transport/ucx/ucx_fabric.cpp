@@ -247,7 +247,8 @@ class UcxFabric final : public Fabric {
     std::vector<std::string> devices;
     for (const std::string_view line : split(text, '\n')) {  // "#  registered on: cuda_cpy mlx5_0"
       if (line.find("registered on:") == std::string_view::npos) continue;
-      for (const std::string_view name : split(split(line, ':')[1], ' ')) devices.emplace_back(name);
+      for (const std::string_view name : split(split(line, ':')[1], ' '))
+        devices.emplace_back(name);
     }
     return devices;
   }

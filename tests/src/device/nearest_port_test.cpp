@@ -33,7 +33,8 @@ class NearestPort : public ::testing::Test {
     const char* sets = R"(cpuset="0x1" complete_cpuset="0x1" nodeset="0x1" complete_nodeset="0x1")";
     std::string xml = fmt::format(R"(<?xml version="1.0"?>
 <topology version="2.0"><object type="Machine" os_index="0" {0} allowed_cpuset="0x1" allowed_nodeset="0x1">
-<object type="NUMANode" os_index="0" {0}/><object type="PU" os_index="0" {0}/>)", sets);
+<object type="NUMANode" os_index="0" {0}/><object type="PU" os_index="0" {0}/>)",
+                                  sets);
     for (int at = 0; at < 3; ++at) {
       xml += fmt::format(
           R"(<object type="Bridge" bridge_type="0-1" depth="0" bridge_pci="0000:[{0}0-{0}0]">{1}</object>)",

@@ -125,18 +125,21 @@ TEST(SimulatedTimes, ServersTakeWhatTheBusiestPortCarries) {
   EXPECT_NEAR(sync_s({"ps"}, kSwitch, 4, 64 << 10) / (1.5 * kBufferS), 1, 0.01);
 }
 
-// With more ranks the formula is only a bound: it has every port busy all the time, which the few
-// slices that are in flight cannot achieve.
-TEST(SimulatedTimes, TheTreeMeetsItsFormulaOnTwoRanksAndNeverBeatsIt) {
-  EXPECT_NEAR(sync_s({"tree"}, kSwitch, 2, 64 << 10) / kBufferS, 1, 0.01);
-  const double time_s = sync_s({"tree"}, kSwitch, 8, 64 << 10);
-  EXPECT_GE(time_s, 2 * kBufferS);
-  EXPECT_LE(time_s, 2.5 * kBufferS);
+// A rank sends the buffer once among 2, one and a half times among 3, and twice among more.
+TEST(SimulatedTimes, TheTreeTakesWhatTheBusiestPortCarries) {
+  for (const int n : {2, 3, 4, 7, 8})
+    EXPECT_NEAR(sync_s({"tree"}, kSwitch, n, 64 << 10) / kBufferS / std::min(2.0, n / 2.0), 1, 0.01)
+        << n;
 }
 
 TEST(SimulatedTimes, TheProbeAtTheStartFindsANodesPortsAndTheirRate) {
   for (const int ports : {1, 2, 4}) {
-    const Topology topology({.ranks_per_node = 4, .ports_per_node = ports, .port_bytes_per_s = 50e9, .latency_s = 4e-6, .inside_bytes_per_s = 450e9}, 9);
+    const Topology topology({.ranks_per_node = 4,
+                             .ports_per_node = ports,
+                             .port_bytes_per_s = 50e9,
+                             .latency_s = 4e-6,
+                             .inside_bytes_per_s = 450e9},
+                            9);
     slowest_s(topology, 0, [&](Transport& t) {
       const Network found = measure_paths(t)->network();
       EXPECT_EQ(found.ports_per_node, ports);

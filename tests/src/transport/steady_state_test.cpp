@@ -25,8 +25,8 @@ void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory
 namespace synclab::testing {
 namespace {
 
-// Queues grow until they have seen their longest, which can take any number of operations. What
-// allocates each time does so in the quietest stretch too.
+// Queues grow until they have seen their longest, which can take any number of operations. They
+// double as they do, so a few allocations are left, however many steps follow.
 TEST_P(TransportSuite, TheSteadyStateAllocatesNothing) {
   GetParam().run([](Transport& t) {
     const Attributes facts = t.describe();
@@ -38,17 +38,17 @@ TEST_P(TransportSuite, TheSteadyStateAllocatesNothing) {
       const SyncChoice choice = SyncCase{name}.bind(t, 1024);
       const auto sync = choice.make(
           {.workers = choice.workers, .buckets = {{1, 4999}, {0, 1}}, .gradients = arena});
-      int64_t fewest = std::numeric_limits<int64_t>::max();
-      for (int stretch = 0; stretch < 10; ++stretch) {
+      const auto allocations_in = [&](int steps) {
         const int64_t before = allocations;
-        for (int step = 0; step < 5; ++step) {
+        for (int step = 0; step < steps; ++step) {
           sync->begin_step(step);
           for (const int bucket : {0, 1}) sync->release_gradients(bucket, true);
           sync->finish_step();
         }
-        fewest = std::min(fewest, allocations - before);
-      }
-      EXPECT_EQ(fewest, 0) << name;
+        return allocations - before;
+      };
+      allocations_in(20);
+      EXPECT_LT(allocations_in(200), 10) << name;
     }
   });
 }

@@ -1,0 +1,42 @@
+#include "experiments/reuse_is_safe.h"
+
+#include <algorithm>
+
+namespace synclab {
+namespace {
+
+// The most time that a byte from each rank takes on one link.
+double slowest_s_per_byte(const Topology& topology) {
+  double most = 0;
+  for (const Link& link : topology.links()) most = std::max(most, link.ranks / link.bytes_per_s);
+  return most;
+}
+
+}  // namespace
+
+// A block's time holds for the later ones if its messages contend with nothing else. Buckets are
+// cut more coarsely too, so their traffic must be a small part of the step.
+bool reuse_is_safe(const ModelChoice& model, const Partition& partition, const TrainOptions& train,
+                   const SyncOptions& sync, const Topology& topology) {
+  constexpr double kSmallPart = 0.1;
+  const Grid& grid = model.grid;
+  const Network& network = topology.network();
+  const bool has_own_links =
+      grid.slices == 1 || (grid.slices == network.ranks_per_node && network.inside_bytes_per_s > 0);
+  if (model.experts || sync.chosen[0].has_servers() || !has_own_links) return false;
+
+  const double bytes = static_cast<double>(model.model->layout().count() * kFloatBytes) /
+                       (grid.slices * grid.stages);
+  const int zero = partition.holdings()[0].zero;
+  const int64_t passes = zero < 2 ? 2 : zero * train.micro_batches;
+  const double traffic_s = static_cast<double>(passes) * bytes * slowest_s_per_byte(topology);
+
+  const DeviceSpeed& device = network.device;
+  const double speedup = model.model->precision() == ElementType::bf16 ? device.bf16_speedup : 1;
+  const double compute_s = model.model->flops_per_sample(train.batch.length) *
+                           static_cast<double>(train.batch.sequences) /
+                           (grid.workers.size() * device.flops_per_s * speedup);
+  return traffic_s < kSmallPart * compute_s;
+}
+
+}  // namespace synclab
