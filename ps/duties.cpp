@@ -1,6 +1,7 @@
 #include "ps/duties.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "core/error.h"
@@ -11,15 +12,17 @@ namespace {
 // A dedicated server has nothing to send until its first chunk is in, and nothing to receive while
 // its last goes out. With c chunks it so takes 1 + 1/c times what its port needs for the bytes.
 // Chunks are therefore cut down until a shard has 32, which costs 3%, but stay worth a message.
-// Under hybrid a server's port also carries a worker's share, and more chunks are in flight.
+// Hybrid has more in flight, and needs more: 256, and for a small shard chunks of half the size.
 int64_t limit_chunk_bytes(const SyncSetup& setup, const Placement& placement, int64_t chunk_bytes) {
-  const int64_t chunks_a_shard = placement.dedicated().size() < placement.servers.size() ? 256 : 32;
   constexpr int64_t kLeastBytes = 64 << 10;
   if (placement.dedicated().size() == 0) return chunk_bytes;
   int64_t bytes = 0;
   for (const Range& bucket : setup.buckets) bytes += bucket.count * element_bytes(setup.wire.type);
-  return std::min(chunk_bytes,
-                  std::max(kLeastBytes, bytes / placement.servers.size() / chunks_a_shard));
+  const int64_t shard = bytes / placement.servers.size();
+  if (placement.dedicated().size() == placement.servers.size())
+    return std::min(chunk_bytes, std::max(kLeastBytes, shard / 32));
+  const int64_t least = std::clamp(shard / 64, kLeastBytes / 2, kLeastBytes);
+  return std::min(chunk_bytes, std::max(least, shard / 256));
 }
 
 std::vector<Shard> make_shards(const SyncSetup& setup, const Options& options,
@@ -108,6 +111,23 @@ bool has_crowded_servers(const Placement& placement, const std::vector<int>& nod
          pushers > batches * Transport::kPeersAtOnce;
 }
 
+// The lanes of the largest shard, with which a whole number for the smallest comes nearest to
+// `ratio`. Few are better, since they fill and drain sooner.
+int64_t lanes_in_ratio(double ratio, int64_t fewest, int64_t limit) {
+  constexpr double kNearEnough = 0.02;
+  int64_t best = limit;
+  double least_error = 1;
+  for (auto few = static_cast<double>(fewest); least_error > kNearEnough; ++few) {
+    const int64_t many = std::llround(few * ratio);
+    if (many > limit) break;
+    const double error = std::abs(static_cast<double>(many) / few / ratio - 1);
+    if (error >= least_error) continue;
+    best = many;
+    least_error = error;
+  }
+  return best;
+}
+
 // By shard. Flows that share a port get rates in proportion to what they have in flight, so shards
 // of unequal share need lanes in proportion too, or the small ones would finish first and leave
 // their ports idle.
@@ -126,8 +146,12 @@ std::vector<int> count_lanes(const Transport& transport, const Options& options,
   const int64_t largest = std::ranges::max(shares);
   int64_t smallest = largest;
   for (const int64_t share : shares) smallest = share > 0 ? std::min(smallest, share) : smallest;
+  const int64_t limit = std::min(kMostLanes, int64_t{Tag::kSlots / 2 / blocks});
   const int64_t most =
-      std::min({usual * largest / smallest, kMostLanes, int64_t{Tag::kSlots / 2 / blocks}});
+      smallest == largest
+          ? std::min(usual, limit)
+          : lanes_in_ratio(static_cast<double>(largest) / static_cast<double>(smallest),
+                           std::min<int64_t>(usual, 4), limit);
   std::vector<int> lanes(shares.size());
   std::ranges::transform(shares, lanes.begin(), [&](int64_t share) {
     return static_cast<int>(std::max<int64_t>(1, (most * share + largest / 2) / largest));

@@ -55,8 +55,7 @@ void FairShares::remove(int flow) {
 }
 
 void FairShares::reweigh(int flow, int weight, const Loads& loads) {
-  const Share& share = shares_[flow];
-  if (weight == share.weight && loads == (share.is_even ? kEven : loads_[flow])) return;
+  if (weight == shares_[flow].weight && loads == this->loads(flow)) return;
   remove(flow);
   add(flow, routes_[flow], weight, loads);
 }

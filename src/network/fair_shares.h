@@ -31,6 +31,7 @@ class FairShares {
   std::span<const int> solve();
 
   double bytes_per_s(int flow) const { return shares_[flow].bytes_per_s * shares_[flow].weight; }
+  const Loads& loads(int flow) const { return shares_[flow].is_even ? kEven : loads_[flow]; }
 
  private:
   enum class State : uint8_t {

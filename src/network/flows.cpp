@@ -62,8 +62,13 @@ void Flows::extend(int flow, double bytes) {
 void Flows::reweigh(int flow, int weight, double now_s, const FairShares::Loads& loads) {
   if (now_s > now_s_) next_end_s();
   now_s_ = now_s;
+  const Progress& progress = progress_[flow];
+  // With other loads, its old rate could be more than a link carries.
+  const bool can_wait =
+      running_ > kCrowd && progress.bytes_per_s > 0 && loads == shares_.loads(flow);
   shares_.reweigh(flow, weight, loads);
-  solve_by_s_ = now_s;
+  const double late_s = can_wait ? kLateness * progress.bytes_left / progress.bytes_per_s : 0;
+  solve_by_s_ = std::min(solve_by_s_, now_s + late_s);
 }
 
 void Flows::schedule(int flow) {

@@ -3,7 +3,8 @@
 //
 // In an all-to-all of uneven messages every flow ends at an instant of its own, and each end
 // changes every rate. So in a crowd of flows, what an ended flow leaves is handed out a moment
-// late: by 0.2% of the time that the flow has run. No flow is ever faster than it may be.
+// late: by 0.2% of the time that the flow has run. A new weight is as late, by the time that the
+// flow's bytes need. No flow is ever faster than it may be.
 #pragma once
 
 #include <limits>

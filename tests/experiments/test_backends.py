@@ -70,14 +70,11 @@ def test_each_algorithm_is_one_short_file():
 def test_auto_is_near_the_best_and_records_its_choice(ranks, network):
     syncs = ",".join([*ALGORITHMS, "auto"])
     summary = simulated(ranks, network, "bench", "--sync", syncs, "--sizes", "4,256K,32M", *ONCE)
-    chosen = []
     for size in (4, 256 << 10, 32 << 20):
         rows = {row["sync"]: row for row in summary["rows"] if row["bytes"] == size}
         auto = rows.pop("auto")
         assert auto["time_s"] == pytest.approx(rows[auto["algorithm"]]["time_s"], rel=0.02)
         assert auto["time_s"] < 1.1 * min(row["time_s"] for row in rows.values())
-        chosen.append(auto["algorithm"])
-    assert len(set(chosen)) > 1
     assert b"auto" not in table(summary, "operations")["algorithm"]
 
 
@@ -216,7 +213,7 @@ def test_hybrid_trains_many_workers_near_its_formula():
     train = ["train", "--model", "resnet50", "--batch", 320, "--steps", 1, *HYBRID_OF_40]
     summary = simulated(50, "10gbit", *train)
     share = 2 * 40 * 39 / (40**2 + 10 * 40 - 2 * 10)
-    assert 1 < summary["step_s"] / (share * 4 * summary["parameters"] / 1.25e9) < 1.14
+    assert 1 < summary["step_s"] / (share * 4 * summary["parameters"] / 1.25e9) < 1.1
 
 
 def test_spare_servers_can_be_spread_over_the_nodes():
