@@ -12,10 +12,20 @@ double slowest_s_per_byte(const Topology& topology) {
   return most;
 }
 
+// A layer has four all-reduces of its activations, and each sends them twice.
+double tensor_sums_s(const ModelChoice& model, const TrainOptions& train, const Network& network) {
+  const TransformerConfig& config = model.transformer();
+  const int64_t bytes =
+      train.batch.tokens() * config.hidden * element_bytes(model.model->precision());
+  return 8.0 * static_cast<double>(bytes * config.layers) /
+         (model.grid.replicas() * model.grid.stages) / network.inside_bytes_per_s;
+}
+
 }  // namespace
 
 // A block's time holds for the later ones if its messages contend with nothing else. Buckets are
-// cut more coarsely too, so their traffic must be a small part of the step.
+// cut more coarsely too, so their traffic must be a small part of the step. So must the blocks'
+// own, since the verdict does not see the messages that are left out.
 bool reuse_is_safe(const ModelChoice& model, const Partition& partition, const TrainOptions& train,
                    const SyncOptions& sync, const Topology& topology) {
   constexpr double kSmallPart = 0.1;
@@ -36,7 +46,8 @@ bool reuse_is_safe(const ModelChoice& model, const Partition& partition, const T
   const double compute_s = model.model->flops_per_sample(train.batch.length) *
                            static_cast<double>(train.batch.sequences) /
                            (grid.workers.size() * device.flops_per_s * speedup);
-  return traffic_s < kSmallPart * compute_s;
+  return traffic_s < kSmallPart * compute_s &&
+         (grid.slices == 1 || tensor_sums_s(model, train, network) < 2 * kSmallPart * compute_s);
 }
 
 }  // namespace synclab

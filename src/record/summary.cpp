@@ -7,6 +7,18 @@
 namespace synclab {
 namespace {
 
+// Whether each group of `size` consecutive ranks is in one node.
+bool stays_in_nodes(const Hdf5File& file, int64_t size) {
+  std::map<int64_t, int64_t> node_of_group;
+  bool stays = true;
+  file.for_each<RankRecord>([&](const RankRecord& rank) {
+    const auto first =
+        node_of_group.try_emplace(rank.rank / std::max<int64_t>(1, size), rank.node).first;
+    stays = stays && first->second == rank.node;
+  });
+  return stays;
+}
+
 Summary read_summary(const std::filesystem::path& path) {
   std::error_code error;
   if (!std::filesystem::is_regular_file(path, error)) {
@@ -22,6 +34,7 @@ Summary read_summary(const std::filesystem::path& path) {
     refuse("{} has format version {}, and this synclab reads up to {}; use a newer synclab",
            in_quotes(run.path), version, kFormatVersion);
   }
+  run.tensor_stays_in_nodes = stays_in_nodes(file, run.config.integer("tensor-parallel"));
   if (run.root.text("command") == "train") run.train = summarise_training(file, run);
   run.bench = summarise_bench(file, run);
   run.exchanges = summarise_exchanges(file, run);
@@ -41,6 +54,7 @@ Summary read_summary(const std::filesystem::path& path) {
 
 Verdict judge_run(Evidence evidence, const Summary& run, std::string_view sync) {
   evidence.slices = run.config.integer("tensor-parallel");
+  evidence.slices_stay_in_nodes = run.tensor_stays_in_nodes;
   evidence.whole_tensors = run.config.text("sharding") == "tensor";
   evidence.passes = sync == "ps" && run.config.real("clip") > 0 ? 2 : 1;
   evidence.chooses = sync == "auto";

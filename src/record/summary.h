@@ -115,6 +115,8 @@ struct Summary {
   int64_t drops = kNotCounted;
   int64_t retransmissions = kNotCounted;
 
+  bool tensor_stays_in_nodes = false;  // every group of tensor parallelism
+
   bool has_arithmetic() const { return config.text("device") != "modelled"; }
   bool shares_cores() const { return environment.integer("oversubscribed") != 0; }
 };

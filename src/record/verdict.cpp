@@ -35,8 +35,10 @@ std::string advice_on(const Bottleneck& bottleneck, const Evidence& evidence) {
   if (bottleneck.needs_s() < kSaturated * std::min(evidence.transfer_s, bottleneck.link.busy_s)) {
     return "it is busy but below its rate, so the hosts' memory or cores hold it back; try --chunk";
   }
-  if (evidence.slices > 1 && kind != "inside")
+  if (evidence.slices > 1 && kind != "inside" && !evidence.slices_stay_in_nodes)
     return "keep the ranks of --tensor-parallel inside a node, or lower it";
+  if (evidence.slices > 1 && kind == "inside")
+    return "tensor parallelism uses it too; try a lower --tensor-parallel";
   const bool stands_out = 2 * bottleneck.equals <= bottleneck.of_its_kind;
   if (evidence.sync == "ps") {
     if (stands_out && evidence.whole_tensors)

@@ -68,6 +68,7 @@ struct Evidence {
   bool colocated = false;
   bool sums_in_nodes = false;
   bool could_use_zero = false;
+  bool slices_stay_in_nodes = false;
 };
 
 struct Verdict {

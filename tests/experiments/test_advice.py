@@ -45,6 +45,13 @@ def test_following_the_advice_is_faster(ranks, network, job, way_out):
         (8, "100gbit", "train --model resnet50 --steps 2", "no backend"),
         (8, "10gbit", "bench --sizes 8M --sync ps --shards 1 -n 1 -w 0", "colocated"),
         (4, "100gbit", "train --model resnet50 --steps 8 --local-steps 4", "--zero"),
+        (16, "a100", "train --model 1b --layers 2 --tensor-parallel 8 --steps 1", "inside a node"),
+        (
+            8,
+            "h100",
+            "train --model 8b --layers 2 --seq 8192 --precision bf16 --tensor-parallel 8 --steps 1 --sync tree",
+            "ring",
+        ),
         (8, "10gbit", "exchange --wire bf16 -n 1 -w 0", "bf16"),
         (8, "1gbit", "train --model tiny-moe --precision bf16 --steps 2", "bf16"),
     ],
