@@ -148,6 +148,7 @@ class BenchRun {
     if (worker_ >= 0) sync->release_gradients(0, true);
     sync->finish_step();
     record.time_s = context_.now_s() - start_s;
+    if (uses_own_readings_) record.time_s = sync->times()[0].end_s - sync->times()[0].ready_s;
     record.staging_s = rank_.transport.stager().take_s();
     record.start_s = rank_.recorder.aligned(start_s);
 
@@ -194,6 +195,11 @@ class BenchRun {
   bool starts_by_mpi_ = rank_.mpi != nullptr && rank_.transport.maps_all() &&
                         std::ranges::max(gather_values(
                             context_, rank_.mpi->oversubscribed() ? 1 : 0, "start-up")) == 0;
+  // An operation reads the clock at both its ends, which there is a fifth of a small one. With
+  // nothing to convert or queue around it, those readings time it.
+  bool uses_own_readings_ = starts_by_mpi_ && workers_.size() == context_.size() &&
+                            options_.sync.settings.wire == ElementType::f32 &&
+                            !rank_.transport.device().runs_beside_host();
   int64_t rows_ = 0;
   double work_done_ = 0;
   double all_work_ = std::transform_reduce(options_.sizes.begin(), options_.sizes.end(), 0.0,

@@ -131,7 +131,7 @@ class Trace::Reader {
       refuse("the trace's {} ranks do not divide into --routing-stages {}; give all ranks' files",
              ranks, stages_);
     }
-    const int64_t size = ranks / stages_;
+    const int64_t size = std::max<int64_t>(1, ranks / stages_);
     std::vector<int64_t> first_layer(stages_ + 1);
     for (const auto& [place, line] : read_) {
       int64_t& next = first_layer[place.rank / size + 1];

@@ -231,13 +231,17 @@ void Transport::start_leg(Leg& leg, bool incoming, Errand errand, const Buffer& 
   leg.tag = request.tag_.number(errand != Errand::data);
   leg.data = data;
   leg.is_payload = carries_payload(request.tag_.channel) && errand != Errand::call;
-  if (is_counted(request.tag_.channel)) leg.posted_s = context_.now_s();
   ++request.unfinished_;
   const int urgent = request.tag_.channel == Channel::records ? 0 : 1;
   open_legs_[leg.peer] += urgent;
+  const auto stamp = [&] {
+    if (is_counted(request.tag_.channel)) leg.posted_s = context_.now_s();
+  };
   if (takes_mapped_path(leg)) {
     incoming ? mapped_.expect(leg) : mapped_.offer(leg, request.reply_);
+    stamp();  // while the note is on its way
   } else {
+    stamp();
     on_fabric_ += urgent;
     leg.contribution = data;
     incoming ? fabric_->receive(leg) : fabric_->send(leg);

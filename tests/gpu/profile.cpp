@@ -80,6 +80,7 @@ class ProfiledDevice final : public testing::ForwardingDevice {
     for (const auto& [kind, seconds] : seconds_) all_s += seconds;
     if (!(all_s > 0)) refuse("the first step is not timed; give --steps 2 or more");
     std::vector<std::string> shares;
+    shares.reserve(seconds_.size());
     for (const auto& [kind, seconds] : seconds_)
       shares.push_back(fmt::format(R"("{}": {:.4f})", kind, seconds / all_s));
     fmt::print("{{\"peak_bytes\": {}, \"shares\": {{{}}}}}\n", peak_bytes_, join(shares, ", "));

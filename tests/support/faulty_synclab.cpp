@@ -21,9 +21,9 @@ void forgetful(synclab::Schedule& s) {
 void unplug() {
   std::this_thread::sleep_for(std::chrono::seconds(1));
   for (int socket = 0; socket < 256; ++socket) {
-    sockaddr_in ends[2]{};
+    std::array<sockaddr_in, 2> ends{};
     socklen_t size = sizeof ends[0];
-    if (::getsockname(socket, reinterpret_cast<sockaddr*>(&ends[0]), &size) != 0 ||
+    if (::getsockname(socket, reinterpret_cast<sockaddr*>(ends.data()), &size) != 0 ||
         ::getpeername(socket, reinterpret_cast<sockaddr*>(&ends[1]), &size) != 0)
       continue;
     for (const sockaddr_in& end : ends) {
