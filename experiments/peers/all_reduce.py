@@ -12,7 +12,7 @@ from harness import Synclab, launch, note, print_table
 KIB = 1 << 10
 MIB = 1 << 20
 OURS = ["auto", "ring", "tree", "ps"]
-LAUNCHES = 5
+TURNS = 11
 FINALISTS = 3
 
 Settings = dict[str, str]
@@ -93,13 +93,17 @@ class Race:
         return {size: min((median(t), s) for s, t in by.items())[1] for size, by in times.items()}
 
     def turn(self, synclab: Synclab, best: dict[int, str]) -> Times:
-        """Ours and the bare loop run at the default settings, which they do not depend on."""
+        """The two sides of each ratio run back to back, so that they mostly get the same cores.
+
+        Ours and the bare loop run at the default settings, which they do not depend on.
+        """
         usual = f"default, {next(iter(self.paths))}"
-        times = self.bench(synclab, OURS, self.sizes, usual)
-        if self.has_bare_loop:
-            times |= self.plain(synclab, "bare", self.sizes, usual, self.iterations)
+        times: Times = {}
         for setting in dict.fromkeys(best.values()):
             sizes = [size for size in self.sizes if best[size] == setting]
+            if self.has_bare_loop:
+                times |= self.plain(synclab, "bare", sizes, usual, self.iterations)
+            times |= self.bench(synclab, OURS, sizes, usual)
             times |= self.plain(synclab, "mpi", sizes, setting, self.iterations)
             times |= self.bench(synclab, ["mpi"], sizes, setting)
         return times
@@ -107,7 +111,7 @@ class Race:
     def run(self, synclab: Synclab) -> None:
         best = self.best_settings(synclab)
         note("Timing all in turns")
-        turns = [self.turn(synclab, best) for _ in range(LAUNCHES)]
+        turns = [self.turn(synclab, best) for _ in range(TURNS)]
         bare = ["bare"] if self.has_bare_loop else []
         names = [*bare, *OURS, "mpi", "--sync mpi"]
         pairs = [("mpi", "auto"), *(("auto", name) for name in bare), ("--sync mpi", "mpi")]
@@ -115,7 +119,7 @@ class Race:
         for size in self.sizes:
             us = {name: 1e6 * median(times[name, size] for times in turns) for name in names}
             cells = [f"{time_us:,.{2 if time_us < 100 else 0}f}" for time_us in us.values()]
-            ratios = [f"{us[over] / us[under]:.2f}" for over, under in pairs]
+            ratios = [f"{median(t[a, size] / t[b, size] for t in turns):.2f}" for a, b in pairs]
             rows.append([size_name(size), *cells, best[size], *ratios])
         print_table(f"{self.title} on 2 ranks, measured, in microseconds", rows)
 
