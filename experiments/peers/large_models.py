@@ -60,7 +60,7 @@ def simulations(synclab: Synclab) -> None:
         (1024, f"{dense} --pipeline-parallel 8 --micro-batches 16 --batch 256"),
         (256, f"{sparse} --expert-parallel 64 --pipeline-parallel 4 --micro-batches 8 --batch 512"),
     ):
-        run, cost_s, mebibytes = simulate(synclab, ranks, options)
+        run, cost_s, mebibytes = simulate(synclab, ranks, f"{options} --reuse-times on")
         figures = [f"{run['step_s']:.2f}", f"{run['bubble_s'] / run['step_s']:.3f}"]
         rows.append([f"`{options}`", *figures, f"{cost_s:.0f}", f"{mebibytes / 1024:.1f}"])
     print_table("One step on `h100`, simulated", rows)
