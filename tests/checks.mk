@@ -7,19 +7,21 @@ test-programs: $(BUILD)/synclab $(BUILD)/plain-all-reduce $(TEST_PROGRAMS)
 # `JOBS=` has the inner make share the jobs of the outer one.
 
 # ---- The base: the readers, the kernels, and our backends on the simulator. It needs no MPI, UCX,
-# HDF5 or CUDA, and is a third of the whole to compile.
+# HDF5, hwloc or CUDA, and is a third of the whole to compile.
 
 BASE_SOURCES := $(call sources,src/core src/network src/device/cpu src/device/modelled src/transport/sim \
-    collectives ps) $(wildcard src/device/*.cpp src/transport/*.cpp) src/transport/mpi/launch \
+    collectives ps) $(filter-out %/nearest_port.cpp,$(wildcard src/device/*.cpp src/transport/*.cpp)) \
+  src/compat/gemm src/transport/mpi/launch \
   src/model/optimizer $(addprefix src/train/,gradient_sync all_reduce_sync sharded_sync) experiments/backends \
   experiments/own_backend experiments/process
 
-BASE_TESTS := $(call sources,tests/src/core tests/src/device tests/src/network tests/src/transport \
-    tests/collectives) tests/ps/ps_test
+BASE_TESTS := $(filter-out %/nearest_port_test.cpp %/ucx_settings_test.cpp,$(call sources,tests/src/core tests/src/device \
+    tests/src/network tests/src/transport tests/collectives)) tests/ps/ps_test
 QUICK_TESTS := $(patsubst %,tests/%_test,src/core/files src/device/device src/device/model_kernels \
     src/transport/transport collectives/plan ps/ps)
 
-$(BUILD)/tests/base: $(call objects,$(BASE_TESTS) $(addprefix moe/,choices placement row_map sorter))
+$(BUILD)/tests/base: $(call objects,$(BASE_TESTS) $(addprefix moe/,choices placement row_map sorter) \
+    tests/support/attention_reference experiments/calibrate/pair_times)
 $(BUILD)/tests/quick: $(call objects,$(QUICK_TESTS))
 $(BUILD)/tests/base $(BUILD)/tests/quick: \
     $(call objects,tests/support/ranks tests/support/no_libraries $(BASE_SOURCES))

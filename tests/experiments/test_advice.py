@@ -49,7 +49,8 @@ def test_following_the_advice_is_faster(ranks, network, job, way_out):
         (
             8,
             "h100",
-            "train --model 8b --layers 2 --seq 8192 --precision bf16 --tensor-parallel 8 --steps 1 --sync tree",
+            "train --model 8b --layers 2 --seq 8192 --precision bf16 --tensor-parallel 8 "
+            "--steps 1 --sync tree",
             "ring",
         ),
         (8, "10gbit", "exchange --wire bf16 -n 1 -w 0", "bf16"),

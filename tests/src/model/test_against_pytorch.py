@@ -1,4 +1,4 @@
-"""`tiny` and `tiny-moe` against PyTorch, in float64 and under autocast, on the same weights and tokens."""
+"""`tiny` and `tiny-moe` against PyTorch in float64 and autocast, on the same weights and data."""
 
 import numpy as np
 import pytest
