@@ -57,6 +57,11 @@ Network with_faster_devices(Network network, int ranks) {
 }
 
 // Runs `synclab simulate` for one step of each layout, several at a time.
+// A stage sums its gradients while another begins the next step, so the first is not like the rest.
+const char* steps_for(const Layout& layout) {
+  return layout.pipeline > 1 && layout.replicas() > 1 && !layout.reuses_times ? "5" : "1";
+}
+
 class Simulator {
  public:
   explicit Simulator(const Question& question) : question_(question) {}
@@ -74,7 +79,7 @@ class Simulator {
           own_path(),  "simulate", "-np",  std::to_string(question_.topology.ranks()),
           "--network", network,    "train"};
       commands.push_back(joined(joined(joined(launcher, question_.job), layout.words()),
-                                {"--steps", "1", "--reuse-times",
+                                {"--steps", steps_for(layout), "--reuse-times",
                                  layout.reuses_times ? "on" : "off", "--out", new_path("h5")}));
     }
     std::vector<Finished> ends(commands.size());
@@ -217,7 +222,7 @@ void print(const Answer& answer, const Question& question) {
   }
   const Verdict& verdict = answer.rows[0].simulated.verdict;
   fmt::print(
-      "{} on {} ranks of network {}, {}\nsimulated, for one step; r recomputes; ~ has reused "
+      "{} on {} ranks of network {}, {}\nsimulated; r recomputes; ~ has reused "
       "times, which can be far off\n\n{}\nThe first is "
       "{}; {}.\n\n{}",
       printable(sweep::shell_line(question.job)), answer.ranks, printable(question.network),

@@ -12,6 +12,7 @@ import pytest
 from program import result
 
 SEEDS = range(int(os.environ.get("SYNCLAB_SEEDS", 12)))
+CUTS = ("tensor", "pipeline")
 
 
 def simulate(ranks, network, *options):
@@ -158,7 +159,7 @@ def with_something_slow(seed, section):
     """The first run in which `section(factor)` adds 30% to the step, if there is one."""
     ranks, network, options = draw_job(seed)
     clean = simulate(ranks, network, *options, "--steps", 3)
-    for factor in (2, 6, 20, 80, 1000):
+    for factor in (2, 6, 20, 80, 1000, 5000):
         run = simulate(ranks, network + section(factor), *options, "--steps", 3)
         if run["step_s"] > 1.3 * clean["step_s"]:
             return run
@@ -187,7 +188,19 @@ def test_a_planted_slow_link_is_named(seed, scope, link):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_one_step_that_plan_simulates_has_the_pace_of_many(seed):
+def test_the_steps_that_plan_simulates_have_the_pace_of_many(seed):
     ranks, network, options = draw_job(seed)
-    one, many = (simulate(ranks, network, *options, "--steps", steps) for steps in (1, 5))
-    assert one["step_s"] == pytest.approx(many["step_s"], rel=0.03)
+    slices, stages = (options[options.index(f"--{cut}-parallel") + 1] for cut in CUTS)
+    as_plan = 5 if 1 < stages < ranks // slices else 1
+    few, many = (simulate(ranks, network, *options, "--steps", steps) for steps in (as_plan, 11))
+    assert few["step_s"] == pytest.approx(many["step_s"], rel=0.03)
+
+
+def test_every_row_of_a_plan_has_the_pace_of_a_long_run():
+    Path("racks.ini").write_text(
+        "port-rate = 1gbit\nranks-per-node = 2\nnodes-per-rack = 2\noversubscription = 4"
+    )
+    job = ("--model", "tiny", "--ranks", 8, "--batch", 64, "--seq", 64, "--network", "racks.ini")
+    for row in result("plan", *job)["rows"]:
+        long = simulate(8, "racks.ini", "train", *row["arguments"], "--steps", 11)
+        assert row["step_s"] == pytest.approx(long["step_s"], rel=0.03), row["arguments"]

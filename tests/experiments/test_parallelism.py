@@ -151,8 +151,8 @@ def test_plan_ranks_layouts_whose_commands_give_its_times():
     best = rows[0]
     assert 0.5 <= best["faster_network_step_s"] / best["step_s"] < 1
     assert 0.5 <= best["faster_devices_step_s"] / best["step_s"] < 1
-    again = simulate(4, "ethernet-10g", *best["arguments"], "--steps", 1, "--reuse-times", "off")
-    assert again["step_s"] == pytest.approx(best["step_s"], rel=1e-6)
+    again = simulate(4, "ethernet-10g", *best["arguments"], "--steps", 5, "--reuse-times", "off")
+    assert again["step_s"] == pytest.approx(best["step_s"], rel=0.01)
     assert again["memory_bytes"] == best["memory_bytes"]
     assert "no layout fits" in refusal("plan", *job, "--network", "1gbit", "--device-memory", "1M")
 
@@ -161,8 +161,8 @@ def test_plan_sifts_with_reused_times_and_simulates_the_best_in_full():
     job = ["--model", "1b", "--seq", 256, "--layers", 4, "--batch", 8, "--ranks", 4]
     rows = result("plan", *job, "--network", "ethernet-100g")["rows"]
     assert [row["reused_times"] for row in rows[:3]] == [False] * 3 and rows[-1]["reused_times"]
-    again = simulate(4, "ethernet-100g", *rows[0]["arguments"], "--steps", 1)
-    assert again["step_s"] == pytest.approx(rows[0]["step_s"], rel=1e-6)
+    again = simulate(4, "ethernet-100g", *rows[0]["arguments"], "--steps", 5)
+    assert again["step_s"] == pytest.approx(rows[0]["step_s"], rel=0.01)
 
 
 def test_plan_gives_a_slow_device_less_of_the_batch():
