@@ -198,7 +198,7 @@ def test_the_steps_that_plan_simulates_have_the_pace_of_many(seed):
 
 def test_every_row_of_a_plan_has_the_pace_of_a_long_run():
     Path("racks.ini").write_text(
-        "port-rate = 1gbit\nranks-per-node = 2\nnodes-per-rack = 2\noversubscription = 4"
+        "port-rate = 10gbit\nranks-per-node = 2\nnodes-per-rack = 2\noversubscription = 4"
     )
     job = ("--model", "tiny", "--ranks", 8, "--batch", 64, "--seq", 64, "--network", "racks.ini")
     for row in result("plan", *job)["rows"]:
