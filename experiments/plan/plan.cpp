@@ -56,12 +56,12 @@ Network with_faster_devices(Network network, int ranks) {
   return network;
 }
 
-// Runs `synclab simulate` for each layout, several at a time.
 // A stage sums its gradients while another begins the next step, so the first is not like the rest.
 const char* steps_for(const Layout& layout) {
   return layout.pipeline > 1 && layout.replicas() > 1 && !layout.reuses_times ? "5" : "1";
 }
 
+// Runs `synclab simulate` for each layout, several at a time.
 class Simulator {
  public:
   explicit Simulator(const Question& question) : question_(question) {}

@@ -70,11 +70,14 @@ def test_each_algorithm_is_one_short_file():
 def test_auto_is_near_the_best_and_records_its_choice(ranks, network):
     syncs = ",".join([*ALGORITHMS, "auto"])
     summary = simulated(ranks, network, "bench", "--sync", syncs, "--sizes", "4,256K,32M", *ONCE)
+    chosen = []
     for size in (4, 256 << 10, 32 << 20):
         rows = {row["sync"]: row for row in summary["rows"] if row["bytes"] == size}
         auto = rows.pop("auto")
         assert auto["time_s"] == pytest.approx(rows[auto["algorithm"]]["time_s"], rel=0.02)
         assert auto["time_s"] < 1.1 * min(row["time_s"] for row in rows.values())
+        chosen.append(auto["algorithm"])
+    assert len(set(chosen)) > 1 or (ranks, chosen[0]) == (8, "direct")  # the best at all sizes
     assert b"auto" not in table(summary, "operations")["algorithm"]
 
 

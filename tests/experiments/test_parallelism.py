@@ -90,6 +90,21 @@ def test_the_bubble_is_that_of_the_formula_where_communication_is_free(stages, m
     assert summary["bubble_s"] / summary["step_s"] == pytest.approx(expected, abs=0.01)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--model", "small", *CUT],
+        ["--model", "small", "--tensor-parallel", 4, "--zero", 3, "--recompute"],
+        ["--model", "small-moe", "--pipeline-parallel", 2, "--micro-batches", 4, "--layers", 8],
+    ],
+)
+def test_reused_times_agree_with_the_full_simulation(options):
+    job = [*options, "--steps", 1, "--batch", 32, "--seq", 256, "--reuse-times"]
+    full, reused = (simulate(16, "a100", *job, how) for how in ("off", "on"))
+    assert reused["reused_times"] and not full["reused_times"]
+    assert reused["step_s"] == pytest.approx(full["step_s"], rel=0.05)
+
+
 def test_reused_times_agree_with_the_full_simulation_or_warn():
     safe = "--model 8b --seq 4096 --layers 8 --tensor-parallel 8 --micro-batches 8"
     cases = [
