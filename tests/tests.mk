@@ -58,7 +58,7 @@ test-readme:  ## run the commands of the README
 test-slow: $(BUILD)/synclab $(TEST_PROGRAMS)  ## run the tests that need minutes and 6 GiB
 	$(PYTEST) -m slow
 
-faults: $(BUILD)/synclab test-packages  ## break 200 runs, and check how they end (SEEDS=0-9,42)
+faults: $(BUILD)/synclab $(filter %/standin/synclab,$(TEST_PROGRAMS)) test-packages  ## break 200 runs, and check how they end (SEEDS=0-9,42)
 	@SYNCLAB_BUILD=$(BUILD) $(PYTHON) tests/support/fault_campaign.py $(SEEDS)
 
 TRANSFORMERS_PYTHON ?= $(BUILD)/venv-transformers/bin/python

@@ -5,9 +5,8 @@ import re
 
 import h5py
 import pytest
-from program import BUILD, OVER_TCP, refusal, result, run
+from program import BUILD, OVER_TCP, STANDIN, refusal, result, run
 
-STANDIN = BUILD / "tests" / "standin" / "synclab"
 TRAIN = ("train", "--steps", 2, "--batch", 3, "--seq", 4, "--optimizer", "sgd", "--chunk", "128K")
 
 needs_toolkit = pytest.mark.skipif(not STANDIN.exists(), reason="run `make cuda-toolkit` first")
@@ -115,6 +114,22 @@ def test_nccl_trains_from_the_command_line(options):
     summary = on_standin(result, *TRAIN, *options, "--sync", "nccl", ranks=1)
     assert_same(summary, result(*TRAIN, *options))
     assert 0 <= summary["exposed_s"] < summary["step_s"]
+
+
+@needs_toolkit
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--batch 4",
+        "--zero 3 --clip 1 --tensor-parallel 2",
+        "--model tiny-moe --layers 2 --expert-width 8 --batch 4 --exchange nccl",
+    ],
+)
+def test_nccl_trains_on_real_ranks_as_one_cpu_does(options):
+    train = (*TRAIN, *options.split(), "--sync", "nccl")
+    summary = on_standin(result, *train, ranks=4, gpus=4, nccl_folder=".")
+    alone = re.sub(r"--(tensor-parallel|exchange) \w+", "", options)
+    assert_same(summary, result(*TRAIN, *alone.split()))
 
 
 @needs_toolkit

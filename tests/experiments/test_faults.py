@@ -11,12 +11,13 @@ from pathlib import Path
 
 import fault_campaign
 import pytest
-from fault_campaign import TRAIN, Fault
+from fault_campaign import NCCL, TRAIN, Fault
 from program import (
     BUILD,
     OVER_TCP,
     QUICK,
     ROOT,
+    STANDIN,
     SYNCLAB,
     command,
     environment,
@@ -41,6 +42,8 @@ def test_a_few_faults_of_the_campaign():
         Fault(f"{TRAIN} --model tiny-moe", "cut", 0),
         Fault(TRAIN, "fill", 0, "flushed", ranks=2),
     ]
+    if STANDIN.exists():
+        faults += [Fault(NCCL[0], "kill", 1), Fault(NCCL[2], "stop", 3, ranks=4)]
     with ThreadPoolExecutor(4) as pool:
         endings = list(pool.map(fault_campaign.attempt, faults))
     pairs = zip(faults, endings, strict=True)

@@ -21,7 +21,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import h5py
-from program import OVER_TCP, command, environment, messages
+from program import OVER_TCP, STANDIN, SYNCLAB, command, environment, messages
 
 HANG_S = (
     45  # from the fault to the end; a start-up has 10 s at least, and ranks take turns to speak
@@ -49,6 +49,13 @@ WORKLOADS = [
     *(f"exchange --tokens 8 --hidden 64 --exchange {name}" for name in EXCHANGES),
     "bench --sizes 64K --sync ps,ring,mpi",
 ]
+NCCL = [
+    f"{TRAIN} --sync nccl",
+    f"{TRAIN} --sync nccl --zero 3",
+    f"{TRAIN} --sync nccl --tensor-parallel 2",
+    f"{TRAIN} --sync nccl --model tiny-moe --layers 2 --expert-width 8 --exchange nccl",
+    "exchange --tokens 8 --hidden 64 --exchange nccl",
+]
 SIGNALS = {"kill": signal.SIGKILL, "stop": signal.SIGSTOP, "terminate": signal.SIGTERM}
 TABLES = {"train": "steps", "bench": "bench", "exchange": "exchange"}
 
@@ -66,11 +73,13 @@ class Fault:
     @staticmethod
     def of_seed(seed: int) -> "Fault":
         dice = random.Random(seed)
-        workload = WORKLOADS[seed % len(WORKLOADS)]
-        kind = dice.choices([*SIGNALS, "cut", "fill"], [3, 3, 3, 1, 1])[0]
+        workloads = WORKLOADS + (NCCL if STANDIN.exists() else [])
+        workload = workloads[seed % len(workloads)]
+        has_links = "nccl" not in workload  # the stand-in's NCCL uses no network
+        kind = dice.choices([*SIGNALS, "cut", "fill"], [3, 3, 3, has_links, 1])[0]
         moments = {"start-up": 0.5, "running": 0.5, "flushed": 0.3, "shut-down": 0.1}
         moment = dice.choices(list(moments), [2, 4, 2, 2 * (kind in SIGNALS)])[0]
-        ranks = 4 if "--shards 2" in workload else dice.choice([2, 3, 3, 4])
+        ranks = 4 if re.search("(shards|parallel) 2", workload) else dice.choice([2, 3, 3, 4])
         victim = dice.choice([0, ranks - 1, dice.randrange(ranks)])  # servers are mostly the last
         if kind == "terminate" and moment == "running" and dice.random() < 0.4:
             victim = -1
@@ -89,11 +98,13 @@ class Fault:
         words += ["--steps" if words[0] == "train" else "-n"]
         words += [3 if self.moment == "shut-down" else 10**7]
         words += ["--transport", "mpi" if self.path == "mpi" else "ucx", "--threads", 1]
+        words += ["--device", "cuda"] if "nccl" in self.workload else []
+        program = STANDIN if "nccl" in self.workload else SYNCLAB
         if self.kind == "cut":
             return command("shape", "-np", self.ranks, "--network", "1gbit", *words)
         if "hierarchical" in self.workload:
             words += ["--ranks-per-node", 2]
-        return command(*words, ranks=self.ranks)
+        return command(*words, ranks=self.ranks, program=program)
 
     def statuses(self) -> set[str]:
         """What the file may say afterwards."""
@@ -261,7 +272,7 @@ class Trial:
 
 def try_inside(fault: Fault, folder: Path) -> int:
     os.environ["PATH"] += ":/usr/sbin:/sbin"
-    os.environ["TMPDIR"] = str(folder)
+    os.environ |= {"TMPDIR": str(folder), "STANDIN_NCCL_FOLDER": str(folder), "STANDIN_GPUS": "8"}
     (folder / "disk").mkdir()
     for place, size in (("/dev/shm", "1G"), (folder / "disk", "8M")):
         subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "none", place], check=True)

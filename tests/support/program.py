@@ -8,6 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("SYNCLAB_BUILD", "build")
 SYNCLAB = BUILD / "synclab"
+STANDIN = BUILD / "tests" / "standin" / "synclab"
 MPIRUN = ROOT / "scripts" / "mpirun"
 
 OVER_TCP = {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"}

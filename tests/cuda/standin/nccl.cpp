@@ -1,4 +1,7 @@
-// NCCL's collectives, sends and receives between ranks of one process.
+// NCCL's collectives, sends and receives between ranks of one process or of several.
+#include <fmt/core.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -10,6 +13,7 @@
 #include <vector>
 
 #include "device/kernels/wire.h"
+#include "tests/cuda/standin/message.h"
 #include "tests/cuda/standin/standin.h"
 
 // Where the real header is at hand, it vouches for the numbers that the product declares itself.
@@ -40,6 +44,7 @@ struct Operation {
   Call call;
   std::map<int, const char*> arrived{};  // by rank, once its stream is there
   std::vector<char> result{};            // of a reduce-scatter, for all ranks
+  std::deque<std::vector<char>> copies{};  // of other processes' inputs
 
   template <class T, class Add>
   void add_up(size_t count, Add add) {
@@ -89,8 +94,21 @@ struct Member {
   std::shared_ptr<Communicator> shared;
   int ranks;
   int rank;
+  std::string name;  // of the communicator
   int64_t calls = 0;
-  std::weak_ptr<Operation> latest{};  // it lives until all ranks' kernels have run
+  std::weak_ptr<void> latest{};  // it lives until all ranks' kernels have run
+  std::map<std::pair<bool, int>, int64_t> messages{};  // so far, by direction and peer
+
+  // For a peer in another process: moves the next message, and says whether it has arrived.
+  std::function<bool()> next_message(bool sends, int peer, const void* data, size_t bytes) {
+    const auto [src, dst] = sends ? std::pair(rank, peer) : std::pair(peer, rank);
+    const auto message = std::make_shared<Message>(
+        fmt::format("{}-{}-{}-{}", name, src, dst, messages[{sends, peer}]++));
+    latest = message;
+    return [=] {
+      return sends ? message->send(data, bytes) : message->receive(const_cast<void*>(data), bytes);
+    };
+  }
 };
 
 namespace {
@@ -146,7 +164,7 @@ const char* get_error_string(int status) {
 int get_unique_id(Id* id) {
   static int64_t made = 0;
   *id = {};
-  std::memcpy(id->data(), &++made, sizeof made);
+  fmt::format_to(id->data(), "{}.{}", ::getpid(), ++made);
   return 0;
 }
 
@@ -156,7 +174,7 @@ int init_rank(Member** member, int ranks, Id id, int rank) {
   auto& shared = all[id];
   if (!shared) shared = std::make_shared<Communicator>();
   if (!shared->gpus.insert(current_gpu()).second) return kInvalidUsage;
-  *member = new Member{shared, ranks, rank};
+  *member = new Member{shared, ranks, rank, id.data()};
   members().insert(*member);
   return 0;
 }
@@ -190,6 +208,11 @@ int launch(cudaStream_t stream, const std::function<void()>& finish,
   return enqueue(stream, finish, can_run) == cudaSuccess ? 0 : kInvalidArgument;
 }
 
+// Gives each its turn, even after one has said no.
+bool all_say_yes(const std::vector<std::function<bool()>>& checks) {
+  return std::ranges::count_if(checks, [](const auto& check) { return !check(); }) == 0;
+}
+
 int collective(const Call& call, const void* from, void* to, Member* member, cudaStream_t stream) {
   if (!std::set{4, 7, 8, 9}.contains(call.type) || call.root < 0 || call.root >= member->ranks)
     return kInvalidArgument;
@@ -210,9 +233,16 @@ int collective(const Call& call, const void* from, void* to, Member* member, cud
   if (!is_in_place && in < out + out_bytes && out < in + in_bytes)
     violation("an NCCL call's buffers overlap, but not as they do in place");
 
-  const auto all_there = [operation, in, rank = member->rank, ranks = member->ranks] {
+  std::vector<std::function<bool()>> messages;
+  for (int peer = 0; Message::folder() != nullptr && peer < member->ranks; ++peer) {
+    if (peer == member->rank) continue;
+    operation->arrived[peer] = operation->copies.emplace_back(in_bytes).data();
+    messages.push_back(member->next_message(true, peer, in, in_bytes));
+    messages.push_back(member->next_message(false, peer, operation->arrived[peer], in_bytes));
+  }
+  const auto all_there = [operation, in, messages, rank = member->rank, ranks = member->ranks] {
     operation->arrived[rank] = in;
-    return std::ssize(operation->arrived) == ranks;
+    return all_say_yes(messages) && std::ssize(operation->arrived) == ranks;
   };
   const auto finish = [=] {
     if (operation->result.empty()) operation->compute();
@@ -252,6 +282,9 @@ struct OpenGroup {
   int depth = 0;
   cudaStream_t stream = nullptr;
   std::vector<std::pair<std::shared_ptr<Transfer>, bool>> calls;  // and whether each is a send
+  std::vector<std::function<bool()>> messages;                    // of calls between processes
+
+  bool is_empty() const { return calls.empty() && messages.empty(); }
 };
 
 OpenGroup& open_group() {
@@ -262,6 +295,15 @@ OpenGroup& open_group() {
 int add_call(bool sends, const void* data, size_t count, int type, int peer, Member* member,
              cudaStream_t stream) {
   if (type != 0 || peer < 0 || peer >= member->ranks) return kInvalidArgument;
+  group_start();
+  OpenGroup& group = open_group();
+  if (std::exchange(group.stream, stream) != stream && !group.is_empty())
+    violation("only groups on one stream are stood in for");
+  if (Message::folder() != nullptr) {
+    group.messages.push_back(member->next_message(sends, peer, behind(data, count), count));
+    return group_end();
+  }
+
   const auto [src, dst] = sends ? std::pair(member->rank, peer) : std::pair(peer, member->rank);
   auto& others = member->shared->unmatched[{src, dst, !sends}];
   const auto transfer =
@@ -271,12 +313,6 @@ int add_call(bool sends, const void* data, size_t count, int type, int peer, Mem
   if (transfer->bytes != count) violation("an NCCL send and its receive differ in their counts");
   if (sends) transfer->from = behind(data, count);
   if (!sends) transfer->to = behind(data, count);
-
-  group_start();
-  OpenGroup& group = open_group();
-  if (!group.calls.empty() && group.stream != stream)
-    violation("only groups on one stream are stood in for");
-  group.stream = stream;
   group.calls.emplace_back(transfer, sends);
   return group_end();
 }
@@ -301,10 +337,10 @@ int group_end() {
   if (open_group().depth == 0) return kInvalidUsage;
   if (--open_group().depth > 0) return 0;
   const OpenGroup group = std::exchange(open_group(), {});
-  if (group.calls.empty()) return 0;
-  const auto all_there = [calls = group.calls] {
+  if (group.is_empty()) return 0;
+  const auto all_there = [calls = group.calls, messages = group.messages] {
     for (const auto& [transfer, sends] : calls) transfer->has_begun[sends ? 1 : 0] = true;
-    return std::ranges::all_of(calls, [](const auto& call) {
+    return all_say_yes(messages) && std::ranges::all_of(calls, [](const auto& call) {
       return call.first->has_begun[0] && call.first->has_begun[1];
     });
   };

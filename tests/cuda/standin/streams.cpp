@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "tests/cuda/standin/message.h"
 #include "tests/cuda/standin/standin.h"
 
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
@@ -64,8 +65,10 @@ cudaError_t enqueue(cudaStream_t stream, std::function<void()> run, std::functio
   return cudaSuccess;
 }
 
+// As on a GPU, this waits for ever for a kernel of NCCL whose peer is gone, unless it is aborted.
 void finish_all_work() {
-  while (std::ranges::count_if(streams(), &CUstream_st::run_one) > 0) {
+  while (std::ranges::count_if(streams(), &CUstream_st::run_one) > 0 ||
+         (Message::folder() != nullptr && nccl_is_busy())) {
   }
 }
 
