@@ -12,6 +12,14 @@
 namespace synclab {
 namespace {
 
+// A stage sums its gradients while another begins the next step, so a few lengths of step can take
+// turns. Their median would depend on where the run ends, and there is no noise for it to resist.
+bool is_simulated_pipeline_with_replicas(const Summary& run) {
+  const int64_t stages = run.config.integer("pipeline-parallel");
+  return run.root.text("kind") == "simulated" && stages > 1 &&
+         run.root.integer("workers") > stages * run.config.integer("tensor-parallel");
+}
+
 // Which steps make the steady state, and how they are summed up.
 struct Steady {
   size_t first = 0;  // the steps before it pay for page faults and connections
@@ -21,7 +29,7 @@ struct Steady {
 
   // Under local steps it holds whole rounds. With too few steps, all have to do.
   Steady(const Summary& run, size_t steps)
-      : uneven(run.root.integer("uneven_steps") != 0),
+      : uneven(run.root.integer("uneven_steps") != 0 || is_simulated_pipeline_with_replicas(run)),
         pooled(run.config.text("consistency") == "async") {
     const auto period =
         static_cast<size_t>(std::max<int64_t>(1, run.config.integer("local-steps")));

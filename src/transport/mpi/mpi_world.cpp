@@ -67,9 +67,16 @@ MpiWorld::MpiWorld(const std::atomic<int>& stop_signal, double timeout_s)
   // lets a network deliver the last messages, so one host does without it.
   if (is_launched_on_one_host()) ::setenv("OMPI_MCA_async_mpi_finalize", "1", 0);
 #endif
+#ifdef OPEN_MPI
+  // Only this thread calls MPI, but at any higher level Open MPI takes locks, which add a sixth to
+  // a small all-reduce.
+  constexpr int kThreadLevel = MPI_THREAD_SINGLE;
+#else
+  constexpr int kThreadLevel = MPI_THREAD_FUNNELED;
+#endif
   int provided = 0;
   blocking("MPI_Init",
-           [&] { return MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided); });
+           [&] { return MPI_Init_thread(nullptr, nullptr, kThreadLevel, &provided); });
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
   MPI_Comm_size(MPI_COMM_WORLD, &size_);
