@@ -213,10 +213,23 @@ class Training final : public Experiment {
     if (works) rank.transport.device().prepare_attention(shape);
     const int64_t outputs = chosen_.vocabulary * chosen_.transformer().hidden * train_.batch.length;
     rank.recorder.set("/", {{"output_flops_per_sample", 6 * static_cast<double>(outputs)}});
+    if (chosen_.experts) rank.recorder.set("/", flops_of_feed_forwards());
     AttentionLog attention(rank, works, shape.deterministic);
     attention.record();
     chosen_.experts ? run_with_experts(rank) : run(rank, model_, nullptr);
     attention.record();
+  }
+
+  // Of one layer. A gated feed-forward has three matrices.
+  Attributes flops_of_feed_forwards() const {
+    const TransformerConfig& dense = chosen_.transformer();
+    const moe::MoeConfig& sparse = chosen_.experts->setup.config;
+    const auto flops = [&](int64_t width) {
+      return 18 * static_cast<double>(dense.hidden * width * train_.batch.length);
+    };
+    return {{"dense_flops_per_sample", flops(dense.feed_forward)},
+            {"shared_flops_per_sample", flops(sparse.shared_experts * sparse.expert_width)},
+            {"routed_flops_per_sample", flops(sparse.top_k * sparse.expert_width)}};
   }
 
   void run_with_experts(const Rank& rank) const {

@@ -18,9 +18,22 @@ class Stages {
   explicit Stages(const Summary& run)
       : workers_(static_cast<int>(run.root.integer("workers"))),
         stages_(static_cast<int>(std::max<int64_t>(1, run.config.integer("pipeline-parallel")))),
-        layers_(run.config.integer("layers")),
-        output_share_(run.root.real("output_flops_per_sample") / run.root.real("flops_per_sample")),
-        has_like_layers_(output_share_ > 0 && run.config.integer("experts") == 0) {}
+        layers_(run.config.integer("layers")) {
+    const double output = run.root.real("output_flops_per_sample");
+    double flops = run.root.real("flops_per_sample") - output;
+    double dense_extra = 0;
+    if (run.config.integer("experts") > 0) {
+      dense_layers_ = run.config.integer("dense-layers");
+      dense_extra =
+          run.root.real("dense_flops_per_sample") - run.root.real("shared_flops_per_sample");
+      flops -=
+          static_cast<double>(dense_layers_) * dense_extra +
+          static_cast<double>(layers_ - dense_layers_) * run.root.real("routed_flops_per_sample");
+    }
+    const double layer = flops / static_cast<double>(layers_);
+    tables_ = 2 * output / layer;
+    dense_ = 1 + dense_extra / layer;
+  }
 
   // `own_s` is by worker. Returns the largest excess, and whose it is.
   std::pair<double, int> slowest(const std::vector<double>& own_s) const {
@@ -28,14 +41,15 @@ class Stages {
     for (int worker = 0; worker < std::ssize(own_s); ++worker)
       least_s[stage_of(worker)] = std::min(least_s[stage_of(worker)], own_s[worker]);
     double layer_s = kInfinite;
-    for (int stage = 0; has_like_layers_ && stage < stages_; ++stage)
-      layer_s = std::min(layer_s, least_s[stage] / layers_of(stage));
+    for (int stage = 0; tables_ > 0 && stage < stages_; ++stage)
+      layer_s = std::min(layer_s, least_s[stage] / layers_of(stage, std::min(dense_, 1.0) / 2));
 
     std::pair<double, int> most;
     for (int worker = 0; worker < std::ssize(own_s); ++worker) {
       const int stage = stage_of(worker);
+      const double tables = stage == 0 || stage + 1 == stages_ ? tables_ : 0;
       const double due_s =
-          std::fmin(least_s[stage], layer_s * (layers_of(stage) + tables_of(stage)));
+          std::fmin(least_s[stage], layer_s * (layers_of(stage, std::max(dense_, 1.0)) + tables));
       most = std::max(most, {own_s[worker] - due_s, worker});
     }
     return most;
@@ -45,22 +59,23 @@ class Stages {
   // A stage's workers are consecutive.
   int stage_of(int worker) const { return worker / (workers_ / stages_); }
 
-  double layers_of(int stage) const {
-    return static_cast<double>(Range{0, layers_}.part(stage, stages_).count);
-  }
-
-  // At most what the embedding or the output layer costs, in layers: twice the output's share of
-  // the FLOPs, since the loss and the update add to its products.
-  double tables_of(int stage) const {
-    if (stage > 0 && stage + 1 < stages_) return 0;
-    return 2 * output_share_ / (1 - output_share_) * static_cast<double>(layers_);
+  // A dense layer among those with experts counts as `dense`. Its time lies between what its
+  // FLOPs and its fewer kernels suggest, so the caller takes the bound that blames nobody.
+  double layers_of(int stage, double dense) const {
+    const Range mine = Range{0, layers_}.part(stage, stages_);
+    return static_cast<double>(mine.count) +
+           (dense - 1) * static_cast<double>(mine.overlap({0, dense_layers_}).count);
   }
 
   int workers_;
   int stages_;
   int64_t layers_;
-  double output_share_;
-  bool has_like_layers_;
+  int64_t dense_layers_ = 0;
+
+  // In layers without their routed experts. The embedding or the output layer is allowed twice the
+  // output's FLOPs, since the loss and the update add to its products. NaN if they are not known.
+  double tables_;
+  double dense_;
 };
 
 }  // namespace
@@ -79,7 +94,8 @@ Arrivals find_slow_workers(const Hdf5File& file, const Summary& run, Range steps
       {"step", "rank", "compute_s"});
 
   const Stages stages(run);
-  const bool servers_update = run.config.text("sync") == "ps";
+  // The update takes unlike times where some ranks hold shards or experts.
+  const bool updates_differ = run.config.text("sync") == "ps" || run.config.integer("experts") > 0;
   Arrivals arrivals;
   std::vector<int64_t> ranks;
   std::vector<double> own_s;
@@ -87,7 +103,7 @@ Arrivals find_slow_workers(const Hdf5File& file, const Summary& run, Range steps
     if (row.step < steps.begin || row.step >= steps.end()) return;
     const auto experts = experts_s.find({row.step, row.rank});
     ranks.push_back(row.rank);
-    own_s.push_back(row.compute_s - (servers_update ? row.update_s : 0) -
+    own_s.push_back(row.compute_s - (updates_differ ? row.update_s : 0) -
                     (experts == experts_s.end() ? 0 : experts->second));
     if (std::ssize(ranks) < run.root.integer("workers")) return;
     const auto [excess_s, worker] = stages.slowest(own_s);

@@ -73,6 +73,13 @@ def test_a_lost_link_is_named_at_once_by_a_rank_that_only_listens():
     assert "rank 0 lost its connection to rank 1" in line
 
 
+def test_every_communicator_is_freed_before_mpi_ends():
+    words = [*TRAIN.split(), "--steps", 1, "--model", "tiny-moe", "--layers", 2]
+    words += ["--sync", "mpi", "--exchange", "mpi", "--transport", "mpi"]
+    done = run(*words, ranks=2, program=BUILD / "tests" / "faulty-synclab")
+    assert re.findall(r"(\S+) communicators are left", done.stderr) == ["0", "0"]
+
+
 def is_open_mpi_4():
     return ") 4." in subprocess.check_output(["mpirun", "--version"], text=True)
 

@@ -1,4 +1,6 @@
 // synclab with two faulty backends: a wrong one, and one whose links fail.
+#include <mpi.h>
+
 #include <netinet/in.h>
 #include <sys/socket.h>
 
@@ -41,6 +43,39 @@ void unplugged(synclab::Schedule& s) {
 }
 
 }  // namespace
+
+// MPI's profiling interface lets these count the communicators, which must all be freed.
+namespace {
+int communicators = 0;
+int counted(int status, const MPI_Comm* made) {
+  communicators += *made == MPI_COMM_NULL ? 0 : 1;
+  return status;
+}
+}  // namespace
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+int MPI_Comm_dup(MPI_Comm from, MPI_Comm* to) { return counted(PMPI_Comm_dup(from, to), to); }
+int MPI_Comm_idup(MPI_Comm from, MPI_Comm* to, MPI_Request* request) {
+  return counted(PMPI_Comm_idup(from, to, request), to);
+}
+int MPI_Comm_split(MPI_Comm from, int colour, int key, MPI_Comm* to) {
+  return counted(PMPI_Comm_split(from, colour, key, to), to);
+}
+int MPI_Comm_split_type(MPI_Comm from, int type, int key, MPI_Info info, MPI_Comm* to) {
+  return counted(PMPI_Comm_split_type(from, type, key, info, to), to);
+}
+int MPI_Comm_create_group(MPI_Comm from, MPI_Group group, int tag, MPI_Comm* to) {
+  return counted(PMPI_Comm_create_group(from, group, tag, to), to);
+}
+int MPI_Comm_free(MPI_Comm* communicator) {
+  --communicators;
+  return PMPI_Comm_free(communicator);
+}
+int MPI_Finalize() {
+  fmt::print(stderr, "{} communicators are left\n", communicators);
+  return PMPI_Finalize();
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 int main(int argc, char** argv) {
   synclab::Backends backends = synclab::standard_backends();

@@ -75,8 +75,7 @@ MpiWorld::MpiWorld(const std::atomic<int>& stop_signal, double timeout_s)
   constexpr int kThreadLevel = MPI_THREAD_FUNNELED;
 #endif
   int provided = 0;
-  blocking("MPI_Init",
-           [&] { return MPI_Init_thread(nullptr, nullptr, kThreadLevel, &provided); });
+  blocking("MPI_Init", [&] { return MPI_Init_thread(nullptr, nullptr, kThreadLevel, &provided); });
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
   MPI_Comm_size(MPI_COMM_WORLD, &size_);

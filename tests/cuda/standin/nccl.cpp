@@ -42,8 +42,8 @@ struct Call {
 
 struct Operation {
   Call call;
-  std::map<int, const char*> arrived{};  // by rank, once its stream is there
-  std::vector<char> result{};            // of a reduce-scatter, for all ranks
+  std::map<int, const char*> arrived{};    // by rank, once its stream is there
+  std::vector<char> result{};              // of a reduce-scatter, for all ranks
   std::deque<std::vector<char>> copies{};  // of other processes' inputs
 
   template <class T, class Add>
@@ -96,7 +96,7 @@ struct Member {
   int rank;
   std::string name;  // of the communicator
   int64_t calls = 0;
-  std::weak_ptr<void> latest{};  // it lives until all ranks' kernels have run
+  std::weak_ptr<void> latest{};                        // it lives until all ranks' kernels have run
   std::map<std::pair<bool, int>, int64_t> messages{};  // so far, by direction and peer
 
   // For a peer in another process: moves the next message, and says whether it has arrived.
@@ -341,8 +341,8 @@ int group_end() {
   const auto all_there = [calls = group.calls, messages = group.messages] {
     for (const auto& [transfer, sends] : calls) transfer->has_begun[sends ? 1 : 0] = true;
     return all_say_yes(messages) && std::ranges::all_of(calls, [](const auto& call) {
-      return call.first->has_begun[0] && call.first->has_begun[1];
-    });
+             return call.first->has_begun[0] && call.first->has_begun[1];
+           });
   };
   const auto finish = [calls = group.calls] {
     for (const auto& [transfer, sends] : calls) {
