@@ -16,7 +16,7 @@ MAKEFLAGS += $(JOBS:%=-j%) --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
 .PHONY: all help demo clean FORCE
 
-all: $(BUILD)/synclab compile_commands.json  ## build build/synclab
+all: $(BUILD)/synclab $(BUILD)/libsynclab.so compile_commands.json  ## build the program and the library
 
 help:  ## list the targets
 	@grep -hE '^[a-z][a-zN0-9-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 20
@@ -41,7 +41,7 @@ ifneq ($(filter-out help clean cuda-toolkit dist uninstall,$(or $(MAKECMDGOALS),
 include $(BUILD)/libraries.mk
 endif
 
-PACKAGES := ompi-c ucx hwloc hdf5 eigen3 fmt
+PACKAGES := ompi-c ucx hwloc hdf5 eigen3 fmt icu-uc icu-i18n
 $(BUILD)/libraries.mk: scripts/install-packages
 	@scripts/install-packages build
 	@scripts/install-packages shape || echo "Going on: only synclab shape needs that."
@@ -56,11 +56,20 @@ OPTIMISE ?= -O2
 OPTIMISE_KERNELS ?= -O3
 # GCC 12 misreports std::string's operator+ under -Wrestrict.
 WARNINGS := -Wall -Wextra -Wshadow -Wno-missing-field-initializers -Wno-restrict $(WERROR)
-LANGUAGE  = -std=c++20 -Isrc -I. $(LIBRARY_FLAGS) $(CUDA_FLAGS) -DOMPI_SKIP_MPICXX $(CPPFLAGS)
-CODE      = $(OPTIMISE) $(ARCH) -fopenmp -fno-math-errno $(CXXFLAGS)
+LANGUAGE  = -std=c++20 -Isrc -I. -Isrc/compat/include $(LIBRARY_FLAGS) $(CUDA_FLAGS) -DOMPI_SKIP_MPICXX $(CPPFLAGS)
+CODE      = $(OPTIMISE) $(ARCH) -fPIC -fno-semantic-interposition -fopenmp -fno-math-errno $(CXXFLAGS)
 
 sources = $(sort $(shell find $(1) -name '*.cpp'))
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(1)))
+
+# A unity build: the sources of a folder are compiled as one, which takes half the time, since most
+# of it goes into templates that they share. So names must differ within a folder, even private
+# ones. Tests, files with flags of their own, and a user's in experiments/ are compiled alone.
+ALONE := tests/% src/device/cpu/% src/device/cuda/% %/no_cuda.cpp %/build_info.cpp experiments/networks/% \
+  experiments/peers/% experiments/labs/% $(wildcard experiments/*.cpp)
+units = $(call objects,$(filter $(ALONE),$(1))) \
+  $(sort $(patsubst %,$(BUILD)/unity/%all.o,$(dir $(filter-out $(ALONE),$(1)))))
+
 include src/device/cuda/cuda.mk
 LIBRARY_SOURCES := $(filter-out $(LEFT_OUT),$(call sources,src ps collectives moe)) $(CUDA_KERNELS)
 PROGRAM_SOURCES := $(filter-out experiments/peers/% experiments/labs/%,$(call sources,experiments))
@@ -79,17 +88,26 @@ $(BUILD)/obj/%.o: %.cpp $(BUILD)/flags
 	@mkdir -p $(@D) && echo "compile $<"
 	@$(COMPILE) $(PRECOMPILED:%=-include %) -c $< -o $@
 
+$(BUILD)/unity/%/all.cpp: FORCE
+	@mkdir -p $(@D); printf '#include "%s"\n' $(sort $(filter-out $(ALONE),$(wildcard $*/*.cpp))) > $@.new; \
+	  cmp -s $@.new $@ && rm $@.new || mv $@.new $@
+.PRECIOUS: $(BUILD)/unity/%/all.cpp
+
+$(BUILD)/unity/%/all.o: $(BUILD)/unity/%/all.cpp $(BUILD)/flags
+	@echo "compile $*/"
+	@$(COMPILE) -Wno-subobject-linkage $(PRECOMPILED:%=-include %) -c $< -o $@
+
 # Precompiled headers save two fifths of the time. $(1): the header; $(2): the sources that use it.
 define precompile
-$(call objects,$(2)): $(BUILD)/precompiled/$(1).h.gch
-$(call objects,$(2)): private PRECOMPILED = $(BUILD)/precompiled/$(1).h
+$(sort $(call objects,$(2)) $(call units,$(2))): $(BUILD)/precompiled/$(1).h.gch
+$(sort $(call objects,$(2)) $(call units,$(2))): private PRECOMPILED = $(BUILD)/precompiled/$(1).h
 -include $(BUILD)/precompiled/$(1).h.d
 endef
 $(BUILD)/precompiled/%.h.gch: scripts/precompiled/%.h $(BUILD)/flags
 	@mkdir -p $(@D) && echo '#include "$<"' > $(@:.gch=)
 	@$(COMPILE) -x c++-header -c $< -o $@
-ON_STANDARD := $(call sources,src/core src/network src/transport src/model src/record)
-ON_BASE := $(filter-out %/main.cpp,$(call sources,src/train ps collectives moe experiments))
+ON_STANDARD := $(call sources,src/core src/io src/network src/comm src/sim src/model src/record)
+ON_BASE := $(filter-out %/main.cpp %/build_info.cpp,$(call sources,src/sync src/train src/runtime src/synclab ps collectives moe experiments))
 $(eval $(call precompile,standard,$(ON_STANDARD)))
 $(eval $(call precompile,base,$(ON_BASE)))
 
@@ -102,19 +120,32 @@ COMMIT = $(or $(shell [ -e .git ] && git describe --always --dirty --abbrev=12 2
 BUILD_INFO = -DSYNCLAB_COMMIT="\"$(COMMIT)\"" -DSYNCLAB_FLAGS="\"$(strip $(CODE))\""
 $(BUILD)/commit: FORCE
 	$(call remember,$(COMMIT))
-$(BUILD)/obj/experiments/build_info.o: $(BUILD)/commit
-$(BUILD)/obj/experiments/build_info.o: private EXTRA = $(BUILD_INFO)
+$(BUILD)/obj/src/runtime/build_info.o: $(BUILD)/commit
+$(BUILD)/obj/src/runtime/build_info.o: private EXTRA = $(BUILD_INFO)
 
-$(BUILD)/libsynclab.a: $(call objects,$(LIBRARY_SOURCES))
-	@rm -f $@ && $(AR) rcs $@ $^
+LIBRARY_OBJECTS := $(call units,$(LIBRARY_SOURCES))
+PROGRAM_OBJECTS := $(call units,$(PROGRAM_SOURCES))
+COMMAND_OBJECTS := $(filter-out %/experiments/main.o,$(PROGRAM_OBJECTS))
+
+$(BUILD)/libsynclab.a: $(LIBRARY_OBJECTS)
+	@rm -f $@ && $(AR) qcs $@ $^
 
 define link
 @mkdir -p $(@D) && echo "link $@"
 @$(CXX) $(CODE) $(LDFLAGS) $^ $(1) $(LIBRARIES) $(CUDA_LIBRARIES) -ldl -o $@
 endef
 
-$(BUILD)/synclab: $(call objects,$(PROGRAM_SOURCES)) $(BUILD)/libsynclab.a
+$(BUILD)/synclab: $(PROGRAM_OBJECTS) $(BUILD)/libsynclab.a
 	$(link)
+
+# What is installed has the commands too, since released headers declare them. The CUDA runtime
+# inside stays hidden from a program that has its own.
+$(BUILD)/libsynclab-whole.a: $(LIBRARY_OBJECTS) $(COMMAND_OBJECTS)
+	@rm -f $@ && $(AR) qcs $@ $^
+
+SHARED := -shared -Wl,-soname,libsynclab.so,--exclude-libs,ALL
+$(BUILD)/libsynclab.so: $(LIBRARY_OBJECTS) $(COMMAND_OBJECTS)
+	$(call link,$(SHARED))
 
 # For a target $(BUILD)/NAME/bin/TOOL: a Python environment with these packages.
 define make_venv
@@ -123,14 +154,14 @@ define make_venv
 @$(PYTHON) -m venv $(@D:/bin=) && $(@D)/pip install -q $(1) || { rm -rf $(@D:/bin=); exit 1; }
 endef
 
-ALL_SOURCES := $(filter-out $(NEED_MISSING_CUDA),$(call sources,src ps collectives moe experiments $(wildcard tests)))
+ALL_SOURCES := $(filter-out $(NEED_MISSING_CUDA) tests/data/%,$(call sources,src ps collectives moe experiments $(wildcard tests)))
 compile_commands.json: $(ALL_SOURCES) $(BUILD)/flags
 	@for source in $(ALL_SOURCES); do \
 	  printf '{"directory": "%s", "file": "%s", "command": "c++ %s -c %s"}\n' \
 	    "$(CURDIR)" $$source "$(LANGUAGE) $(ARCH)" $$source; \
 	done | sed '1s/^/[/; $$!s/$$/,/; $$s/$$/]/' > $@
 
--include $(patsubst %.o,%.d,$(call objects,$(ALL_SOURCES) $(CUDA_KERNELS)))
+-include $(patsubst %.o,%.d,$(sort $(call objects,$(ALL_SOURCES) $(CUDA_KERNELS)) $(call units,$(ALL_SOURCES))))
 include experiments/networks/networks.mk experiments/labs/labs.mk results/results.mk scripts/install.mk
 # The student edition has no tests.
 ifneq ($(wildcard tests),)

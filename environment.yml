@@ -15,12 +15,14 @@ dependencies:
   - libhwloc
   - eigen
   - fmt
+  - icu
   - nlohmann_json
   - libboost-devel
   - gtest
   - gmock
   - python>=3.10
   - pip
+  - charset-normalizer
   - h5py
   - pandas
   - matplotlib-base

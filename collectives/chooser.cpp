@@ -18,9 +18,9 @@ constexpr int64_t kMostMessages = 400'000;  // of a trial, which then takes abou
 // Compares the candidates by their estimates, and then by trials.
 class Comparison {
  public:
-  Comparison(const Venue& venue, std::span<const Candidate> candidates, const Topology& topology,
-             ElementType format)
-      : venue_(venue), candidates_(candidates), topology_(topology), format_(format) {}
+  Comparison(const CollectiveContext& context, std::span<const Candidate> candidates,
+             const Topology& topology, ElementType format)
+      : context_(context), candidates_(candidates), topology_(topology), format_(format) {}
 
   // The likeliest gets the first trial, and then each that could still beat the best.
   const Candidate* fastest_alone(int64_t count) const {
@@ -60,16 +60,16 @@ class Comparison {
 
  private:
   const Estimate& estimate(const Candidate& candidate) const {
-    return venue_.plans.estimate(candidate.recipe, topology_);
+    return context_.plans.estimate(candidate.spec, topology_);
   }
 
   double estimate_s(const Candidate& candidate, int64_t count) const {
-    return estimate(candidate).time_s(count, element_bytes(format_), venue_.chunk_bytes,
-                                      venue_.transport.pipeline_depth());
+    return estimate(candidate).time_s(count, element_bytes(format_), context_.chunk_bytes,
+                                      context_.transport.pipeline_depth());
   }
 
   double least_s(const Candidate& candidate, std::span<const int64_t> counts) const {
-    return estimate(candidate).least_s(counts, element_bytes(format_), venue_.chunk_bytes);
+    return estimate(candidate).least_s(counts, element_bytes(format_), context_.chunk_bytes);
   }
 
   // A trial's time over the estimate, for the start of a buffer.
@@ -77,7 +77,7 @@ class Comparison {
     constexpr int64_t kMostSlices = 8;
     if (count == 0) return 1;
     const int64_t start = estimate(candidate).start_of(count, element_bytes(format_),
-                                                       venue_.chunk_bytes, kMostSlices);
+                                                       context_.chunk_bytes, kMostSlices);
     const Choices choice{{start, &candidate}};
     if (!can_try(choice, std::span(&start, 1))) return 1;
     return try_s(choice, std::span(&start, 1)) / estimate_s(candidate, start);
@@ -87,8 +87,8 @@ class Comparison {
   bool can_try(const Choices& choices, std::span<const int64_t> counts) const {
     int64_t messages = 0;
     for (const int64_t count : counts)
-      messages +=
-          estimate(*choices.at(count)).messages(count, element_bytes(format_), venue_.chunk_bytes);
+      messages += estimate(*choices.at(count))
+                      .messages(count, element_bytes(format_), context_.chunk_bytes);
     return messages > 0 && messages <= kMostMessages && !topology_.network().sums_hold_links;
   }
 
@@ -96,15 +96,15 @@ class Comparison {
     PlanCache::Trial trial;
     for (const int64_t count : counts) {
       const Candidate& chosen = *choices.at(count);
-      trial.emplace_back(chosen.recipe.algorithm, count, estimate_s(chosen, count));
+      trial.emplace_back(chosen.spec.algorithm, count, estimate_s(chosen, count));
     }
-    return venue_.plans.trial_s(trial, [&] {
-      return trial_s(choices, counts, topology_, format_, venue_.chunk_bytes,
-                     [&] { venue_.transport.context().check_alive(); });
+    return context_.plans.trial_s(trial, [&] {
+      return trial_s(choices, counts, topology_, format_, context_.chunk_bytes,
+                     [&] { context_.transport.context().check_alive(); });
     });
   }
 
-  const Venue& venue_;
+  const CollectiveContext& context_;
   std::span<const Candidate> candidates_;
   const Topology& topology_;
   ElementType format_;
@@ -112,7 +112,7 @@ class Comparison {
 
 }  // namespace
 
-Choices Chooser::choose(const Venue& venue, std::span<const Candidate> candidates,
+Choices Chooser::choose(const CollectiveContext& context, std::span<const Candidate> candidates,
                         const Topology* topology, std::span<const Range> buckets,
                         ElementType format) {
   constexpr size_t kMostInARow = 12;
@@ -120,7 +120,7 @@ Choices Chooser::choose(const Venue& venue, std::span<const Candidate> candidate
   for (const Range& bucket : buckets) choices[bucket.count] = candidates.data();
   if (topology == nullptr) return choices;
 
-  const Comparison comparison(venue, candidates, *topology, format);
+  const Comparison comparison(context, candidates, *topology, format);
   for (auto& [count, chosen] : choices) chosen = comparison.fastest_alone(count);
 
   // Evenly spaced buckets stand for all.
@@ -135,13 +135,13 @@ Choices Chooser::choose(const Venue& venue, std::span<const Candidate> candidate
   return choices;
 }
 
-Chooser::Chooser(const Venue& venue, const Choices& choices, Collective collective) {
+Chooser::Chooser(const CollectiveContext& context, const Choices& choices, Collective collective) {
   for (const auto& [count, best] : choices) {
     Chosen& chosen = by_name_[best->name];
     if (!chosen.executor) {
-      Recipe recipe = best->recipe;
-      recipe.collective = collective;
-      chosen = {best->name, std::make_unique<Executor>(venue, recipe)};
+      AlgorithmSpec spec = best->spec;
+      spec.collective = collective;
+      chosen = {best->name, std::make_unique<Executor>(context, spec)};
     }
     running_ = by_count_[count] = &chosen;
   }

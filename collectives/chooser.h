@@ -15,20 +15,20 @@ class Chooser final : public AllReduce {
  public:
   struct Candidate {
     std::string name;
-    Recipe recipe;
+    AlgorithmSpec spec;
   };
 
   using Choices = std::map<int64_t, const Candidate*>;  // by the number of elements
 
   // All ranks must pass the same topology. Of candidates that tie, and where the topology is null,
   // the first wins.
-  static Choices choose(const Venue& venue, std::span<const Candidate> candidates,
+  static Choices choose(const CollectiveContext& context, std::span<const Candidate> candidates,
                         const Topology* topology, std::span<const Range> buckets,
                         ElementType format);
 
   // Only buffers of the sizes in `choices` can be started. `collective` need not be the one by
   // which the choices were made.
-  Chooser(const Venue& venue, const Choices& choices, Collective collective);
+  Chooser(const CollectiveContext& context, const Choices& choices, Collective collective);
 
   void start(const Buffer& data) override;
   bool follow(const Buffer& data) override;

@@ -57,7 +57,7 @@ class Estimate::Tally {
     const int src = group_[from];
     const int dst = group_[to];
     const auto size = static_cast<double>(chunks.count);
-    const Route route = topology_.route(src, dst);
+    const Path route = topology_.route(src, dst);
     const double cost_s = topology_.message_cost_s(src, dst);
     const double latency_s = topology_.latency_s(src, dst) + cost_s;
     for (const int link : route) {
@@ -84,13 +84,13 @@ class Estimate::Tally {
   std::vector<Seat> seats_;
 };
 
-Estimate::Estimate(const Recipe& recipe, const Topology& topology) {
-  Tally tally(recipe.group, topology);
-  Schedule schedule(recipe.seating, recipe.collective, {}, [&](auto... transfer) {
+Estimate::Estimate(const AlgorithmSpec& spec, const Topology& topology) {
+  Tally tally(spec.group, topology);
+  Schedule schedule(spec.seating, spec.collective, {}, [&](auto... transfer) {
     tally.add(transfer...);
     ++messages_;
   });
-  recipe.algorithm(schedule);
+  spec.algorithm(schedule);
   serves_ = schedule.serves();
   cut_ = schedule.cut();
   path_ = tally.path(cut_.chunks);

@@ -9,7 +9,7 @@ namespace synclab {
 
 class Estimate {
  public:
-  Estimate(const Recipe& recipe, const Topology& topology);
+  Estimate(const AlgorithmSpec& spec, const Topology& topology);
 
   // Infinite for an algorithm that cannot make the collective.
   double time_s(int64_t count, int64_t element_bytes, int64_t chunk_bytes, int least_lanes) const;

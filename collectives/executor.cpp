@@ -14,14 +14,14 @@ Range elements_of(Range slice, Range chunks, int64_t all_chunks) {
 
 }  // namespace
 
-Executor::Executor(const Venue& venue, const Recipe& recipe)
-    : venue_(venue), collective_(recipe.collective) {
-  const int member = recipe.group.index_of(venue.transport.rank());
-  if (member >= 0) plan_ = &venue.plans.plan(recipe, member);
-  const int wanted = std::max(plan_->cut.slices_in_flight, venue.transport.pipeline_depth());
-  lanes_.resize(std::min<int64_t>(wanted, venue.slots.count / Plan::kTags));
+Executor::Executor(const CollectiveContext& context, const AlgorithmSpec& spec)
+    : context_(context), collective_(spec.collective) {
+  const int member = spec.group.index_of(context.transport.rank());
+  if (member >= 0) plan_ = &context.plans.plan(spec, member);
+  const int wanted = std::max(plan_->cut.slices_in_flight, context.transport.pipeline_depth());
+  lanes_.resize(std::min<int64_t>(wanted, context.slots.count / Plan::kTags));
   for (int i = 0; i < std::ssize(lanes_); ++i) {
-    lanes_[i].first_tag = static_cast<int>(venue.slots.begin) + i * Plan::kTags;
+    lanes_[i].first_tag = static_cast<int>(context.slots.begin) + i * Plan::kTags;
     lanes_[i].requests.resize(std::min<size_t>(plan_->steps.size(), Plan::kWindow));
   }
 }
@@ -30,7 +30,7 @@ std::vector<Range> Executor::owned(const Buffer& data) const {
   std::vector<Range> ranges;
   if (data.count == 0) return ranges;
   const Cut& cut = plan_->cut;
-  const int64_t count = cut.slice_count(data.count, element_bytes(data.type), venue_.chunk_bytes);
+  const int64_t count = cut.slice_count(data.count, element_bytes(data.type), context_.chunk_bytes);
   for (int64_t slice = 0; slice < ceil_div(data.count, count); ++slice) {
     for (const int chunk : plan_->owned) {
       const Range range = Range{0, data.count}.block(slice, count).part(chunk, cut.chunks);
@@ -50,7 +50,7 @@ bool Executor::follow(const Buffer& data) {
   Operation& operation = operations_.emplace_back(Operation{data, 0, {slices_, 0}});
   if (data.count == 0 || plan_->steps.empty()) return true;
   operation.slice_count =
-      plan_->cut.slice_count(data.count, element_bytes(data.type), venue_.chunk_bytes);
+      plan_->cut.slice_count(data.count, element_bytes(data.type), context_.chunk_bytes);
   operation.slices.count = ceil_div(data.count, operation.slice_count);
   slices_ = operation.slices.end();
   for (; busy_lanes_ < std::min(slices_, std::ssize(lanes_)); ++busy_lanes_) {
@@ -105,9 +105,9 @@ void Executor::post(Lane& lane, int index) {
   const Buffer chunk = data.slice(elements_of(slice, step.chunks, plan_->cut.chunks));
   if (chunk.count == 0) return;  // fewer elements than chunks; the peers skip it too
 
-  Transport& transport = venue_.transport;
+  Transport& transport = context_.transport;
   Requests& requests = lane.requests[index % Plan::kWindow];
-  const Tag tag{venue_.channel, lane.first_tag + Plan::tag_of(step)};
+  const Tag tag{context_.channel, lane.first_tag + Plan::tag_of(step)};
   switch (step.kind) {
     using enum Step::Kind;
     case send: return transport.send(requests[0], step.peers[0], tag, chunk);
@@ -116,7 +116,7 @@ void Executor::post(Lane& lane, int index) {
       return transport.send_for_reply(requests[0], step.peers[0], tag, chunk, chunk);
     case reduce:
     case reduce_and_reply:
-      return transport.receive_reduce(
+      return transport.reduce(
           requests[0], tag,
           {.peers = step.peers, .sum = chunk, .reply = step.kind == reduce_and_reply});
     case swap:

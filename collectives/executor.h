@@ -9,13 +9,13 @@
 #include <vector>
 
 #include "collectives/plan_cache.h"
-#include "transport/all_reduce.h"
-#include "transport/transport.h"
+#include "comm/all_reduce.h"
+#include "comm/transport.h"
 
 namespace synclab {
 
 // What an executor runs on.
-struct Venue {
+struct CollectiveContext {
   Transport& transport;
   PlanCache& plans;
   int64_t chunk_bytes = 0;
@@ -26,7 +26,7 @@ struct Venue {
 class Executor final : public AllReduce {
  public:
   // A rank outside the group gets an executor with no steps.
-  Executor(const Venue& venue, const Recipe& recipe);
+  Executor(const CollectiveContext& context, const AlgorithmSpec& spec);
 
   void start(const Buffer& data) override;
   bool follow(const Buffer& data) override;
@@ -58,7 +58,7 @@ class Executor final : public AllReduce {
   bool run_slice(Lane& lane);
   void post(Lane& lane, int index);
 
-  Venue venue_;
+  CollectiveContext context_;
   Collective collective_;
   Plan no_plan_;
   const Plan* plan_ = &no_plan_;

@@ -21,7 +21,7 @@ void Plan::order_steps() {
   }
 }
 
-bool Recipe::is_sound() const {
+bool AlgorithmSpec::is_sound() const {
   if (collective == Collective::all_reduce) return true;
   Schedule schedule(seating, collective, {});
   algorithm(schedule);
@@ -31,9 +31,9 @@ bool Recipe::is_sound() const {
 // All ranks sort their steps by (turn, chunk), which is one global order that respects every
 // dependency. So the earliest unfinished transfer is first in line on all of its ranks, inside
 // their windows and free to start: a plan cannot deadlock, however small the window.
-std::vector<Plan> compile(const Recipe& recipe, Range members) {
-  Schedule schedule(recipe.seating, recipe.collective, members);
-  recipe.algorithm(schedule);
+std::vector<Plan> compile(const AlgorithmSpec& spec, Range members) {
+  Schedule schedule(spec.seating, spec.collective, members);
+  spec.algorithm(schedule);
 
   std::vector<Plan> plans(members.count, Plan{.cut = schedule.cut()});
   for (int chunk = 0; chunk < schedule.cut().chunks; ++chunk) {
@@ -46,7 +46,7 @@ std::vector<Plan> compile(const Recipe& recipe, Range members) {
     std::ranges::stable_sort(
         plan.steps, {}, [](const Step& step) { return std::tie(step.turn, step.chunks.begin); });
     for (Step& step : plan.steps) {
-      for (int& peer : step.peers) peer = recipe.group[peer];
+      for (int& peer : step.peers) peer = spec.group[peer];
     }
     plan.order_steps();
   }

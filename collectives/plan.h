@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "collectives/schedule.h"
-#include "transport/group.h"
+#include "comm/group.h"
 
 namespace synclab {
 
@@ -34,17 +34,17 @@ struct Plan {
 };
 
 // A collective by one algorithm, on a group.
-struct Recipe {
+struct AlgorithmSpec {
   Algorithm algorithm = nullptr;
   Collective collective = Collective::all_reduce;
   Group group;
-  Seating seating;
+  RankLayout seating;
 
   // Whether the algorithm can make this collective at all.
   bool is_sound() const;
 };
 
 // The plans of these members of the group, from one pass over the schedule.
-std::vector<Plan> compile(const Recipe& recipe, Range members);
+std::vector<Plan> compile(const AlgorithmSpec& spec, Range members);
 
 }  // namespace synclab

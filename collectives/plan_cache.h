@@ -17,16 +17,15 @@ class PlanCache {
 
   explicit PlanCache(For users) : users_(users) {}
 
-  const Plan& plan(const Recipe& recipe, int member) {
-    const Range members =
-        users_ == For::all_ranks ? Range{0, recipe.group.size()} : Range{member, 1};
-    std::vector<Plan>& plans = plans_[key_of(recipe)];
-    if (plans.empty()) plans = compile(recipe, members);
+  const Plan& plan(const AlgorithmSpec& spec, int member) {
+    const Range members = users_ == For::all_ranks ? Range{0, spec.group.size()} : Range{member, 1};
+    std::vector<Plan>& plans = plans_[key_of(spec)];
+    if (plans.empty()) plans = compile(spec, members);
     return plans[member - members.begin];
   }
 
-  const Estimate& estimate(const Recipe& recipe, const Topology& topology) {
-    return estimates_.try_emplace(key_of(recipe), recipe, topology).first->second;
+  const Estimate& estimate(const AlgorithmSpec& spec, const Topology& topology) {
+    return estimates_.try_emplace(key_of(spec), spec, topology).first->second;
   }
 
   // Each buffer's algorithm, elements and estimate. Groups that sit alike have the same estimates,
@@ -40,9 +39,9 @@ class PlanCache {
   }
 
  private:
-  // A run has one network, so the group decides the seating.
+  // A run has one network, so the group decides the layout.
   using Key = std::tuple<Algorithm, Collective, std::vector<int>>;
-  static Key key_of(const Recipe& r) { return {r.algorithm, r.collective, r.group.ranks()}; }
+  static Key key_of(const AlgorithmSpec& r) { return {r.algorithm, r.collective, r.group.ranks()}; }
 
   For users_;
   std::map<Key, std::vector<Plan>> plans_;

@@ -25,8 +25,8 @@ int64_t Cut::slice_count(int64_t count, int64_t element_bytes, int64_t chunk_byt
   return std::min(largest, round_up(even, chunks * kLineCount));
 }
 
-Schedule::Schedule(Seating seating, Collective collective, Range kept_ranks, Observer observer)
-    : seating_(std::move(seating)),
+Schedule::Schedule(RankLayout layout, Collective collective, Range kept_ranks, Observer observer)
+    : layout_(std::move(layout)),
       collective_(collective),
       kept_ranks_(kept_ranks),
       observer_(std::move(observer)),

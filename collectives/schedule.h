@@ -14,7 +14,7 @@
 #include <span>
 #include <vector>
 
-#include "collectives/seating.h"
+#include "collectives/rank_layout.h"
 #include "core/range.h"
 
 namespace synclab {
@@ -53,10 +53,11 @@ class Schedule {
   // Sees each transfer: a receive, a reduce or a swap.
   using Observer = std::function<void(Step::Kind, Range chunks, int from, int to)>;
 
-  Schedule(Seating seating, Collective collective, Range kept_ranks, Observer observer = {});
+  Schedule(RankLayout layout, Collective collective, Range kept_ranks, Observer observer = {});
 
-  int ranks() const { return seating_.ranks; }
-  const Seating& seating() const { return seating_; }
+  int ranks() const { return layout_.ranks; }
+  const RankLayout& layout() const { return layout_; }
+  const RankLayout& seating() const { return layout_; }  // deprecated
 
   // Cuts the buffer into this many equal chunks. Comes before the first transfer.
   void cut(int chunks);
@@ -105,7 +106,7 @@ class Schedule {
   void add_step(int rank, Step::Kind kind, Range chunks, int turn, std::span<const int> peers);
   int take_turn(Range chunks);
 
-  Seating seating_;
+  RankLayout layout_;
   Collective collective_;
   Range kept_ranks_;
   Observer observer_;

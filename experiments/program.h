@@ -1,7 +1,7 @@
 // The synclab program as a function, so that another main() can run it with more backends.
 #pragma once
 
-#include "experiments/backends.h"
+#include "runtime/backends.h"
 
 namespace synclab {
 

@@ -2,17 +2,17 @@
 
 #include <algorithm>
 
-#include "moe/replicas.h"
+#include "moe/layer/replicas.h"
 
 namespace synclab::moe {
 
 Group Setup::group(int index) const {
-  const auto first = workers.ranks().begin() + int64_t{index} * members();
-  return Group({first, first + members()});
+  const auto first = workers.ranks().begin() + int64_t{index} * ep_size();
+  return Group({first, first + ep_size()});
 }
 
-// Groups that lie alike on their nodes share their paths.
-void Setup::find_paths(Algorithm algorithm, ElementType wire, const std::vector<int>& nodes) {
+// Groups that lie alike on their nodes share their plans.
+void Setup::make_plans(Algorithm algorithm, ElementType wire, const std::vector<int>& nodes) {
   const int64_t part_tokens = ceil_div(tokens, parts);
   ExchangeShape shape{.width = transformer.hidden,
                       .wire = wire == ElementType::bf16 ? wire : transformer.precision,
@@ -24,22 +24,22 @@ void Setup::find_paths(Algorithm algorithm, ElementType wire, const std::vector<
     const Group members = group(index);
     shape.nodes.clear();
     for (const int rank : members.ranks()) shape.nodes.push_back(nodes[rank] - nodes[members[0]]);
-    const bool is_alike = index > 0 && paths.back()->shape().nodes == shape.nodes;
-    paths.push_back(is_alike ? paths.back() : std::make_shared<Paths>(algorithm, shape));
+    const bool is_alike = index > 0 && plans.back()->shape().nodes == shape.nodes;
+    plans.push_back(is_alike ? plans.back() : std::make_shared<ExchangePlan>(algorithm, shape));
   }
 }
 
 Range Setup::indices_of(int rank) const {
-  Range layers = transformer.layers_of(workers.index_of(rank) / replicas() / transformer.slices);
+  Range layers = transformer.layers_of(workers.index_of(rank) / dp_size() / transformer.tp_size);
   layers.begin -= config.dense_layers;
   return layers.overlap({0, std::ssize(placements)});
 }
 
 int64_t Setup::activation_bytes(int rank, int64_t micro_batches) const {
   const int worker = workers.index_of(rank);
-  const Paths& mine = *paths[worker / members()];
+  const ExchangePlan& mine = *plans[worker / ep_size()];
   const int64_t routes =
-      mine.hop(0).pads ? parts * mine.rows(worker % members())[0] : tokens * config.top_k;
+      mine.hop(0).pads ? parts * mine.rows(worker % ep_size())[0] : tokens * config.top_k;
   const int64_t kept = 2 * transformer.hidden + 2 * expert_width();  // for a route, in each layer
   const int64_t elements = (micro_batches * indices_of(rank).count + 1) * kept + expert_width();
   return routes * elements * 3 / 2 * element_bytes(transformer.precision);
@@ -47,8 +47,8 @@ int64_t Setup::activation_bytes(int rank, int64_t micro_batches) const {
 
 int64_t Setup::buffer_bytes(int rank) const {
   const int worker = workers.index_of(rank);
-  const int member = worker % members();
-  return parts * paths[worker / members()]->bytes(member) + ReplicaRoom::bytes(*this, member);
+  const int member = worker % ep_size();
+  return parts * plans[worker / ep_size()]->bytes(member) + ReplicaRoom::bytes(*this, member);
 }
 
 }  // namespace synclab::moe

@@ -4,22 +4,22 @@
 
 #include <algorithm>
 
-#include "ps/duties.h"
-#include "transport/window.h"
+#include "comm/window.h"
+#include "ps/shard_roles.h"
 
 namespace synclab::ps {
 
 class Children {
  public:
   // With `stagger`, each chunk in flight is with one child at a time, so they take turns.
-  Children(Transport& transport, const Duty& duty, bool pulls_apart, bool stagger)
+  Children(Transport& transport, const ShardRole& role, bool pulls_apart, bool stagger)
       : transport_(transport),
-        duty_(duty),
-        count_(std::ssize(duty.children)),
+        role_(role),
+        count_(std::ssize(role.children)),
         pulls_apart_(pulls_apart),
         stagger_(stagger),
-        sums_(duty.lanes),
-        answers_(duty.lanes * answers_at_once()) {}
+        sums_(role.depth),
+        answers_(role.depth * answers_at_once()) {}
 
   void announce_to(std::vector<int>* inbox, int ticket) {
     sums_.announce_to(inbox, ticket);
@@ -36,11 +36,11 @@ class Children {
   template <class Describe>
   void gather(int64_t available, Describe describe) {
     sums_.advance(available, [&](Request& request, int64_t position) {
-      Reduction reduction = describe(position);
-      reduction.peers = duty_.children;
+      ReduceSpec reduction = describe(position);
+      reduction.peers = role_.children;
       reduction.reply = !pulls_apart_;
       reduction.one_by_one = stagger_;
-      transport_.receive_reduce(request, duty_.down.push(position), reduction);
+      transport_.reduce(request, role_.down.push(position), reduction);
     });
   }
 
@@ -51,7 +51,7 @@ class Children {
     if (!pulls_apart_ || count_ == 0) return;
     answers_.advance(available * count_, [&](Request& request, int64_t item) {
       const int64_t position = item / count_;
-      transport_.send(request, duty_.children[item % count_], duty_.down.pull(position),
+      transport_.send(request, role_.children[item % count_], role_.down.pull(position),
                       buffer_of(position));
     });
     answered_ = answers_.finished() / count_;
@@ -70,7 +70,7 @@ class Children {
   }
 
   Transport& transport_;
-  const Duty& duty_;
+  const ShardRole& role_;
   int64_t count_;
   bool pulls_apart_;
   bool stagger_;

@@ -6,26 +6,26 @@
 
 #include <memory>
 
-#include "ps/agenda.h"
 #include "ps/children.h"
+#include "ps/chunk_schedule.h"
 
 namespace synclab::ps {
 
 class Client {
  public:
-  Client(Transport& transport, const SyncSetup& setup, const Options& options, const Duty& duty,
-         bool pulls_apart);
+  Client(Transport& transport, const SyncSetup& setup, const Options& options,
+         const ShardRole& role, bool pulls_apart);
 
   // `ticket` is added to `inbox` whenever advance() may have something new to do.
   void announce_to(std::vector<int>* inbox, int ticket);
 
   void begin_step();
 
-  // Pushes the buckets below `buckets` and pulls what it can. `pending` is as in Agenda.
+  // Pushes the buckets below `buckets` and pulls what it can. `pending` is as in ChunkSchedule.
   void advance(int buckets, std::vector<int64_t>& pending);
 
-  bool has_pushed_all() const { return pushes_.finished() == duty_.shard.size(); }
-  bool is_settled() const { return agenda_.is_settled(); }
+  bool has_pushed_all() const { return pushes_.finished() == role_.shard.size(); }
+  bool is_settled() const { return schedule_.is_settled(); }
 
  private:
   int64_t push_and_pull(int64_t available);
@@ -34,10 +34,10 @@ class Client {
 
   Transport& transport_;
   const SyncSetup& setup_;
-  const Duty& duty_;
+  const ShardRole& role_;
   bool pulls_apart_;
   bool waits_for_turn_;
-  Agenda agenda_;
+  ChunkSchedule schedule_;
   std::unique_ptr<Children> mates_;
   Window pushes_;
   Window pulls_;

@@ -8,14 +8,14 @@ ParameterServer::ParameterServer(Transport& transport, SyncSetup setup, const Op
                                  int64_t chunk_bytes)
     : GradientSync(transport, std::move(setup)),
       options_(options),
-      duties_(transport, this->setup(), options, chunk_bytes),
+      roles_(transport, this->setup(), options, chunk_bytes),
       chunks_(buckets()) {
   if (this->setup().optimizer)
     round_if_resumed(this->setup().parameters, answers_of(this->setup()));
-  for (const Duty& duty : duties_.pushing) {
-    clients_.emplace_back(transport, this->setup(), options, duty, duties_.pulls_apart)
-        .announce_to(&woken_, static_cast<int>(&duty - duties_.pushing.data()));
-    wait_for(duty.shard);
+  for (const ShardRole& role : roles_.pushing) {
+    clients_.emplace_back(transport, this->setup(), options, role, roles_.pulls_apart)
+        .announce_to(&woken_, static_cast<int>(&role - roles_.pushing.data()));
+    wait_for(role.shard);
   }
 }
 

@@ -24,7 +24,7 @@ class ParameterServer : public GradientSync {
   void advance() override;
 
   const Options& options() const { return options_; }
-  const Duties& duties() const { return duties_; }
+  const ShardRoles& roles() const { return roles_; }
   const std::deque<Client>& clients() const { return clients_; }
 
   // By bucket: the chunks that have no answer yet. A step starts with those of `shard` too.
@@ -35,7 +35,7 @@ class ParameterServer : public GradientSync {
   void end_answered_buckets(int available);
 
   Options options_;
-  Duties duties_;
+  ShardRoles roles_;
   std::deque<Client> clients_;
   std::vector<int64_t> chunks_;  // by bucket
   std::vector<int64_t> pending_;

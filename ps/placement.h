@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "transport/group.h"
+#include "comm/group.h"
 
 namespace synclab::ps {
 

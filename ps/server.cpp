@@ -2,43 +2,39 @@
 
 #include <utility>
 
-#include "device/formats.h"
-
 namespace synclab::ps {
 
-Server::Memory::Memory(Transport& transport, const SyncSetup& setup, const Duties& duties) {
-  const bool keeps = duties.serving && !duties.shares_arrays;
-  const int64_t count = keeps ? duties.serving->shard.elements() : 0;
+Server::Memory::Memory(Transport& transport, const SyncSetup& setup, const ShardRoles& roles) {
+  const bool keeps = roles.serving && !roles.shares_arrays;
+  const int64_t count = keeps ? roles.serving->shard.elements() : 0;
   if (setup.optimizer) parameters = transport.allocate(count);
-  if (duties.pulls_apart) {
+  if (roles.pulls_apart) {
     sums = {transport.allocate(count, setup.wire.type), nullptr};
   } else if (keeps) {  // a sum is needed only while its chunk is in flight
-    sums = transport.device().allocate(
-        duties.serving->lanes * duties.serving->shard.largest_chunk(), setup.wire.type);
+    sums = transport.device().allocate(roles.serving->depth * roles.serving->shard.largest_chunk(),
+                                       setup.wire.type);
   }
   if (setup.optimizer && setup.mixes_precision() && setup.wire.type != ElementType::bf16)
     working = transport.allocate(count, ElementType::bf16);
-  if (!duties.shares_arrays) return;
-  parameters = setup.parameters;
-  sums = {setup.travelling(), nullptr};
+  if (roles.shares_arrays) parameters = setup.parameters;
 }
 
 Server::Server(Transport& transport, const SyncSetup& setup, const Options& options,
-               const Duties& duties, Memory memory)
+               const ShardRoles& roles, Memory memory)
     : device_(transport.device()),
       setup_(setup),
-      duties_(duties),
-      shard_(duties.serving->shard),
-      agenda_(transport, *duties.serving, options.priority),
-      children_(transport, *duties.serving, duties.pulls_apart, options.stagger),
+      roles_(roles),
+      shard_(roles.serving->shard),
+      schedule_(transport, *roles.serving, options.priority),
+      children_(transport, *roles.serving, roles.pulls_apart, options.stagger),
       memory_(std::move(memory)),
       largest_chunk_(shard_.largest_chunk()) {
   if (setup.optimizer) optimizer_.emplace(device_, *setup.optimizer, shard_.chunks);
   if (setup.optimizer && setup.converts()) decoded_ = device_.allocate_floats(largest_chunk_);
   int64_t owned = 0;
   for (const Range& chunk : shard_.chunks) {
-    places_.push_back(duties.shares_arrays ? chunk.begin : owned);
-    if (!duties.shares_arrays && optimizer_) {
+    places_.push_back(roles.shares_arrays ? chunk.begin : owned);
+    if (!roles.shares_arrays && optimizer_) {
       setup.initialise(chunk, memory_.parameters.slice({owned, chunk.count}));
     }
     owned += chunk.count;
@@ -46,23 +42,23 @@ Server::Server(Transport& transport, const SyncSetup& setup, const Options& opti
 }
 
 void Server::begin_step(int64_t step) {
-  agenda_.begin_step();
+  schedule_.begin_step();
   children_.begin_step();
   updates_ = {};
   if (optimizer_) optimizer_->begin_step(step);
 }
 
 void Server::advance(int buckets, std::vector<int64_t>& pending) {
-  agenda_.advance(buckets, children_.summed() + duties_.serving->lanes);
-  children_.gather(agenda_.size(), [&](int64_t at) { return reduction_at(at); });
+  schedule_.advance(buckets, children_.summed() + roles_.serving->depth);
+  children_.gather(schedule_.size(), [&](int64_t at) { return reduction_at(at); });
   children_.answer(count_updated(), [&](int64_t at) { return answer_at(at); });
-  agenda_.tick_off(children_.answered(), pending);
+  schedule_.tick_off(children_.answered(), pending);
 }
 
 double Server::squares() {
   if (!optimizer_) return 0;
   for (int64_t at = 0; setup_.clips() && at < shard_.size(); ++at) {
-    optimizer_->measure(Stream::compute, agenda_[at], gradient_at(Stream::compute, at));
+    optimizer_->measure(Stream::compute, schedule_[at], gradient_at(Stream::compute, at));
   }
   return optimizer_->squares();
 }
@@ -77,12 +73,18 @@ std::vector<PieceState> Server::state() const {
   return optimizer_->state([&](int64_t chunk) { return parameters_of(chunk); });
 }
 
-Reduction Server::reduction_at(int64_t position) {
-  Reduction reduction{.sum = sum_at(position), .include_own = duties_.shares_arrays};
+ReduceSpec Server::reduction_at(int64_t position) {
+  ReduceSpec reduction{.sum = sum_at(position), .include_own = roles_.shares_arrays};
   if (optimizer_ && !setup_.clips() && !setup_.converts()) {
-    reduction.parameters = parameters_at(position);
-    rule_ = optimizer_->rule(agenda_[position], reduction.parameters, answer_at(position));
-    reduction.update = &rule_;
+    reduction.result = parameters_at(position);
+    reduction.last_pass = [this, position](Stream stream, const auto& terms, const auto& outputs) {
+      const Buffer parameters = parameters_at(position);
+      device_.launch(stream,
+                     kernels::SumAndUpdate{
+                         terms.template as<const float>(), outputs.template as<float>(),
+                         optimizer_->rule(schedule_[position], parameters, answer_at(position)),
+                         parameters.count});
+    };
   }
   return reduction;
 }
@@ -96,15 +98,16 @@ int64_t Server::count_updated() {
 }
 
 void Server::update(Stream stream, int64_t position) {
-  optimizer_->update(stream, agenda_[position], gradient_at(stream, position),
+  optimizer_->update(stream, schedule_[position], gradient_at(stream, position),
                      parameters_at(position), answer_at(position));
 }
 
 Buffer Server::sum_at(int64_t position) const {
-  const int64_t place = duties_.shares_arrays || duties_.pulls_apart
-                            ? places_[agenda_[position]]
-                            : position % duties_.serving->lanes * largest_chunk_;
-  return memory_.sums.slice({place, agenda_.range_at(position).count});
+  const int64_t place = roles_.shares_arrays || roles_.pulls_apart
+                            ? places_[schedule_[position]]
+                            : position % roles_.serving->depth * largest_chunk_;
+  const Buffer& sums = roles_.shares_arrays ? setup_.travelling() : memory_.sums;
+  return sums.slice({place, schedule_.range_at(position).count});
 }
 
 // The sum in fp32, until the next call.
@@ -112,7 +115,7 @@ Buffer Server::gradient_at(Stream stream, int64_t position) {
   const Buffer sum = sum_at(position);
   if (!setup_.converts()) return sum;
   const Buffer gradient = decoded_.slice({0, sum.count});
-  convert(device_, stream, sum, gradient);
+  setup_.codec().decode(device_, stream, sum, gradient);
   return gradient;
 }
 
@@ -123,7 +126,8 @@ Buffer Server::parameters_of(int64_t chunk) const {
 // Parameters in bf16 take the place of a sum in bf16, which has been used.
 Buffer Server::answer_at(int64_t position) const {
   if (memory_.working.count > 0)
-    return memory_.working.slice({places_[agenda_[position]], agenda_.range_at(position).count});
+    return memory_.working.slice(
+        {places_[schedule_[position]], schedule_.range_at(position).count});
   const bool as_they_are = optimizer_ && answers_of(setup_).type == ElementType::f32;
   return as_they_are ? parameters_at(position) : sum_at(position);
 }

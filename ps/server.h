@@ -9,8 +9,8 @@
 #include <optional>
 #include <vector>
 
-#include "ps/agenda.h"
 #include "ps/children.h"
+#include "ps/chunk_schedule.h"
 #include "ps/launches.h"
 
 namespace synclab::ps {
@@ -19,24 +19,24 @@ class Server {
  public:
   // What a server holds that does not share a worker's arrays. Making it is collective.
   struct Memory {
-    Memory(Transport& transport, const SyncSetup& setup, const Duties& duties);
+    Memory(Transport& transport, const SyncSetup& setup, const ShardRoles& roles);
 
     Buffer parameters;
     Allocation sums;
     Buffer working;  // the parameters in bf16, for answers that the sums have no room for
   };
 
-  Server(Transport& transport, const SyncSetup& setup, const Options& options, const Duties& duties,
-         Memory memory);
+  Server(Transport& transport, const SyncSetup& setup, const Options& options,
+         const ShardRoles& roles, Memory memory);
 
   void begin_step(int64_t step);
 
   // Serves the buckets below `buckets`; a worker's own gradients must be ready for those. `pending`
-  // is as in Agenda.
+  // is as in ChunkSchedule.
   void advance(int buckets, std::vector<int64_t>& pending);
 
   bool has_summed_all() { return children_.summed() == shard_.size(); }
-  bool is_settled() const { return agenda_.is_settled(); }
+  bool is_settled() const { return schedule_.is_settled(); }
 
   // This shard's part of the gradient's sum of squares, once all is summed.
   double squares();
@@ -47,21 +47,21 @@ class Server {
   std::vector<PieceState> state() const;
 
  private:
-  Reduction reduction_at(int64_t position);
+  ReduceSpec reduction_at(int64_t position);
   int64_t count_updated();
   void update(Stream stream, int64_t position);
 
   Buffer sum_at(int64_t position) const;
   Buffer gradient_at(Stream stream, int64_t position);
   Buffer parameters_of(int64_t chunk) const;
-  Buffer parameters_at(int64_t position) const { return parameters_of(agenda_[position]); }
+  Buffer parameters_at(int64_t position) const { return parameters_of(schedule_[position]); }
   Buffer answer_at(int64_t position) const;
 
   Device& device_;
   const SyncSetup& setup_;
-  const Duties& duties_;
+  const ShardRoles& roles_;
   const Shard& shard_;
-  Agenda agenda_;
+  ChunkSchedule schedule_;
   Children children_;
 
   Memory memory_;
@@ -70,7 +70,6 @@ class Server {
   Allocation decoded_;
 
   std::optional<Optimizer> optimizer_;
-  kernels::UpdateRule rule_;
   Launches updates_;
 };
 

@@ -13,11 +13,11 @@ constexpr Tags kDealing{.block = 1};
 
 Stale::Stale(Transport& transport, SyncSetup setup, const Options& options, int64_t chunk_bytes)
     : ParameterServer(transport, std::move(setup), options, chunk_bytes),
-      notes_(duties().pushing.size()) {
-  const std::optional<Duty>& duty = duties().serving;
-  const StaleServer::Memory memory(transport, this->setup(), duty);
-  if (duty) server_.emplace(transport, this->setup(), options.consistency, *duty, memory);
-  if (options.consistency.is_async() && duties().servers[0] == transport.rank()) {
+      notes_(roles().pushing.size()) {
+  const std::optional<ShardRole>& role = roles().serving;
+  const StaleServer::Memory memory(transport, this->setup(), role);
+  if (role) server_.emplace(transport, this->setup(), options.consistency, *role, memory);
+  if (options.consistency.is_async() && roles().servers[0] == transport.rank()) {
     askers_.resize(this->setup().workers.size());
   }
 }
@@ -25,7 +25,7 @@ Stale::Stale(Transport& transport, SyncSetup setup, const Options& options, int6
 Rhythm Stale::rhythm() const {
   const Consistency& consistency = options().consistency;
   return {.lag = consistency.is_async() ? Rhythm::kNever : consistency.staleness,
-          .servers_apart = duties().servers.size(),
+          .servers_apart = roles().servers.size(),
           .has_batch_gradient = !consistency.is_async()};
 }
 
@@ -36,8 +36,8 @@ std::optional<Turn> Stale::next_turn() {
   turn_ = is_worker() && options().consistency.is_async() ? draw() : next;
   if (turn_ >= all_turns()) turn_ = kNoMoreTurns;
   for (size_t i = 0; i < notes_.size(); ++i) {
-    const Duty& duty = duties().pushing[i];
-    transport().send(notes_[i], duty.parent, duty.up.note_up(), Buffer::of_one(turn_));
+    const ShardRole& role = roles().pushing[i];
+    transport().send(notes_[i], role.parent, role.up.note_up(), Buffer::of_one(turn_));
   }
   if (turn_ != kNoMoreTurns) return Turn{turn_ / workers, static_cast<int>(turn_ % workers)};
 
@@ -56,12 +56,12 @@ void Stale::share_final_model() {
   transport().device().synchronize(Stream::compute);
   transport().device().synchronize(Stream::communication);
   Window sends(transport().pipeline_depth());
-  std::vector<Window> receives(duties().pushing.size(), Window(1));
+  std::vector<Window> receives(roles().pushing.size(), Window(1));
   wait_until([&] {
     bool done = true;
     if (server_) {
-      const std::vector<int>& workers = duties().serving->children;
-      const int64_t count = duties().serving->shard.size() * std::ssize(workers);
+      const std::vector<int>& workers = roles().serving->children;
+      const int64_t count = roles().serving->shard.size() * std::ssize(workers);
       sends.advance(count, [&](Request& request, int64_t item) {
         transport().send(request, workers[item % workers.size()], kTag,
                          server_->final_model(item / std::ssize(workers)));
@@ -69,12 +69,12 @@ void Stale::share_final_model() {
       done = sends.finished() == count;
     }
     for (size_t i = 0; i < receives.size(); ++i) {
-      const Duty& duty = duties().pushing[i];
-      receives[i].advance(duty.shard.size(), [&](Request& request, int64_t chunk) {
-        transport().receive(request, duty.parent, kTag,
-                            setup().parameters.slice(duty.shard.chunks[chunk]));
+      const ShardRole& role = roles().pushing[i];
+      receives[i].advance(role.shard.size(), [&](Request& request, int64_t chunk) {
+        transport().receive(request, role.parent, kTag,
+                            setup().parameters.slice(role.shard.chunks[chunk]));
       });
-      done = done && receives[i].finished() == duty.shard.size();
+      done = done && receives[i].finished() == role.shard.size();
     }
     return done;
   });
@@ -111,8 +111,8 @@ void Stale::deal() {
 
 int64_t Stale::draw() {
   int64_t turn = 0;
-  transport().receive(drawing_[0], duties().servers[0], kDealing.note_down(), Buffer::of_one(turn));
-  transport().send(drawing_[1], duties().servers[0], kDealing.note_up(), {});
+  transport().receive(drawing_[0], roles().servers[0], kDealing.note_down(), Buffer::of_one(turn));
+  transport().send(drawing_[1], roles().servers[0], kDealing.note_up(), {});
   wait_until([&] { return drawing_[0].done() && drawing_[1].done(); });
   return turn;
 }

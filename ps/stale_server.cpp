@@ -22,21 +22,22 @@ OptimizerOptions for_each_update(OptimizerOptions options, const Consistency& co
 }  // namespace
 
 StaleServer::Memory::Memory(Transport& transport, const SyncSetup& setup,
-                            const std::optional<Duty>& duty)
-    : parameters(transport.allocate(duty ? duty->shard.elements() : 0)),
+                            const std::optional<ShardRole>& role)
+    : parameters(transport.allocate(role ? role->shard.elements() : 0)),
       copies(transport.allocate(
-          duty ? std::ssize(duty->children) * duty->lanes * duty->shard.largest_chunk() : 0,
+          role ? std::ssize(role->children) * role->depth * role->shard.largest_chunk() : 0,
           answers_of(setup).type)),
       final_model(setup.mixes_precision() ? transport.allocate(parameters.count, ElementType::bf16)
                                           : parameters) {}
 
 StaleServer::StaleServer(Transport& transport, const SyncSetup& setup,
-                         const Consistency& consistency, const Duty& duty, const Memory& memory)
+                         const Consistency& consistency, const ShardRole& role,
+                         const Memory& memory)
     : transport_(transport),
       device_(transport.device()),
       consistency_(consistency),
-      duty_(duty),
-      shard_(duty.shard),
+      role_(role),
+      shard_(role.shard),
       largest_chunk_(shard_.largest_chunk()),
       optimizer_(device_, for_each_update(*setup.optimizer, consistency, setup.workers.size()),
                  shard_.chunks),
@@ -58,46 +59,45 @@ StaleServer::StaleServer(Transport& transport, const SyncSetup& setup,
         {device_.allocate(consistency.is_async() ? copies_.count : owned, setup.wire.type),
          std::vector<int>(shard_.size())});
   }
-  for (const int rank : duty.children) {
-    visitors_.push_back({rank, std::ssize(visitors_) * duty.lanes, Window(duty.lanes),
-                         Window(duty.lanes), versions_});
+  for (const int rank : role.children) {
+    workers_.push_back({rank, std::ssize(workers_) * role.depth, Window(role.depth),
+                        Window(role.depth), versions_});
   }
 }
 
-// One visitor's push may be what the answers of the others wait for.
+// One worker's push may be what the answers of the others wait for.
 void StaleServer::advance() {
   for (int64_t seen = -1; std::exchange(seen, updates_) != updates_;) {
-    for (Visitor& visitor : visitors_) advance(visitor);
+    for (Worker& worker : workers_) advance(worker);
   }
 }
 
-void StaleServer::advance(Visitor& visitor) {
-  while (has_turn(visitor)) {
-    take_pushes(visitor);
-    answer(visitor);
-    if (visitor.answers.finished() < shard_.size()) return;
-    visitor.state = Visitor::State::expected;
+void StaleServer::advance(Worker& worker) {
+  while (has_turn(worker)) {
+    take_pushes(worker);
+    answer(worker);
+    if (worker.answers.finished() < shard_.size()) return;
+    worker.state = Worker::State::expected;
   }
 }
 
-bool StaleServer::has_turn(Visitor& visitor) {
-  using enum Visitor::State;
-  if (visitor.state == expected) {
-    transport_.receive(visitor.note, visitor.rank, duty_.down.note_up(),
-                       Buffer::of_one(visitor.turn));
-    visitor.state = listening;
+bool StaleServer::has_turn(Worker& worker) {
+  using enum Worker::State;
+  if (worker.state == expected) {
+    transport_.receive(worker.note, worker.rank, role_.down.note_up(), Buffer::of_one(worker.turn));
+    worker.state = listening;
   }
-  if (visitor.state == listening && visitor.note.done()) {
-    visitor.state = visitor.turn == kNoMoreTurns ? gone : pushing;
-    left_ += visitor.state == gone ? 1 : 0;
-    visitor.pushes.reset();
-    visitor.answers.reset();
-    visitor.copies = {};
-    visitor.taken = visitor.staleness = 0;
-    visitor.silent_s = 0;
+  if (worker.state == listening && worker.note.done()) {
+    worker.state = worker.turn == kNoMoreTurns ? gone : pushing;
+    left_ += worker.state == gone ? 1 : 0;
+    worker.pushes.reset();
+    worker.answers.reset();
+    worker.copies = {};
+    worker.taken = worker.staleness = 0;
+    worker.silent_s = 0;
     mind_the_absent();
   }
-  return visitor.state == pushing || visitor.state == answering;
+  return worker.state == pushing || worker.state == answering;
 }
 
 // Under async the others keep this server busy, so no wait would ever notice a worker that is gone.
@@ -107,53 +107,53 @@ void StaleServer::mind_the_absent() {
   const double now_s = context.now_s();
   const double passed_s =
       std::min(now_s - std::exchange(minded_s_, now_s), context.timeout_s() / 4);
-  for (Visitor& visitor : visitors_) {
-    if (visitor.state == Visitor::State::gone || visitor.rank == context.rank()) continue;
-    visitor.silent_s += passed_s;
-    if (visitor.silent_s > context.timeout_s()) context.time_out("serving", {&visitor.rank, 1});
+  for (Worker& worker : workers_) {
+    if (worker.state == Worker::State::gone || worker.rank == context.rank()) continue;
+    worker.silent_s += passed_s;
+    if (worker.silent_s > context.timeout_s()) context.time_out("serving", {&worker.rank, 1});
   }
 }
 
 // Pushes are added to sums that updates leave at zero, so they can come in any order.
-void StaleServer::take_pushes(Visitor& visitor) {
-  const int64_t step = step_of(visitor);
-  const int needed = consistency_.pushes_per_update(static_cast<int>(visitors_.size()));
-  for (; visitor.taken < visitor.pushes.look(); ++visitor.taken) {
-    const int64_t chunk = visitor.taken;
-    visitor.silent_s = 0;
+void StaleServer::take_pushes(Worker& worker) {
+  const int64_t step = step_of(worker);
+  const int needed = consistency_.pushes_per_update(static_cast<int>(workers_.size()));
+  for (; worker.taken < worker.pushes.look(); ++worker.taken) {
+    const int64_t chunk = worker.taken;
+    worker.silent_s = 0;
     const int64_t applied_to = consistency_.is_async() ? versions_[chunk] : step;
-    visitor.staleness = std::max(visitor.staleness, applied_to - visitor.versions[chunk]);
+    worker.staleness = std::max(worker.staleness, applied_to - worker.versions[chunk]);
     int& pushes = sums_[step % std::ssize(sums_)].pushes[chunk];
     pushes = (pushes + 1) % needed;
-    if (pushes == 0) update(chunk, sum_for(visitor, chunk));
+    if (pushes == 0) update(chunk, sum_for(worker, chunk));
   }
-  visitor.pushes.advance(
-      std::min(shard_.size(), visitor.taken + duty_.lanes), [&](Request& request, int64_t chunk) {
-        transport_.receive_reduce(request, duty_.down.push(chunk),
-                                  {.peers = {&visitor.rank, 1}, .sum = sum_for(visitor, chunk)});
+  worker.pushes.advance(
+      std::min(shard_.size(), worker.taken + role_.depth), [&](Request& request, int64_t chunk) {
+        transport_.reduce(request, role_.down.push(chunk),
+                          {.peers = {&worker.rank, 1}, .sum = sum_for(worker, chunk)});
       });
-  if (visitor.taken < shard_.size() || visitor.state != Visitor::State::pushing) return;
-  visitor.state = Visitor::State::answering;
-  note_arrival(visitor);
+  if (worker.taken < shard_.size() || worker.state != Worker::State::pushing) return;
+  worker.state = Worker::State::answering;
+  note_arrival(worker);
 }
 
-void StaleServer::answer(Visitor& visitor) {
-  int64_t allowed = visitor.copies.finished(device_);
-  const int64_t most = std::min(visitor.taken, visitor.answers.look() + duty_.lanes);
-  while (allowed < most && consistency_.may_answer(step_of(visitor), versions_[allowed])) ++allowed;
-  visitor.copies.advance(device_, kStream, allowed, [&](int64_t chunk) {
-    convert(device_, kStream, parameters_of(chunk), slot(copies_, visitor, chunk));
-    visitor.versions[chunk] = versions_[chunk];
-    visitor.silent_s = 0;
+void StaleServer::answer(Worker& worker) {
+  int64_t allowed = worker.copies.finished(device_);
+  const int64_t most = std::min(worker.taken, worker.answers.look() + role_.depth);
+  while (allowed < most && consistency_.may_answer(step_of(worker), versions_[allowed])) ++allowed;
+  worker.copies.advance(device_, kStream, allowed, [&](int64_t chunk) {
+    convert(device_, kStream, parameters_of(chunk), slot(copies_, worker, chunk));
+    worker.versions[chunk] = versions_[chunk];
+    worker.silent_s = 0;
   });
-  visitor.answers.advance(visitor.copies.finished(device_), [&](Request& request, int64_t chunk) {
-    transport_.send(request, visitor.rank, duty_.down.pull(chunk), slot(copies_, visitor, chunk));
+  worker.answers.advance(worker.copies.finished(device_), [&](Request& request, int64_t chunk) {
+    transport_.send(request, worker.rank, role_.down.pull(chunk), slot(copies_, worker, chunk));
   });
 }
 
 void StaleServer::update(int64_t chunk, const Buffer& sum) {
   const Buffer gradient = sum.type == ElementType::f32 ? sum : decoded_.slice({0, sum.count});
-  if (sum.type != ElementType::f32) convert(device_, kStream, sum, gradient);
+  if (sum.type != ElementType::f32) codec_of(sum.type).decode(device_, kStream, sum, gradient);
   optimizer_.begin_step(versions_[chunk]++);
   optimizer_.update(kStream, chunk, gradient, parameters_of(chunk));
   add_up(device_, kStream, {}, {{sum.data()}, 1}, sum.count, sum.type);
@@ -161,27 +161,27 @@ void StaleServer::update(int64_t chunk, const Buffer& sum) {
 }
 
 // Under ssp the step's last push has just been applied, and no later one can have been.
-void StaleServer::note_arrival(const Visitor& visitor) {
-  ServedStep& open = open_steps_[step_of(visitor)];
-  open.step = step_of(visitor);
-  open.pushes.push_back({visitor.rank, visitor.staleness});
-  if (open.pushes.size() == visitors_.size()) open.squares = optimizer_.squares(kStream);
+void StaleServer::note_arrival(const Worker& worker) {
+  ServedStep& open = open_steps_[step_of(worker)];
+  open.step = step_of(worker);
+  open.pushes.push_back({worker.rank, worker.staleness});
+  if (open.pushes.size() == workers_.size()) open.squares = optimizer_.squares(kStream);
   while (open_steps_.contains(steps_served_) &&
-         open_steps_[steps_served_].pushes.size() == visitors_.size()) {
+         open_steps_[steps_served_].pushes.size() == workers_.size()) {
     served_.push_back(std::move(open_steps_.extract(steps_served_++).mapped()));
   }
 }
 
-Buffer StaleServer::slot(const Buffer& slots, const Visitor& visitor, int64_t chunk) const {
+Buffer StaleServer::slot(const Buffer& slots, const Worker& worker, int64_t chunk) const {
   return slots.slice(
-      {(visitor.first_slot + chunk % duty_.lanes) * largest_chunk_, shard_.chunks[chunk].count});
+      {(worker.first_slot + chunk % role_.depth) * largest_chunk_, shard_.chunks[chunk].count});
 }
 
 // A worker may push step t only once step t - staleness - 1 is applied, so that one's sums are
 // free.
-Buffer StaleServer::sum_for(const Visitor& visitor, int64_t chunk) const {
-  const Buffer& sums = sums_[step_of(visitor) % std::ssize(sums_)].values;
-  if (consistency_.is_async()) return slot(sums, visitor, chunk);
+Buffer StaleServer::sum_for(const Worker& worker, int64_t chunk) const {
+  const Buffer& sums = sums_[step_of(worker) % std::ssize(sums_)].values;
+  if (consistency_.is_async()) return slot(sums, worker, chunk);
   return sums.slice({places_[chunk], shard_.chunks[chunk].count});
 }
 

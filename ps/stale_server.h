@@ -8,9 +8,9 @@
 #include <map>
 #include <vector>
 
-#include "ps/duties.h"
+#include "comm/window.h"
 #include "ps/launches.h"
-#include "transport/window.h"
+#include "ps/shard_roles.h"
 
 namespace synclab::ps {
 
@@ -21,7 +21,7 @@ class StaleServer {
  public:
   // Its arenas. Making them is collective.
   struct Memory {
-    Memory(Transport& transport, const SyncSetup& setup, const std::optional<Duty>& duty);
+    Memory(Transport& transport, const SyncSetup& setup, const std::optional<ShardRole>& role);
 
     Buffer parameters;
     Buffer copies;
@@ -29,13 +29,13 @@ class StaleServer {
   };
 
   StaleServer(Transport& transport, const SyncSetup& setup, const Consistency& consistency,
-              const Duty& duty, const Memory& memory);
+              const ShardRole& role, const Memory& memory);
 
   void advance();
 
   // The steps below this have had all their turns.
   int64_t steps_served() const { return steps_served_; }
-  bool all_have_left() const { return left_ == visitors_.size(); }
+  bool all_have_left() const { return left_ == workers_.size(); }
 
   // After the last turn: the parameters as the workers hold them, once the stream of sums is done.
   void make_final_model();
@@ -52,7 +52,7 @@ class StaleServer {
   std::vector<ServedStep> take_served() { return std::exchange(served_, {}); }
 
  private:
-  struct Visitor {
+  struct Worker {
     int rank;
     int64_t first_slot;  // of its copies, and under async of its sums
     Window pushes;
@@ -68,22 +68,22 @@ class StaleServer {
     double silent_s = 0;  // since its last message
   };
 
-  void advance(Visitor& visitor);
-  bool has_turn(Visitor& visitor);
+  void advance(Worker& worker);
+  bool has_turn(Worker& worker);
   void mind_the_absent();
-  void take_pushes(Visitor& visitor);
-  void answer(Visitor& visitor);
+  void take_pushes(Worker& worker);
+  void answer(Worker& worker);
   void update(int64_t chunk, const Buffer& sum);
-  void note_arrival(const Visitor& visitor);
+  void note_arrival(const Worker& worker);
 
-  int64_t step_of(const Visitor& visitor) const { return visitor.turn / std::ssize(visitors_); }
-  Buffer slot(const Buffer& slots, const Visitor& visitor, int64_t chunk) const;
-  Buffer sum_for(const Visitor& visitor, int64_t chunk) const;
+  int64_t step_of(const Worker& worker) const { return worker.turn / std::ssize(workers_); }
+  Buffer slot(const Buffer& slots, const Worker& worker, int64_t chunk) const;
+  Buffer sum_for(const Worker& worker, int64_t chunk) const;
 
   Transport& transport_;
   Device& device_;
   Consistency consistency_;
-  const Duty& duty_;
+  const ShardRole& role_;
   const Shard& shard_;
   int64_t largest_chunk_;
   Optimizer optimizer_;
@@ -95,14 +95,14 @@ class StaleServer {
   Buffer final_model_;
   Allocation decoded_;
 
-  // Under ssp, one for each step that can be open. Under async, one with slots for each visitor.
+  // Under ssp, one for each step that can be open. Under async, one with slots for each worker.
   struct Sums {
     Allocation values;
     std::vector<int> pushes;  // by chunk
   };
   std::vector<Sums> sums_;
 
-  std::deque<Visitor> visitors_;
+  std::deque<Worker> workers_;
   size_t left_ = 0;
   int64_t updates_ = 0;
   double minded_s_ = 0;  // when

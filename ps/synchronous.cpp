@@ -8,10 +8,10 @@ namespace synclab::ps {
 Synchronous::Synchronous(Transport& transport, SyncSetup setup, const Options& options,
                          int64_t chunk_bytes)
     : ParameterServer(transport, std::move(setup), options, chunk_bytes), control_(transport) {
-  const Server::Memory memory(transport, this->setup(), duties());
-  if (!duties().serving) return;
-  server_.emplace(transport, this->setup(), options, duties(), memory);
-  wait_for(duties().serving->shard);
+  const Server::Memory memory(transport, this->setup(), roles());
+  if (!roles().serving) return;
+  server_.emplace(transport, this->setup(), options, roles(), memory);
+  wait_for(roles().serving->shard);
 }
 
 void Synchronous::on_begin_step() {
@@ -40,7 +40,7 @@ double Synchronous::measure() {
 double Synchronous::on_finish_step(std::optional<double> all_squares) {
   if (setup().clips() && server_) {
     if (!all_squares) {
-      all_squares = control_.sum(duties().servers, measure(), "summing the gradient norm");
+      all_squares = control_.sum(roles().servers, measure(), "summing the gradient norm");
     }
     updates().time([&] { server_->publish(*all_squares); });
   }

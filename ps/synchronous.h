@@ -3,9 +3,9 @@
 
 #include <optional>
 
+#include "comm/control.h"
 #include "ps/parameter_server.h"
 #include "ps/server.h"
-#include "transport/control.h"
 
 namespace synclab::ps {
 

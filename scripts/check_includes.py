@@ -6,27 +6,30 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 
-# What each part may include, besides itself.
-BASE = ["compat", "core", "network", "device", "transport", "model", "record", "train"]
-LAYERS = {
-    "src/core": [],
-    "src/network": ["core"],
-    "src/compat": ["core", "device", "model"],
-    "src/device": ["compat", "core", "network"],
-    "src/transport": ["core", "network", "device"],
-    "src/model": ["core", "device"],
-    "src/record": ["core", "network", "device", "transport"],
-    "src/train": BASE,
-    "ps": BASE,
-    "collectives": BASE,
-    "moe": [*BASE, "collectives"],
-    "experiments": [*BASE, "ps", "collectives", "moe"],
-}
+# From the bottom up. A part may include itself and those in earlier rows.
+LAYERS = [
+    ["src/core"],
+    ["src/io"],
+    ["src/network"],
+    ["src/device"],
+    ["src/comm", "src/model"],
+    ["src/sim", "src/record"],
+    ["src/sync"],
+    ["src/train", "collectives", "ps"],
+    ["moe"],
+    ["src/runtime"],
+    ["src/synclab"],
+    ["experiments"],
+    ["src/compat"],
+]
+
+# `Kernel` must still hold the kernels that a release has published.
+RELEASED_KERNELS = "compat/kernels.h"
 
 # Where the headers that begin so may be included.
 LIBRARIES: dict[str, str | tuple[str, ...]] = {
-    "mpi.h": ("src/transport/mpi/", "experiments/peers/"),
-    "ucp/": "src/transport/ucx/",
+    "mpi.h": ("src/comm/mpi/", "experiments/peers/"),
+    "ucp/": "src/comm/ucx/",
     "hdf5.h": "src/record/hdf5_file.cpp",
     "Eigen/": "src/device/cpu/",
     "hwloc": "src/device/nearest_port.cpp",
@@ -34,18 +37,21 @@ LIBRARIES: dict[str, str | tuple[str, ...]] = {
     "cublas": "src/device/cuda/",
     "cudnn": "src/device/cuda/cudnn_attention.cpp",
     "nvtx3/": "src/device/cuda/",
-    "boost/context/": "src/transport/sim/",
+    "boost/context/": "src/sim/",
     "boost/program_options": "experiments/cli/command_line.cpp",
-    "nlohmann/": ("experiments/report/json.cpp", "src/core/json.cpp"),
+    "unicode/": ("src/core/text.cpp", "src/io/text_file.cpp"),
+    "nlohmann/": ("src/record/summary/json_values.h", "src/io/json.cpp"),
 }
 
 
-def faults_in(path: Path, layer: str) -> list[str]:
+def faults_in(path: Path, layer: str, below: list[str]) -> list[str]:
     name = path.relative_to(ROOT).as_posix()
-    allowed = [*LAYERS[layer], layer.removeprefix("src/")]
+    allowed = [folder.removeprefix("src/") for folder in (layer, *below)]
     faults = []
     for mark, header in re.findall(r'^#include ([<"])(.+?)[>"]', path.read_text(), re.MULTILINE):
-        if mark == '"' and header.split("/")[0] not in allowed:
+        is_own = (ROOT / header).exists() or (ROOT / "src" / header).exists()
+        is_allowed = is_own and header.split("/")[0] in allowed
+        if mark == '"' and not (is_allowed or layer == "src/compat" or header == RELEASED_KERNELS):
             faults.append(f"{name}: {layer} must not include {header}")
         for prefix, home in LIBRARIES.items():
             if mark == "<" and header.startswith(prefix) and not name.startswith(home):
@@ -55,11 +61,15 @@ def faults_in(path: Path, layer: str) -> list[str]:
 
 def main() -> None:
     folders = {f"src/{folder.name}" for folder in (ROOT / "src").iterdir()}
-    faults = [f"{folder} has no place in LAYERS" for folder in sorted(folders - set(LAYERS))]
-    for layer in LAYERS:
-        for path in sorted((ROOT / layer).rglob("*")):
-            if path.suffix in (".h", ".cpp", ".cu"):
-                faults += faults_in(path, layer)
+    known = {layer for row in LAYERS for layer in row}
+    faults = [f"{folder} has no place in LAYERS" for folder in sorted(folders - known)]
+    below: list[str] = []
+    for row in LAYERS:
+        for layer in row:
+            for path in sorted((ROOT / layer).rglob("*")):
+                if path.suffix in (".h", ".cpp", ".cu"):
+                    faults += faults_in(path, layer, below)
+        below += row
     if faults:
         sys.exit("\n".join(faults))
 

@@ -1,7 +1,7 @@
 # Checks of the code. Included by the Makefile.
 .PHONY: lint format lint-packages
 
-CXX_FILES := $(sort $(shell find src ps collectives moe experiments tests -name '*.cpp' -o -name '*.h' -o -name '*.cu'))
+CXX_FILES := $(sort $(shell find src ps collectives moe experiments tests docs -name '*.cpp' -o -name '*.h' -o -name '*.cu' | grep -v ^tests/data))
 LINT_TOOLS := $(BUILD)/venv-lint/bin
 
 # From version 22 on it passes over system headers, which take two thirds of the time before that.
@@ -17,7 +17,8 @@ lint-packages:
 	@scripts/install-packages lint
 
 # An object is out of date whenever any header that it includes is, so it stands in for them.
-$(BUILD)/tidy/%.ok: $(BUILD)/obj/%.o .clang-tidy tests/.clang-tidy | lint-packages
+$(foreach source,$(ALL_SOURCES),$(eval $(BUILD)/tidy/$(source:.cpp=.ok): $(call units,$(source))))
+$(BUILD)/tidy/%.ok: %.cpp .clang-tidy tests/.clang-tidy | lint-packages
 	@mkdir -p $(@D) && echo "tidy $*.cpp"
 	@$(CLANG_TIDY) --quiet $*.cpp -- $(TIDY_FLAGS) $(TIDY_HEADER:%=-include-pch %) > $@.log 2>&1 || { cat $@.log; exit 1; }
 	@mv $@.log $@

@@ -9,24 +9,23 @@ test-programs: $(BUILD)/synclab $(BUILD)/plain-all-reduce $(TEST_PROGRAMS)
 # ---- The base: the readers, the kernels, and our backends on the simulator. It needs no MPI, UCX,
 # HDF5, hwloc or CUDA, and is a third of the whole to compile.
 
-BASE_SOURCES := $(call sources,src/core src/network src/device/cpu src/device/modelled src/transport/sim \
-    collectives ps) $(filter-out %/nearest_port.cpp,$(wildcard src/device/*.cpp src/transport/*.cpp)) \
-  src/compat/gemm src/transport/mpi/launch \
-  src/model/optimizer $(addprefix src/train/,gradient_sync all_reduce_sync sharded_sync) experiments/backends \
-  experiments/own_backend experiments/process
+BASE_OBJECTS := $(call units,$(call sources,src/core src/io src/network src/device/cpu src/device/modelled \
+    src/comm/mapped src/comm/staging src/sim src/sync collectives ps) $(wildcard src/comm/*.cpp)) \
+  $(call objects,$(filter-out %/nearest_port.cpp,$(wildcard src/device/*.cpp)) src/compat/gemm src/compat/reduction \
+    src/model/optimizer src/model/parameters src/runtime/backends src/runtime/own_backend experiments/launch/process)
 
 BASE_TESTS := $(filter-out %/nearest_port_test.cpp %/ucx_settings_test.cpp,$(call sources,tests/src/core tests/src/device \
-    tests/src/network tests/src/transport tests/collectives)) tests/ps/ps_test
+    tests/src/network tests/src/comm tests/collectives)) tests/ps/ps_test
 QUICK_TESTS := $(patsubst %,tests/%_test,src/core/files src/device/device src/device/model_kernels \
-    src/transport/transport collectives/plan ps/ps)
+    src/comm/transport collectives/plan ps/ps)
 
-$(BUILD)/tests/base: $(call objects,$(BASE_TESTS) $(addprefix moe/,choices placement row_map sorter) \
-    tests/support/attention_reference experiments/calibrate/pair_times)
+$(BUILD)/tests/base: $(call objects,$(BASE_TESTS) $(addprefix moe/,routing/choices routing/placement dispatch/row_map dispatch/sorter) \
+    tests/support/attention_reference src/runtime/pair_times)
 $(BUILD)/tests/quick: $(call objects,$(QUICK_TESTS))
 $(BUILD)/tests/base $(BUILD)/tests/quick: \
-    $(call objects,tests/support/ranks tests/support/no_libraries $(BASE_SOURCES))
+    $(call objects,tests/support/ranks tests/support/no_libraries) $(BASE_OBJECTS)
 	@mkdir -p $(@D) && echo "link $@"
-	@$(CXX) $(CODE) $(LDFLAGS) $^ -lgmock_main -lgmock -lgtest -lfmt -lboost_context -o $@
+	@$(CXX) $(CODE) $(LDFLAGS) $^ -lgmock_main -lgmock -lgtest -lfmt -lboost_context -licuuc -licui18n -o $@
 
 # ---- Sanitizers
 
@@ -60,7 +59,7 @@ sanitize:  ## run all unit tests, and real ranks, under those two sanitizers
 	$(BUILD)/address/tests/unit --gtest_brief=1
 	$(call sanitized_runs,address,$(ON_REAL_RANKS))
 
-ON_REAL_RANKS := tests/src/transport/test_conformance.py::test_every_backend_is_right_on_the_path_that_was_asked_for \
+ON_REAL_RANKS := tests/src/comm/test_conformance.py::test_every_backend_is_right_on_the_path_that_was_asked_for \
   $(addprefix tests/moe/test_moe.py::test_,every_exchange_brings_every_token_back \
     a_trace_is_replayed_rank_by_rank_and_its_routes_are_recorded) \
   tests/experiments/test_threads.py tests/experiments/test_result_file.py

@@ -3,17 +3,15 @@
 
 TEST_SOURCES := $(filter tests/%_test.cpp,$(ALL_SOURCES)) tests/support/main.cpp tests/support/ranks.cpp \
   tests/support/attention_reference.cpp
-TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,unit dump-model faulty-synclab star-synclab)
+TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,unit dump-model faulty-synclab star-synclab library-against-mpi library-cases)
 
 # Linked before the library and the CUDA runtime, the stand-in takes the place of our kernels' GPU
 # code and of that runtime. With -rdynamic it is found as cuBLAS and NCCL too.
 ifneq ($(NVCC),)
 STANDIN := $(call objects,$(call sources,tests/cuda/standin))
 TEST_SOURCES += tests/cuda/gpu_ranks.cpp
-TEST_PROGRAMS += $(addprefix $(BUILD)/tests/,standin/synclab kernels.ptx) gpu-programs
+TEST_PROGRAMS += $(addprefix $(BUILD)/tests/,standin/synclab standin/library-against-mpi kernels.ptx) gpu-programs
 endif
-
-SUITE_OBJECTS := $(call objects,$(filter-out experiments/main.cpp,$(PROGRAM_SOURCES)))
 
 test-packages:
 	@scripts/install-packages test
@@ -25,22 +23,30 @@ $(call objects,tests/support/attention_reference): private EXTRA = -O2
 $(STANDIN): private EXTRA = -O3 -fno-strict-aliasing
 $(call objects,$(call sources,tests)) $(BUILD)/precompiled/tests.h.gch: | test-packages
 
-$(BUILD)/tests/unit: $(call objects,$(TEST_SOURCES)) $(SUITE_OBJECTS) $(STANDIN) $(BUILD)/libsynclab.a
+$(BUILD)/tests/unit: $(call objects,$(TEST_SOURCES)) $(COMMAND_OBJECTS) $(STANDIN) $(BUILD)/libsynclab.a
 	$(call link,-rdynamic -lgmock -lgtest -pthread)
 
-$(BUILD)/tests/dump-model: $(call objects,tests/support/dump_model.cpp) $(SUITE_OBJECTS) \
+$(BUILD)/tests/dump-model: $(call objects,tests/support/dump_model.cpp) $(COMMAND_OBJECTS) \
     $(BUILD)/libsynclab.a
 	$(link)
 
-$(BUILD)/tests/faulty-synclab: $(call objects,tests/support/faulty_synclab.cpp) $(SUITE_OBJECTS) \
+$(BUILD)/tests/faulty-synclab: $(call objects,tests/support/faulty_synclab.cpp) $(COMMAND_OBJECTS) \
     $(BUILD)/libsynclab.a
 	$(link)
+
+$(BUILD)/tests/library-against-mpi: $(call objects,tests/src/synclab/against_mpi) $(BUILD)/libsynclab.a
+	$(link)
+$(BUILD)/tests/standin/library-against-mpi: $(call objects,tests/src/synclab/against_mpi) $(STANDIN) $(BUILD)/libsynclab.a
+	$(call link,-rdynamic)
+$(BUILD)/tests/library-cases: $(call objects,tests/src/synclab/cases) $(BUILD)/libsynclab.so
+	$(call link,$(RUN_BESIDE))
+RUN_BESIDE := -Wl,-rpath,$(abspath $(BUILD))
 
 # The program as a reader of docs/collectives.md has it.
 $(BUILD)/tests/star.cpp: docs/collectives.md
 	@mkdir -p $(@D) && awk '/^```cpp/ { ++n; next } /^```/ && n == 1 { exit } n == 1' $< > $@
-$(call objects,$(BUILD)/tests/star): $(call objects,experiments/own_backend)
-$(BUILD)/tests/star-synclab: $(call objects,$(BUILD)/tests/star $(PROGRAM_SOURCES)) $(BUILD)/libsynclab.a
+$(call objects,$(BUILD)/tests/star): $(call units,src/runtime/own_backend.cpp)
+$(BUILD)/tests/star-synclab: $(call objects,$(BUILD)/tests/star) $(PROGRAM_OBJECTS) $(BUILD)/libsynclab.a
 	$(link)
 
 $(BUILD)/tests/kernels.ptx: $(CUDA_KERNELS) $(call objects,$(CUDA_KERNELS))
@@ -63,7 +69,7 @@ faults: $(BUILD)/synclab $(filter %/standin/synclab,$(TEST_PROGRAMS)) test-packa
 
 TRANSFORMERS_PYTHON ?= $(BUILD)/venv-transformers/bin/python
 $(BUILD)/venv-transformers/bin/python:
-	$(call make_venv,torch transformers pytest h5py pandas)
+	$(call make_venv,torch transformers pytest h5py pandas charset-normalizer)
 
 transformers-check: $(BUILD)/synclab $(TRANSFORMERS_PYTHON)  ## compare with transformers; downloads it and SmolLM2-135M
 	SYNCLAB_BUILD=$(BUILD) $(TRANSFORMERS_PYTHON) -m pytest -q -s tests/experiments/transformers_check.py

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/ini.h"
 #include "core/text.h"
 #include "core/units.h"
 #include "experiments/cli/command_line.h"
 #include "experiments/cli/option_table.h"
+#include "io/ini.h"
 
 namespace synclab {
 

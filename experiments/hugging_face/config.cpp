@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "core/json.h"
 #include "core/text.h"
-#include "core/text_file.h"
+#include "io/json.h"
+#include "io/text_file.h"
 
 namespace synclab::hugging_face {
 namespace {

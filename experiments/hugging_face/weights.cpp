@@ -7,8 +7,8 @@
 #include <ostream>
 
 #include "core/error.h"
-#include "core/output_file.h"
 #include "core/text.h"
+#include "io/output_file.h"
 #include "model/safetensors.h"
 
 namespace synclab::hugging_face {

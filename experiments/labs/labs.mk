@@ -7,12 +7,12 @@ OWN_PROGRAM ?= $(BUILD)/synclab-labs
 labs: all $(OWN_PROGRAM)  ## build build/synclab-labs, which also has the labs' backends
 
 # A student's warning stays a warning.
-$(OWN_PROGRAM): $(OWN) $(call objects,$(PROGRAM_SOURCES)) $(BUILD)/libsynclab.a
+$(OWN_PROGRAM): $(OWN) $(PROGRAM_OBJECTS) $(BUILD)/libsynclab.a
 	$(call link,$(LANGUAGE) $(filter-out $(WERROR),$(WARNINGS)) -include $(BUILD)/precompiled/standard.h)
 
 # The checks read result files. A Python that has what this takes will do, and then pip is not needed.
 ifneq ($(filter lab-%,$(MAKECMDGOALS)),)
-CHECK_PYTHON := $(shell $(PYTHON) -c 'import importlib.util as u; assert u.find_spec("h5py") and u.find_spec("pandas")' \
+CHECK_PYTHON := $(shell $(PYTHON) -c 'import importlib.util as u; assert all(map(u.find_spec, ["h5py", "pandas", "charset_normalizer"]))' \
   2>/dev/null && echo $(PYTHON))
 endif
 

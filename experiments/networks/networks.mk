@@ -3,4 +3,4 @@ $(BUILD)/obj/experiments/networks/presets.o: $(wildcard experiments/networks/*.i
 
 .PHONY: validate
 validate: $(BUILD)/synclab  ## hold the simulator against 35 runs on shaped links
-	@$(PYTHON) experiments/calibrate/validate.py $<
+	@$(PYTHON) experiments/commands/calibrate/validate.py $<

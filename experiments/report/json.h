@@ -1,4 +1,5 @@
-// Summaries as JSON. The keys are a promise to scripts; a figure that is unknown is null.
+// The commands' answers as JSON. The keys are a promise to scripts; a figure that is unknown is
+// null.
 #pragma once
 
 #include <span>
@@ -6,10 +7,10 @@
 #include <vector>
 
 #include "collectives/counts.h"
-#include "experiments/calibrate/fit.h"
-#include "experiments/plan/answer.h"
-#include "moe/balance.h"
-#include "record/summary.h"
+#include "experiments/commands/calibrate/fit.h"
+#include "experiments/commands/plan/answer.h"
+#include "moe/routing/balance.h"
+#include "record/summary/summary_json.h"
 
 namespace synclab {
 
@@ -57,18 +58,12 @@ struct SweepTally {
 };
 
 std::string to_json(std::span<const VerifiedRow> rows, Collective collective);
-std::string to_json(const Summary& run);
-
-// The same with the run's options and environment: the root attribute `summary` of its file.
-std::string to_stored_json(const Summary& run);
-
 std::string to_json(const Fit& fit, const std::string& source, const std::string& path);
 std::string to_json(const plan::Answer& answer);
 std::string to_json(const SweepManifest& manifest);
 std::string to_json(const SweepTally& tally);
 std::string to_json(const Diagnosis& diagnosis);
 std::string to_json(std::span<const moe::Balanced> layers);
-std::string to_json(std::span<const Summary> runs);
 std::string to_json(std::span<const CatalogueEntry> catalogue);
 
 }  // namespace synclab

@@ -6,8 +6,8 @@
 
 #include "core/text.h"
 #include "core/units.h"
-#include "experiments/model_options.h"
 #include "experiments/networks/presets.h"
+#include "experiments/options/model_options.h"
 #include "experiments/report/json.h"
 #include "experiments/report/text_table.h"
 
@@ -278,6 +278,19 @@ void print_bench(const Summary& run) {
              format_table(rows, "<>>>>>>>>>>>>>>"), verdicts, status_line(run));
 }
 
+void print_operations(const Summary& run) {
+  std::vector<TextRow> rows{
+      {"operation", "algorithm", "ranks", "size", "calls", "time", "skew", "transfer"}};
+  for (const OperationRow& row : run.operations) {
+    rows.push_back({printable(row.operation), printable(row.algorithm), std::to_string(row.ranks),
+                    format_size(row.bytes), format_count(row.calls), format_time(row.time_s),
+                    format_time(row.skew_s), format_time(row.transfer_s)});
+  }
+  fmt::print(
+      "A program's calls of the library, by all its ranks; times are medians\n{}\n\n{}\n{}\n",
+      provenance(run), format_table(rows, "<<>>>>>>"), status_line(run));
+}
+
 void print_bench_comparison(std::span<const Summary> runs) {
   std::vector<TextRow> rows{{"sync", "kind", "workers", "size", "time", "verdict"}};
   for (const Summary& run : runs) {
@@ -299,6 +312,8 @@ void print_summary(const Summary& run, bool json) {
     fmt::print("{}\n", to_json(run));
   } else if (run.root.text("command") == "exchange") {
     print_exchanges(run);
+  } else if (run.root.text("command") == "library") {
+    print_operations(run);
   } else {
     run.train ? print_training({&run, 1}) : print_bench(run);
   }

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "experiments/backends.h"
 #include "experiments/report/json.h"
-#include "record/summary.h"
+#include "record/summary/summary.h"
+#include "runtime/backends.h"
 
 namespace synclab {
 

@@ -5,6 +5,6 @@
 
 namespace synclab::moe::exchanges {
 
-Scheme allgather(const ExchangeShape& /*shape*/) { return {{.cargo = Cargo::all_tokens}}; }
+Scheme allgather(const ExchangeShape& /*shape*/) { return {{.cargo = Payload::all_tokens}}; }
 
 }  // namespace synclab::moe::exchanges

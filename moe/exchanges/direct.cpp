@@ -6,7 +6,7 @@
 namespace synclab::moe::exchanges {
 
 Scheme direct(const ExchangeShape& /*shape*/) {
-  return {{.cargo = Cargo::each_token, .carrier = Carrier::at_once}};
+  return {{.cargo = Payload::each_token, .carrier = AllToAllKind::at_once}};
 }
 
 }  // namespace synclab::moe::exchanges

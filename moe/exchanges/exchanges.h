@@ -1,7 +1,7 @@
 // The token exchanges. Each is one short file that writes a Scheme.
 #pragma once
 
-#include "moe/scheme.h"
+#include "moe/exchanges/scheme.h"
 
 namespace synclab::moe::exchanges {
 

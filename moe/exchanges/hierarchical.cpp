@@ -23,7 +23,7 @@ Scheme hierarchical(const ExchangeShape& shape) {
     const std::vector<int>& there = members_of.at(nodes[owner]);
     return there[places[holder] % there.size()];
   };
-  return {{.next = counterpart, .cargo = Cargo::each_token}, {.cargo = Cargo::each_token}};
+  return {{.next = counterpart, .cargo = Payload::each_token}, {.cargo = Payload::each_token}};
 }
 
 }  // namespace synclab::moe::exchanges

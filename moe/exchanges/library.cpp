@@ -5,7 +5,7 @@
 namespace synclab::moe::exchanges {
 
 Scheme library(const ExchangeShape& /*shape*/) {
-  return {{.cargo = Cargo::each_route, .carrier = Carrier::library}};
+  return {{.cargo = Payload::each_route, .carrier = AllToAllKind::library}};
 }
 
 }  // namespace synclab::moe::exchanges

@@ -7,7 +7,7 @@
 namespace synclab::moe::exchanges {
 
 Scheme low_latency(const ExchangeShape& /*shape*/) {
-  return {{.cargo = Cargo::each_route, .reserves = true}};
+  return {{.cargo = Payload::each_route, .reserves = true}};
 }
 
 }  // namespace synclab::moe::exchanges

@@ -6,7 +6,7 @@
 namespace synclab::moe::exchanges {
 
 Scheme padded(const ExchangeShape& /*shape*/) {
-  return {{.cargo = Cargo::each_route, .reserves = true, .pads = true}};
+  return {{.cargo = Payload::each_route, .reserves = true, .pads = true}};
 }
 
 }  // namespace synclab::moe::exchanges

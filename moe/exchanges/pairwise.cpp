@@ -6,7 +6,7 @@
 namespace synclab::moe::exchanges {
 
 Scheme pairwise(const ExchangeShape& /*shape*/) {
-  return {{.cargo = Cargo::each_token, .carrier = Carrier::in_rounds}};
+  return {{.cargo = Payload::each_token, .carrier = AllToAllKind::in_rounds}};
 }
 
 }  // namespace synclab::moe::exchanges

@@ -1,6 +1,5 @@
 """Logs of nccl-tests and the OSU micro-benchmarks, as frames like those of `bench`."""
 
-import codecs
 import math
 import re
 from collections import Counter
@@ -12,6 +11,7 @@ from .errors import ResultError
 from .records import digest
 from .run import AnyPath, Facts, as_text
 from .study import frame_of
+from .text import read_text
 
 MOST_BYTES = 256 << 20
 LONGEST_LINE = 2000  # a longer one is some other program's
@@ -29,15 +29,7 @@ def read_lines(path: Path) -> list[str]:
     """In lower case, with plain blanks and no colour codes, however the file was saved."""
     if not path.is_file() or path.stat().st_size > MOST_BYTES:
         raise ResultError(f"{str(path)!r} is not a file of up to 256 MiB; check the path")
-    raw = path.read_bytes()
-    encoding = "utf-8-sig"
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif 0 in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    text = COLOUR.sub("", raw.decode(encoding, errors="replace")).lower()
+    text = COLOUR.sub("", read_text(path, ["utf_16_le", "utf_16_be", "latin_1"]) or "").lower()
     return [" ".join(line.split()) for line in text.splitlines() if len(line) <= LONGEST_LINE]
 
 

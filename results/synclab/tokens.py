@@ -1,20 +1,13 @@
 """synclab-tokenize: makes a token file for `synclab train --data` with a model's own tokenizer."""
 
 import argparse
-import codecs
 import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+from . import text as text_files
 
 
 class InputError(ValueError):
@@ -25,18 +18,10 @@ def read_text(path: Path) -> str:
     """With LF line ends and no byte-order mark, as the program reads text."""
     if not path.is_file():
         raise InputError(f"{str(path)!r} is not a file; name text files")
-    with path.open("rb") as file:
-        start = file.read(4)
-    encoding = next((name for mark, name in MARKS if start.startswith(mark)), "utf-8-sig")
-    try:
-        text = path.read_bytes().decode(encoding)
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{str(path)!r} is not valid text at byte {error.start}; save it as UTF-8"
-        ) from None
-    if "\0" in text:
-        raise InputError(f"{str(path)!r} holds zero bytes; save it as UTF-8")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text_files.read_text(path)
+    if text is None or "\0" in text:
+        raise InputError(f"{str(path)!r} is not valid text; save it as UTF-8")
+    return text
 
 
 def load_tokenizer(model: Path) -> Any:

@@ -4,4 +4,4 @@
 #include "network/topology.h"
 #include "record/recorder.h"
 #include "scripts/precompiled/standard.h"
-#include "transport/control.h"
+#include "comm/control.h"

@@ -1,23 +1,21 @@
-#include "compat/gemm.h"
-
+// Device::gemm() for a device that has multiply(), and the reverse.
 #include "core/error.h"
 #include "device/formats.h"
 
 namespace synclab {
 
-void compat::gemm(Device& device, Stream stream, const Gemm& product, ElementType inputs) {
+// Where the operands are rounded first, the call waits for the product.
+void Device::gemm(Stream stream, const Gemm& product) {
   const auto& [a, b, c, m, n, k, batch, accumulate] = product;
   std::vector<Allocation> rounded;
   const auto matrix = [&](const Operand& operand, int64_t count) -> MatrixView {
-    if (inputs == ElementType::f32) return {operand.data, operand.transposed};
-    const Buffer copy = rounded.emplace_back(device.allocate(count, inputs));
-    convert(device, stream, View(operand.data).buffer(count, copy.kind), copy);
+    if (gemm_inputs() == ElementType::f32) return {operand.data, operand.transposed};
+    const Buffer copy = rounded.emplace_back(allocate(count, gemm_inputs()));
+    convert(*this, stream, View(operand.data).buffer(count, copy.kind), copy);
     return {copy, operand.transposed};
   };
-  device.multiply(
-      stream,
-      {matrix(a, batch * m * k), matrix(b, batch * k * n), {c}, m, n, k, batch, accumulate});
-  if (!rounded.empty()) device.synchronize(stream);
+  multiply(stream, {matrix(a, batch * m * k), matrix(b, batch * k * n), {c}, m, n, k, batch, accumulate});
+  if (!rounded.empty()) synchronize(stream);
 }
 
 // For a device that has only gemm(). Matrices with strides go through dense copies.

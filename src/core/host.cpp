@@ -36,6 +36,20 @@ std::string system_field(const std::string& path, std::string_view label) {
   return "";
 }
 
+std::string environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+std::string environment_settings(std::string_view prefix) {
+  std::vector<std::string> found;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (std::string_view(*entry).starts_with(prefix)) found.emplace_back(*entry);
+  }
+  std::ranges::sort(found);
+  return join(found, "\n");
+}
+
 double monotonic_s() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }

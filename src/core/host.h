@@ -11,6 +11,12 @@ namespace synclab {
 // The rest of the first line of a file under /proc or /sys that begins with `label`, or "".
 std::string system_field(const std::string& path, std::string_view label = "");
 
+// "" for a variable that is not set.
+std::string environment_variable(const char* name);
+
+// The variables whose names begin with `prefix`, as sorted NAME=value lines.
+std::string environment_settings(std::string_view prefix);
+
 // Seconds on a clock that all processes of a machine share and that never steps.
 double monotonic_s();
 

@@ -1,6 +1,8 @@
 #include "core/text.h"
 
 #include <fmt/core.h>
+#include <unicode/normalizer2.h>
+#include <unicode/uniset.h>
 
 #include <algorithm>
 #include <numeric>
@@ -44,17 +46,14 @@ std::string lower(std::string_view text) {
   return result;
 }
 
+// NFKC for these letters alone: on all, it would turn 10² into 102.
 std::string narrow(std::string_view text) {
+  static const icu::UnicodeSet kFullWidth(U'！', U'～');
+  UErrorCode status = U_ZERO_ERROR;
   std::string result;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const std::string_view next = text.substr(at, 3);
-    if (next.size() < 3 || next < "\uff01" || next > "\uff5e" || (next[2] & 0xc0) != 0x80) {
-      result += text[at];
-      continue;
-    }
-    result += static_cast<char>(' ' + (next[1] & 1) * 64 + (next[2] & 0x3f));
-    at += 2;
-  }
+  icu::StringByteSink<std::string> sink(&result);
+  icu::FilteredNormalizer2(*icu::Normalizer2::getNFKCInstance(status), kFullWidth)
+      .normalizeUTF8(0, {text.data(), static_cast<int32_t>(text.size())}, sink, nullptr, status);
   return result;
 }
 

@@ -22,6 +22,10 @@ constexpr int64_t element_bytes(ElementType type) {
 inline constexpr int64_t kFloatBytes = element_bytes(ElementType::f32);
 inline constexpr int kNoArena = -1;
 
+// As an arena: the transport sends this memory as messages even to a neighbour. The other side must
+// say so too.
+inline constexpr int kUnmapped = -2;
+
 struct Buffer {
   std::byte* base = nullptr;  // the start of the allocation
   int64_t offset_bytes = 0;

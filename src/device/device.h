@@ -28,9 +28,10 @@ enum class Stream : uint8_t {
   to_host,
   to_device,
   tokens,
-  slices,
+  tensor_parallel,
   tied,
-  experts
+  experts,
+  slices = tensor_parallel  // deprecated
 };
 inline constexpr int kStreams = 8;
 
@@ -85,9 +86,10 @@ class Device : public Interface {
   virtual void copy(Stream stream, const Buffer& from, const Buffer& to) = 0;
   virtual void launch(Stream stream, const Kernel& kernel) = 0;
 
-  // Each can stand in for the other in fp32; see compat/gemm.h.
+  // Each can stand in for the other in fp32; gemm() is deprecated.
   virtual void multiply(Stream stream, const Product& product);
-  virtual void gemm(Stream stream, const Gemm& product) = 0;
+  virtual void gemm(Stream stream, const Gemm& product);
+  virtual ElementType gemm_inputs() const { return ElementType::f32; }
 
   // Products of any shapes whose results do not overlap, so that they can run side by side.
   virtual void multiply_grouped(Stream stream, std::span<const Product> products);
@@ -136,6 +138,11 @@ class Device : public Interface {
     copy(stream, from, Buffer::of(to));
     synchronize(stream);
   }
+
+  // For those that share the streams: the innermost stopwatch that is timing the compute stream,
+  // and the end of the latest operation on any NCCL communicator.
+  class Stopwatch* running_stopwatch = nullptr;
+  std::optional<Event> latest_nccl_event;
 };
 
 // Shows the host a buffer of fp32 or bf16 as floats, a bounded block at a time.

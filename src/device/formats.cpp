@@ -1,7 +1,5 @@
 #include "device/formats.h"
 
-#include <limits>
-
 namespace synclab {
 namespace {
 
@@ -18,16 +16,6 @@ Kernel conversion(const Buffer& from, const Buffer& to, const RangeCheck& check)
 }
 
 }  // namespace
-
-const char* name_of(ElementType format) {
-  if (format == ElementType::bf16) return "bf16";
-  return format == ElementType::fixed64 ? "fixed64" : "fp32";
-}
-
-float limit_of(ElementType format) {
-  if (format == ElementType::bf16) return Bf16::kLimit;
-  return format == ElementType::fixed64 ? Fixed64::kLimit : std::numeric_limits<float>::max();
-}
 
 void convert(Device& device, Stream stream, const Buffer& from, const Buffer& to,
              const RangeCheck& check) {

@@ -7,12 +7,6 @@
 
 namespace synclab {
 
-// "fp32", "bf16" or "fixed64".
-const char* name_of(ElementType format);
-
-// Sums stay finite, and do not wrap, below this size.
-float limit_of(ElementType format);
-
 // Calls f with a float or a Bf16, as `type` says, to pick a kernel of the model.
 template <class F>
 void with_element(ElementType type, F f) {

@@ -3,11 +3,11 @@
 #include <array>
 #include <utility>
 
-#include "core/csv.h"
 #include "core/error.h"
 #include "core/statistics.h"
 #include "core/text.h"
-#include "core/text_file.h"
+#include "io/csv.h"
+#include "io/text_file.h"
 
 namespace synclab {
 namespace {
@@ -130,8 +130,8 @@ double LayerTable::flops_per_sample(int64_t /*length*/) const {
   return flops;
 }
 
-std::vector<std::unique_ptr<MicroBatch>> LayerTable::make_micro_batches(
-    Device& device, Shape /*largest*/, int64_t count, const Surroundings& /*surroundings*/) const {
+std::vector<std::unique_ptr<MicroBatch>> LayerTable::allocate_micro_batches(
+    Device& device, Shape /*largest*/, int64_t count, const ModelContext& /*context*/) const {
   std::vector<std::unique_ptr<MicroBatch>> runs(count);
   for (auto& run : runs) run = std::make_unique<Run>(*this, device);
   return runs;

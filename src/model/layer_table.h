@@ -40,9 +40,8 @@ class LayerTable final : public Model {
                            int64_t /*micro_batches*/) const override {
     return 0;
   }
-  std::vector<std::unique_ptr<MicroBatch>> make_micro_batches(
-      Device& device, Shape largest, int64_t count,
-      const Surroundings& surroundings) const override;
+  std::vector<std::unique_ptr<MicroBatch>> allocate_micro_batches(
+      Device& device, Shape largest, int64_t count, const ModelContext& context) const override;
 
  private:
   class Run;

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "model/partners.h"
+#include "model/model_parallel_group.h"
 
 namespace synclab {
 
@@ -58,13 +58,17 @@ class Model : public Interface {
   // it is not known.
   virtual double flops_per_sample(int64_t /*length*/) const { return 0; }
 
-  // The floats that Partners::term() must have room for.
+  // The floats that ModelParallelGroup::term() must have room for.
   virtual int64_t term_count(Shape /*largest*/) const { return 0; }
 
   // A stage's, with so many micro-batches under way.
   virtual int64_t activation_bytes(Shape largest, int stage, int64_t micro_batches) const = 0;
+  virtual std::vector<std::unique_ptr<MicroBatch>> allocate_micro_batches(
+      Device& device, Shape largest, int64_t count, const ModelContext& context) const;
+
+  // Deprecated. By default each of these two calls the other, so a model overrides one.
   virtual std::vector<std::unique_ptr<MicroBatch>> make_micro_batches(
-      Device& device, Shape largest, int64_t count, const Surroundings& surroundings) const = 0;
+      Device& device, Shape largest, int64_t count, const struct Surroundings& surroundings) const;
 };
 
 }  // namespace synclab

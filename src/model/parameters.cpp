@@ -31,13 +31,13 @@ Weights seeded_weights(uint64_t seed) {
 int ParameterLayout::add(std::string name, int64_t rows, int64_t columns, Initial initial,
                          int holder, const Slicing& slicing) {
   std::vector<int64_t> segments;
-  if (slicing.axis == Slicing::Axis::columns) segments = {columns *= slices_};
+  if (slicing.axis == Slicing::Axis::columns) segments = {columns *= tp_size_};
   if (slicing.axis == Slicing::Axis::rows) {
     segments = slicing.stacked.empty() ? std::vector{rows} : slicing.stacked;
-    for (int64_t& length : segments) length *= slices_ * columns;
-    rows *= slices_;
+    for (int64_t& length : segments) length *= tp_size_ * columns;
+    rows *= tp_size_;
   }
-  if (slices_ == 1) segments.clear();
+  if (tp_size_ == 1) segments.clear();
   tensors_.push_back({std::move(name),
                       {count(), rows * columns},
                       columns,
@@ -50,14 +50,14 @@ int ParameterLayout::add(std::string name, int64_t rows, int64_t columns, Initia
   return static_cast<int>(tensors_.size()) - 1;
 }
 
-ParameterLayout ParameterLayout::part(const std::vector<int>& numbers, int slice) const {
-  ParameterLayout part(slices_);
+ParameterLayout ParameterLayout::part(const std::vector<int>& numbers, int tp_rank) const {
+  ParameterLayout part(tp_size_);
   part.whole_ = this;
   part.numbers_ = numbers;
-  part.slice_ = slice;
+  part.tp_rank_ = tp_rank;
   for (const int number : numbers) {
     Tensor tensor = tensors_[number];
-    tensor.range = {part.count(), tensor.range.count / (tensor.segments.empty() ? 1 : slices_)};
+    tensor.range = {part.count(), tensor.range.count / (tensor.segments.empty() ? 1 : tp_size_)};
     part.tensors_.push_back(std::move(tensor));
   }
   return part;
@@ -71,16 +71,16 @@ ParameterLayout::Run ParameterLayout::run_at(size_t tensor, int64_t element) con
   if (whole.range.count == range.count) return {whole, offset, {element, range.count - offset}};
 
   const int64_t period =
-      std::max<int64_t>(1, std::reduce(whole.segments.begin(), whole.segments.end()) / slices_);
-  int64_t first = offset / period * period * slices_;
+      std::max<int64_t>(1, std::reduce(whole.segments.begin(), whole.segments.end()) / tp_size_);
+  int64_t first = offset / period * period * tp_size_;
   offset %= period;
   auto segment = whole.segments.begin();
-  for (; offset >= *segment / slices_; ++segment) {
+  for (; offset >= *segment / tp_size_; ++segment) {
     first += *segment;
-    offset -= *segment / slices_;
+    offset -= *segment / tp_size_;
   }
-  const int64_t length = *segment / slices_;
-  return {whole, first + slice_ * length + offset, {element, length - offset}};
+  const int64_t length = *segment / tp_size_;
+  return {whole, first + tp_rank_ * length + offset, {element, length - offset}};
 }
 
 void ParameterLayout::for_each_run(Range range,

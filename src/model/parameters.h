@@ -76,7 +76,7 @@ class ParameterLayout {
     Range range;    // here
   };
 
-  explicit ParameterLayout(int slices = 1) : slices_(slices) {}
+  explicit ParameterLayout(int tp_size = 1) : tp_size_(tp_size) {}
 
   // Of the tensors that are added next.
   void enter(int layer, int stage = 0) {
@@ -89,7 +89,7 @@ class ParameterLayout {
           int holder = kEveryWorker, const Slicing& slicing = {});
 
   // One slice of some tensors, end to end. It refers to this layout.
-  ParameterLayout part(const std::vector<int>& numbers, int slice) const;
+  ParameterLayout part(const std::vector<int>& numbers, int tp_rank) const;
 
   const std::vector<Tensor>& tensors() const { return tensors_; }
   int64_t count() const { return tensors_.empty() ? 0 : tensors_.back().range.end(); }
@@ -106,14 +106,14 @@ class ParameterLayout {
   Run run_at(size_t tensor, int64_t element) const;
 
   std::vector<Tensor> tensors_;
-  int slices_;
+  int tp_size_;
   int layer_ = 0;
   int stage_ = 0;
 
   // Of a part.
   const ParameterLayout* whole_ = nullptr;
   std::vector<int> numbers_;
-  int slice_ = 0;
+  int tp_rank_ = 0;
 };
 
 struct Gradient {

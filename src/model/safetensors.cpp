@@ -7,11 +7,11 @@
 #include <set>
 
 #include "core/error.h"
-#include "core/json.h"
 #include "core/range.h"
 #include "core/text.h"
-#include "core/text_file.h"
 #include "core/units.h"
+#include "io/json.h"
+#include "io/text_file.h"
 
 namespace synclab {
 namespace {

@@ -4,25 +4,25 @@
 
 #include <algorithm>
 
-#include "model/attention.h"
-#include "model/feed_forward.h"
-#include "model/latent_attention.h"
+#include "model/layers/attention.h"
+#include "model/layers/feed_forward.h"
+#include "model/layers/latent_attention.h"
 
 namespace synclab {
 
 Transformer::Transformer(const TransformerConfig& config, const MakeBlock& make_block)
     : config_(config),
-      layout_(config.slices),
+      layout_(config.tp_size),
       embedding_(make_table("embedding", kEmbeddingLayer, config.ties_embeddings ? kBothEnds : 0)),
       residuals_(make_residuals(make_block)),
       final_norm_(make_final_norm()) {
-  if (!config.ties_embeddings) output_ = make_table("output", output_layer(), config.stages - 1);
+  if (!config.ties_embeddings) output_ = make_table("output", output_layer(), config.pp_size - 1);
 }
 
 double Transformer::flops_per_sample(int64_t length) const {
   double flops = output().flops_per_token();
   for (const Residual& residual : residuals_) flops += residual.block->flops_per_token(length);
-  return flops * config_.slices * static_cast<double>(length);
+  return flops * config_.tp_size * static_cast<double>(length);
 }
 
 int64_t Transformer::shares_offset(Shape largest) const {
@@ -31,7 +31,7 @@ int64_t Transformer::shares_offset(Shape largest) const {
 }
 
 int64_t Transformer::term_count(Shape largest) const {
-  return shares_offset(largest) + loss_rows(largest) * (config_.slices + 1);
+  return shares_offset(largest) + loss_rows(largest) * (config_.tp_size + 1);
 }
 
 int64_t Transformer::activation_bytes(Shape largest, int stage, int64_t micro_batches) const {
@@ -55,11 +55,11 @@ std::vector<Transformer::Residual> Transformer::make_residuals(const MakeBlock& 
         kind,
         layer,
         {},
-        Norm(layout_, name + ".norm", config_.hidden, config_.norm_epsilon, config_.slices)});
+        Norm(layout_, name + ".norm", config_.hidden, config_.norm_epsilon, config_.tp_size)});
     residual.block = make(name);
     residual.tensors = {first, std::ssize(layout_.tensors()) - first};
   };
-  for (int stage = 0; stage < config_.stages; ++stage) {
+  for (int stage = 0; stage < config_.pp_size; ++stage) {
     const Range layers = config_.layers_of(stage);
     for (auto layer = static_cast<int>(layers.begin); layer < layers.end(); ++layer) {
       layout_.enter(layer, stage);
@@ -74,7 +74,7 @@ std::vector<Transformer::Residual> Transformer::make_residuals(const MakeBlock& 
             if (auto block = make_block ? make_block(layout_, layer) : nullptr) return block;
             residuals.back().kind = Residual::dense;
             return std::make_unique<FeedForward>(layout_, name, config_.hidden,
-                                                 config_.feed_forward / config_.slices,
+                                                 config_.feed_forward / config_.tp_size,
                                                  config_.activation);
           });
     }
@@ -83,8 +83,8 @@ std::vector<Transformer::Residual> Transformer::make_residuals(const MakeBlock& 
 }
 
 Norm Transformer::make_final_norm() {
-  layout_.enter(output_layer(), config_.stages - 1);
-  return {layout_, "final_norm", config_.hidden, config_.norm_epsilon, config_.slices};
+  layout_.enter(output_layer(), config_.pp_size - 1);
+  return {layout_, "final_norm", config_.hidden, config_.norm_epsilon, config_.tp_size};
 }
 
 std::span<const Transformer::Residual> Transformer::residuals_of(int stage) const {
@@ -96,7 +96,7 @@ Transformer::Activations Transformer::carve(Shape largest, int stage, Carver& ow
                                             Carver& shared) const {
   const ElementType type = precision();
   const int64_t vectors = largest.tokens() * config_.hidden;
-  const bool is_last = stage + 1 == config_.stages;
+  const bool is_last = stage + 1 == config_.pp_size;
   std::vector<int64_t> saved_bytes;
   int64_t scratch_bytes = is_last ? loss_rows(largest) * words() * element_bytes(type) : 0;
   for (const Residual& residual : residuals_of(stage)) {
@@ -122,7 +122,7 @@ Transformer::Activations Transformer::carve(Shape largest, int stage, Carver& ow
   if (is_last) a.final_normed = final_norm_.carve_saved(largest, type, own);
   a.logits = Carver(scratch).take(0, type);
   a.d_stream = shared.take(vectors, type);
-  a.branch = shared.take(config_.slices > 1 ? 0 : vectors, type);
+  a.branch = shared.take(config_.tp_size > 1 ? 0 : vectors, type);
   a.norm_scratch = final_norm_.carve_scratch(largest, shared);
   return a;
 }

@@ -11,7 +11,7 @@
 #include <optional>
 #include <vector>
 
-#include "model/layers.h"
+#include "model/layers/layers.h"
 #include "model/transformer_config.h"
 
 namespace synclab {
@@ -28,9 +28,8 @@ class Transformer final : public Model {
   double flops_per_sample(int64_t length) const override;
   int64_t term_count(Shape largest) const override;
   int64_t activation_bytes(Shape largest, int stage, int64_t micro_batches) const override;
-  std::vector<std::unique_ptr<MicroBatch>> make_micro_batches(
-      Device& device, Shape largest, int64_t count,
-      const Surroundings& surroundings) const override;
+  std::vector<std::unique_ptr<MicroBatch>> allocate_micro_batches(
+      Device& device, Shape largest, int64_t count, const ModelContext& context) const override;
 
  private:
   class Run;
@@ -61,7 +60,8 @@ class Transformer final : public Model {
     Norm::Saved final_normed;
     View logits;  // of some of the tokens; then their gradient
     View d_stream;
-    View branch;  // what a block returns, forward or backward; slices have Partners::term()
+    View branch;  // what a block returns, forward or backward; slices have
+                  // ModelParallelGroup::term()
     float* norm_scratch = nullptr;
   };
 
@@ -71,11 +71,12 @@ class Transformer final : public Model {
 
   std::span<const Residual> residuals_of(int stage) const;
   const Linear& output() const { return output_ ? *output_ : embedding_; }
-  int64_t words() const { return config_.vocabulary / config_.slices; }  // of one slice
+  int64_t words() const { return config_.vocabulary / config_.tp_size; }  // of one slice
 
   int64_t loss_rows(Shape shape) const { return std::min(shape.tokens(), config_.loss_rows); }
 
-  // Partners::term() has a block's result, and from this float on the slices' shares of a softmax.
+  // ModelParallelGroup::term() has a block's result, and from this float on the slices' shares of a
+  // softmax.
   int64_t shares_offset(Shape largest) const;
 
   // What a micro-batch keeps from forward to backward comes from `own`, and the rest from `shared`.

@@ -44,8 +44,8 @@ struct TransformerConfig {
   LatentShape latent;
 
   // How it is computed, which changes no result.
-  int slices = 1;  // of tensor parallelism
-  int stages = 1;  // of a pipeline
+  int tp_size = 1;  // of tensor parallelism
+  int pp_size = 1;  // of a pipeline
   bool recomputes = false;
   bool deterministic = false;  // see AttentionShape
 
@@ -55,7 +55,7 @@ struct TransformerConfig {
 
   ElementType precision = ElementType::f32;  // as in Model
 
-  Range layers_of(int stage) const { return Range{0, layers}.part(stage, stages); }
+  Range layers_of(int stage) const { return Range{0, layers}.part(stage, pp_size); }
 
   int64_t shared_heads() const { return key_value_heads > 0 ? key_value_heads : heads; }
   int64_t head_width() const { return head_size > 0 ? head_size : hidden / heads; }

@@ -1,8 +1,8 @@
 // One micro-batch's way through one stage of a transformer, forward and backward.
 #include <algorithm>
 
-#include "model/attention.h"
 #include "model/batch_buffers.h"
+#include "model/layers/attention.h"
 #include "model/transformer.h"
 
 namespace synclab {
@@ -16,26 +16,26 @@ class Transformer::Run final : public MicroBatch {
     Allocation attention_workspace;
   };
 
-  Run(const Transformer& model, Device& device, Shape largest, const Surroundings& surroundings,
+  Run(const Transformer& model, Device& device, Shape largest, const ModelContext& context,
       int64_t own_bytes, std::shared_ptr<const Shared> shared)
       : model_(model),
         config_(model.config_),
         device_(device),
-        position_(surroundings.position),
-        partners_(surroundings.partners),
-        repeater_(surroundings.repeater),
-        residuals_(model.residuals_of(position_.stage)),
+        coordinate_(context.coordinate),
+        group_(context.group),
+        repeater_(context.repeater),
+        residuals_(model.residuals_of(coordinate_.pp_rank)),
         shared_(std::move(shared)),
         memory_(device.allocate(own_bytes, ElementType::byte)),
-        batch_(device, largest.tokens(), {position_.slice * model.words(), model.words()}) {
+        batch_(device, largest.tokens(), {coordinate_.tp_rank * model.words(), model.words()}) {
     Carver own(memory_.data());
     Carver common(shared_->memory.data());
-    a_ = model.carve(largest, position_.stage, own, common);
+    a_ = model.carve(largest, coordinate_.pp_rank, own, common);
     for (size_t i = 0; i < residuals_.size(); ++i)
       a_.residuals[i].memory.state = states_.emplace_back(residuals_[i].block->make_state()).get();
-    if (!is_sliced()) return;
-    a_.branch = {View(partners_->term()).data, config_.precision};
-    shares_ = partners_->term() + model.shares_offset(largest);
+    if (!is_tensor_parallel()) return;
+    a_.branch = {View(group_->term()).data, config_.precision};
+    shares_ = group_->term() + model.shares_offset(largest);
   }
 
   // It ends before the output layer, whose logits are not kept: see score().
@@ -45,7 +45,7 @@ class Transformer::Run final : public MicroBatch {
     loss_weight_ = loss_weight;
     if (is_first() || is_last()) batch_.upload(batch);
     const Pass pass = pass_with(store);
-    is_first() ? embed(pass) : partners_->receive_values(Phase::forward, a_.stream[0], vectors());
+    is_first() ? embed(pass) : group_->receive_values(Phase::forward, a_.stream[0], vectors());
     for (size_t i = 0; i < residuals_.size(); ++i)
       visit(pass, i, Phase::forward, [&] { forward_residual(pass, i); });
 
@@ -56,18 +56,18 @@ class Transformer::Run final : public MicroBatch {
       unscored_ = &store;
     } else {
       pass.add({last.before, last.branch}, a_.stream.back(), vectors());
-      partners_->send_values(Phase::forward, a_.stream.back(), vectors());
+      group_->send_values(Phase::forward, a_.stream.back(), vectors());
     }
   }
 
   void backward(ParameterStore& store) override {
     const Pass pass = pass_with(store);
     is_last() ? output_backward(pass)
-              : partners_->receive_values(Phase::backward, a_.d_stream, vectors());
+              : group_->receive_values(Phase::backward, a_.d_stream, vectors());
     for (size_t i = residuals_.size(); i-- > 0;)
       visit(pass, i, Phase::backward, [&] { backward_residual(pass, i); });
     is_first() ? embed_backward(pass)
-               : partners_->send_values(Phase::backward, a_.d_stream, vectors());
+               : group_->send_values(Phase::backward, a_.d_stream, vectors());
   }
 
   double loss_sum() override {
@@ -78,10 +78,10 @@ class Transformer::Run final : public MicroBatch {
   double take_losses() override { return batch_.take_running_sum(); }
 
  private:
-  bool is_first() const { return position_.stage == 0; }
-  bool is_last() const { return position_.stage + 1 == config_.stages; }
-  bool is_sliced() const { return config_.slices > 1; }
-  bool uses_table_twice() const { return config_.ties_embeddings && config_.stages == 1; }
+  bool is_first() const { return coordinate_.pp_rank == 0; }
+  bool is_last() const { return coordinate_.pp_rank + 1 == config_.pp_size; }
+  bool is_tensor_parallel() const { return config_.tp_size > 1; }
+  bool uses_table_twice() const { return config_.ties_embeddings && config_.pp_size == 1; }
   int64_t vectors() const { return shape_.tokens() * config_.hidden; }
 
   // Every slice adds a block's own loss to its term, so each weighs that much less.
@@ -93,7 +93,7 @@ class Transformer::Run final : public MicroBatch {
             .rope_angles = shared_->angles.floats(),
             .attention_workspace = shared_->attention_workspace,
             .place = place_,
-            .loss_weight = loss_weight_ / static_cast<float>(config_.slices)};
+            .loss_weight = loss_weight_ / static_cast<float>(config_.tp_size)};
   }
 
   void visit(const Pass& pass, size_t i, Phase phase, const std::function<void()>& work) {
@@ -114,7 +114,7 @@ class Transformer::Run final : public MicroBatch {
   }
 
   void sum_branch(int layer, Phase phase) const {
-    if (is_sliced()) partners_->all_reduce(a_.branch, vectors(), layer, phase);
+    if (is_tensor_parallel()) group_->all_reduce(a_.branch, vectors(), layer, phase);
   }
 
   void forward_residual(const Pass& pass, size_t i) {
@@ -142,7 +142,7 @@ class Transformer::Run final : public MicroBatch {
 
   void embed(const Pass& pass) {
     const int tensor = model_.embedding_.tensor();
-    const View y = is_sliced() ? a_.branch : a_.stream[0];
+    const View y = is_tensor_parallel() ? a_.branch : a_.stream[0];
     pass.store.approach(kEmbeddingLayer, Phase::forward);
     const View table = pass.store.acquire_weights(tensor);
     pass.launch_typed([&]<class T>(T) {
@@ -151,7 +151,7 @@ class Transformer::Run final : public MicroBatch {
     });
     pass.store.release(tensor);
     sum_branch(kEmbeddingLayer, Phase::forward);
-    if (is_sliced()) pass.add({y}, a_.stream[0], vectors());
+    if (is_tensor_parallel()) pass.add({y}, a_.stream[0], vectors());
   }
 
   void embed_backward(const Pass& pass) {
@@ -202,24 +202,24 @@ class Transformer::Run final : public MicroBatch {
   void cross_entropy(const Pass& pass, T* logits, Range rows) const {
     const int32_t* targets = batch_.targets() + rows.begin;
     float* losses = batch_.losses() + rows.begin;
-    if (!is_sliced()) {
+    if (!is_tensor_parallel()) {
       return pass.launch(kernels::CrossEntropyAs<T>{logits, targets, losses, rows.count,
                                                     model_.words(), loss_weight_});
     }
     const kernels::SlicedLogitsAs<T> sliced{logits,     targets,        shares_,
-                                            rows.count, model_.words(), config_.slices};
-    const int64_t shares = rows.count * (config_.slices + 1);
+                                            rows.count, model_.words(), config_.tp_size};
+    const int64_t shares = rows.count * (config_.tp_size + 1);
     pass.add({}, shares_, shares);
-    pass.launch(kernels::ShareLogitsAs<T>{sliced, position_.slice});
-    partners_->all_reduce(shares_, shares, model_.output_layer(), Phase::forward);
+    pass.launch(kernels::ShareLogitsAs<T>{sliced, coordinate_.tp_rank});
+    group_->all_reduce(shares_, shares, model_.output_layer(), Phase::forward);
     pass.launch(kernels::SlicedCrossEntropyAs<T>{sliced, losses, loss_weight_});
   }
 
   const Transformer& model_;
   const TransformerConfig& config_;
   Device& device_;
-  Position position_;
-  Partners* partners_;
+  MeshCoordinate coordinate_;
+  ModelParallelGroup* group_;
   Repeater* repeater_;
   std::span<const Residual> residuals_;
 
@@ -236,11 +236,11 @@ class Transformer::Run final : public MicroBatch {
   ParameterStore* unscored_ = nullptr;  // that of a forward pass whose loss is still to come
 };
 
-std::vector<std::unique_ptr<MicroBatch>> Transformer::make_micro_batches(
-    Device& device, Shape largest, int64_t count, const Surroundings& surroundings) const {
+std::vector<std::unique_ptr<MicroBatch>> Transformer::allocate_micro_batches(
+    Device& device, Shape largest, int64_t count, const ModelContext& context) const {
   Carver own;
   Carver common;
-  carve(largest, surroundings.position.stage, own, common);
+  carve(largest, context.coordinate.pp_rank, own, common);
   const auto shared = std::make_shared<const Run::Shared>(
       Run::Shared{device.allocate(common.used_bytes(), ElementType::byte),
                   device.allocate_floats(largest.length * config_.head_width()),
@@ -252,7 +252,7 @@ std::vector<std::unique_ptr<MicroBatch>> Transformer::make_micro_batches(
   }
   std::vector<std::unique_ptr<MicroBatch>> runs(count);
   for (auto& run : runs)
-    run = std::make_unique<Run>(*this, device, largest, surroundings, own.used_bytes(), shared);
+    run = std::make_unique<Run>(*this, device, largest, context, own.used_bytes(), shared);
   return runs;
 }
 

@@ -6,10 +6,10 @@
 #include <variant>
 
 #include "core/error.h"
-#include "core/ini.h"
 #include "core/range.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "io/ini.h"
 #include "network/rates.h"
 
 namespace synclab {

@@ -49,13 +49,13 @@ Topology::Topology(Network network, int ranks) : network_(std::move(network)) {
   }
 }
 
-Route Topology::route(int src, int dst) const {
+Path Topology::route(int src, int dst) const {
   const Seat& from = seats_[src];
   const Seat& to = seats_[dst];
   if (from.node == to.node) {
-    return from.inside != kNone ? Route{from.inside, to.inside + 1} : Route{from.pcie, to.pcie + 1};
+    return from.inside != kNone ? Path{from.inside, to.inside + 1} : Path{from.pcie, to.pcie + 1};
   }
-  Route route;
+  Path route;
   if (from.pcie != kNone) route.add(from.pcie);
   route.add(from.port);
   if (from.rack != to.rack) {
@@ -76,7 +76,7 @@ double Topology::message_cost_s(int src, int dst) const {
   return node_of(src) == node_of(dst) ? 0 : network_.message_cost_s;
 }
 
-double Topology::bytes_per_s(const Route& route) const {
+double Topology::bytes_per_s(const Path& route) const {
   double slowest = std::numeric_limits<double>::infinity();
   for (const int link : route) slowest = std::min(slowest, rates_[link]);
   return slowest;

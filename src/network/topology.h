@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "network/network.h"
-#include "network/route.h"
+#include "network/path.h"
 
 namespace synclab {
 
@@ -50,12 +50,12 @@ class Topology {
   }
 
   // These are for two different ranks.
-  Route route(int src, int dst) const;
+  Path route(int src, int dst) const;
   double latency_s(int src, int dst) const;
   double message_cost_s(int src, int dst) const;
 
   // The rate of a route's slowest link.
-  double bytes_per_s(const Route& route) const;
+  double bytes_per_s(const Path& route) const;
 
   // What a message takes with nothing else on its path.
   double alone_s(int src, int dst, int64_t bytes) const;

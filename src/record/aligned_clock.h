@@ -2,7 +2,7 @@
 // pauses for bookkeeping.
 #pragma once
 
-#include "transport/control.h"
+#include "comm/control.h"
 
 namespace synclab {
 

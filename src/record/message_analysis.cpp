@@ -5,7 +5,7 @@
 #include <limits>
 #include <tuple>
 
-#include "transport/request.h"
+#include "comm/request.h"
 
 namespace synclab {
 namespace {
@@ -169,7 +169,7 @@ void MessageAnalysis::write_ports(const std::vector<MessageRecord>& messages,
     const auto src = static_cast<int>(message.src);
     const auto dst = static_cast<int>(message.dst);
     const bool inside = topology_->node_of(src) == topology_->node_of(dst);
-    const Route route = topology_->route(src, dst);
+    const Path route = topology_->route(src, dst);
     const std::array links{
         inside ? *route.begin() : topology_->port_of(src, Direction::outbound),
         inside ? *std::prev(route.end()) : topology_->port_of(dst, Direction::inbound)};

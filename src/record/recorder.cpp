@@ -94,8 +94,8 @@ void Recorder::do_what_is_due(double now_s) {
 
 void Recorder::ship(bool last) {
   filling_.last = last;
-  Parcel& parcel = outgoing_.emplace_back(Parcel{filling_, {}});
-  transport_.send(parcel.request, 0, kTag, Buffer::of_one(parcel.packet));
+  PacketInFlight& in_flight = outgoing_.emplace_back(PacketInFlight{filling_, {}});
+  transport_.send(in_flight.request, 0, kTag, Buffer::of_one(in_flight.packet));
   filling_.clear();
 }
 
@@ -104,20 +104,20 @@ void Recorder::collect() {
   for (bool more = true; more;) {
     more = transport_.progress_all();
     std::erase_if(still_talking_, [&](int peer) {
-      Parcel& parcel = incoming_[peer];
-      if (!parcel.request.done()) return false;
+      PacketInFlight& in_flight = incoming_[peer];
+      if (!in_flight.request.done()) return false;
       more = true;
-      parcel.packet.for_each([&](const auto& record) { collector_->add(record); });
-      if (parcel.packet.last) return true;
-      listen(parcel, peer);
+      in_flight.packet.for_each([&](const auto& record) { collector_->add(record); });
+      if (in_flight.packet.last) return true;
+      listen(in_flight, peer);
       return false;
     });
   }
-  outgoing_.remove_if([](const Parcel& parcel) { return parcel.request.done(); });
+  outgoing_.remove_if([](const PacketInFlight& in_flight) { return in_flight.request.done(); });
 }
 
-void Recorder::listen(Parcel& parcel, int peer) {
-  transport_.receive(parcel.request, peer, kTag, Buffer::of_one(parcel.packet));
+void Recorder::listen(PacketInFlight& in_flight, int peer) {
+  transport_.receive(in_flight.request, peer, kTag, Buffer::of_one(in_flight.packet));
 }
 
 }  // namespace synclab

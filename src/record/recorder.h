@@ -7,10 +7,10 @@
 #include <optional>
 #include <string>
 
+#include "comm/transport.h"
 #include "record/aligned_clock.h"
 #include "record/collector.h"
 #include "record/packet.h"
-#include "transport/transport.h"
 
 namespace synclab {
 
@@ -64,7 +64,7 @@ class Recorder : public Interface {
   void finish();
 
  private:
-  struct Parcel {
+  struct PacketInFlight {
     Packet packet;
     Request request;
   };
@@ -72,7 +72,7 @@ class Recorder : public Interface {
   void do_what_is_due(double now_s);
   void ship(bool last);
   void collect();
-  void listen(Parcel& parcel, int peer);
+  void listen(PacketInFlight& in_flight, int peer);
 
   Transport& transport_;
   Collector* collector_;
@@ -83,8 +83,8 @@ class Recorder : public Interface {
   double next_shipment_s_ = 0;
 
   Packet filling_;
-  std::list<Parcel> outgoing_;
-  std::vector<Parcel> incoming_;  // on rank 0, by peer
+  std::list<PacketInFlight> outgoing_;
+  std::vector<PacketInFlight> incoming_;  // on rank 0, by peer
   std::vector<int> still_talking_;
 };
 

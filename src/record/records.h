@@ -8,8 +8,8 @@
 #include <string_view>
 #include <variant>
 
+#include "comm/traffic.h"
 #include "core/statistics.h"
-#include "transport/traffic.h"
 
 namespace synclab {
 

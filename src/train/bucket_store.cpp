@@ -13,17 +13,17 @@ BucketStore::BucketStore(Transport& transport, const Model& model, SyncSet& sync
       links_(links),
       homes_(model.layout().tensors().size()),
       in_sync_(transport),
-      witness_(transport, syncs) {
-  for (const auto& [holding, sync] : syncs.parts()) {
-    const std::vector<Tensor>& tensors = holding.layout.tensors();
-    auto bucket = static_cast<int>(holding.buckets.size()) - 1;
+      divergence_(transport, syncs) {
+  for (const auto& [group, sync] : syncs.parts()) {
+    const std::vector<Tensor>& tensors = group.layout.tensors();
+    auto bucket = static_cast<int>(group.buckets.size()) - 1;
     for (size_t i = 0; i < tensors.size(); ++i) {
       const int64_t begin = tensors[i].range.begin;
-      if (begin >= holding.buckets[bucket].end()) --bucket;
-      const Home home{sync.get(), bucket, begin - holding.buckets[bucket].begin,
+      if (begin >= group.buckets[bucket].end()) --bucket;
+      const Home home{sync.get(), bucket, begin - group.buckets[bucket].begin,
                       tensors[i].range.count};
-      homes_[holding.layout.numbers()[i]] = home;
-      if (holding.zero >= 2 && (i == 0 || tensors[i].layer != tensors[i - 1].layer))
+      homes_[group.layout.numbers()[i]] = home;
+      if (group.zero >= 2 && (i == 0 || tensors[i].layer != tensors[i - 1].layer))
         sharded_layers_.emplace(tensors[i].layer, home);
     }
   }
@@ -76,7 +76,7 @@ Gradient BucketStore::acquire_gradient(int tensor) {
 void BucketStore::release_gradient(int tensor) {
   const Home home = homes_[tensor];
   if (home.sync == nullptr) return;
-  if (tensor == witness_.tensor()) witness_.look(acquire_gradient(tensor).data);
+  if (tensor == divergence_.tensor()) divergence_.look(acquire_gradient(tensor).data);
   if (home.offset == 0) {
     in_sync_.time([&] { home.sync->release_gradients(home.bucket, last_); });
   } else {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "model/model.h"
-#include "train/activation_links.h"
 #include "train/divergence.h"
+#include "train/parallel/activation_links.h"
 #include "train/sync_set.h"
 
 namespace synclab {
@@ -28,7 +28,7 @@ class BucketStore final : public ParameterStore {
   // How long the compute stream was held up by the backend since the last call.
   double take_sync_s() { return in_sync_.take_s(); }
 
-  Witness& witness() { return witness_; }
+  DivergenceDetector& witness() { return divergence_; }
 
  private:
   struct Home {
@@ -52,7 +52,7 @@ class BucketStore final : public ParameterStore {
   bool first_ = true;
   bool last_ = true;
   Stopwatch in_sync_;
-  Witness witness_;
+  DivergenceDetector divergence_;
 };
 
 }  // namespace synclab

@@ -46,9 +46,8 @@ class Search {
 
   // After a step these hold the worker's own gradient or the sum, unless they are sharded.
   void read_gradients(const SyncSet& syncs) {
-    for (const auto& [holding, sync] : syncs.parts()) {
-      if (holding.zero == 0)
-        read(holding.layout, {0, holding.layout.count()}, sync->setup().gradients);
+    for (const auto& [group, sync] : syncs.parts()) {
+      if (group.zero == 0) read(group.layout, {0, group.layout.count()}, sync->setup().gradients);
     }
   }
 
@@ -64,13 +63,13 @@ class Search {
 
 }  // namespace
 
-Witness::Witness(Transport& transport, const SyncSet& syncs)
+DivergenceDetector::DivergenceDetector(Transport& transport, const SyncSet& syncs)
     : device_(transport.device()), syncs_(syncs) {
-  for (const auto& [holding, sync] : syncs.parts()) {
-    const std::vector<Tensor>& tensors = holding.layout.tensors();
+  for (const auto& [group, sync] : syncs.parts()) {
+    const std::vector<Tensor>& tensors = group.layout.tensors();
     const auto gain = std::ranges::find(tensors, Initial::ones, &Tensor::initial);
     if (!sync->is_worker() || gain == tensors.end()) continue;
-    const int number = holding.layout.numbers()[gain - tensors.begin()];
+    const int number = group.layout.numbers()[gain - tensors.begin()];
     if (tensor_ >= 0 && tensor_ < number) continue;
     tensor_ = number;
     name_ = gain->name;
@@ -80,13 +79,13 @@ Witness::Witness(Transport& transport, const SyncSet& syncs)
   host_squares_ = device_.allocate_pinned(squares_.bytes());
 }
 
-void Witness::look(const float* gradient) {
+void DivergenceDetector::look(const float* gradient) {
   device_.launch(Stream::compute,
                  kernels::SumSquares{gradient, squares_.floats() + looks_++ % kMostLooks, count_});
   device_.copy(Stream::compute, squares_, host_squares_);
 }
 
-void Witness::check(const StepRecord& record) {
+void DivergenceDetector::check(const StepRecord& record) {
   if (!device_.computes()) return;
   const int64_t looks = std::min(std::exchange(looks_, 0), kMostLooks);
   const bool has_bad_loss = record.samples > 0 && !std::isfinite(record.loss);
@@ -112,10 +111,10 @@ void fail_for_sum(Transport& transport, const SyncSet& syncs, int64_t step) {
   device.synchronize(Stream::communication);
   Search search(device);
   search.read_gradients(syncs);
-  for (const auto& [holding, sync] : syncs.parts()) {
+  for (const auto& [group, sync] : syncs.parts()) {
     for (const PieceState& piece : sync->state().pieces) {
-      search.read(holding.layout, piece.range, piece.parameters);
-      search.read(holding.layout, piece.range, piece.variance);
+      search.read(group.layout, piece.range, piece.parameters);
+      search.read(group.layout, piece.range, piece.variance);
     }
   }
 

@@ -11,10 +11,10 @@
 
 namespace synclab {
 
-class Witness {
+class DivergenceDetector {
  public:
   // Takes the first gain of a norm that this worker has.
-  Witness(Transport& transport, const SyncSet& syncs);
+  DivergenceDetector(Transport& transport, const SyncSet& syncs);
 
   // In the whole model; -1 for none.
   int tensor() const { return tensor_; }

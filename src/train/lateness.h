@@ -3,9 +3,9 @@
 
 #include <map>
 
+#include "comm/context.h"
+#include "comm/group.h"
 #include "core/random.h"
-#include "transport/context.h"
-#include "transport/group.h"
 
 namespace synclab {
 

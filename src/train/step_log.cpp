@@ -4,8 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "sync/operation_records.h"
 #include "train/divergence.h"
-#include "train/operation_records.h"
 
 namespace synclab {
 namespace {
@@ -29,9 +29,9 @@ StepLog::StepLog(Transport& transport, Recorder& recorder, const SyncSet& syncs,
       ids_a_bucket_(sync_.setup().zero > 0 ? 3 * sync_.setup().micro_batches + 1 : 1),
       rounds_(sync_.setup().first_step) {
   const bool even = in_step_ && rhythm_.period == 1;
-  recorder.set("/", {{"workers", int64_t{syncs.partition().grid().workers.size()}},
+  recorder.set("/", {{"workers", int64_t{syncs.parameter_groups().mesh().workers.size()}},
                      {"first_step", rounds_},
-                     {"buckets", syncs.partition().all_buckets()},
+                     {"buckets", syncs.parameter_groups().all_buckets()},
                      {"traffic_counted", int64_t{sync_.is_counted() ? 1 : 0}},
                      {"uneven_steps", int64_t{even ? 0 : 1}}});
   recorder.align_clocks();
@@ -41,11 +41,11 @@ StepLog::StepLog(Transport& transport, Recorder& recorder, const SyncSet& syncs,
 void StepLog::add(const StepRecord& record) {
   const int64_t steps = sync_.setup().steps;
   recorder_.between_steps([&] {
-    for (const auto& [holding, sync] : syncs_.parts()) {
+    for (const auto& [group, sync] : syncs_.parts()) {
       const int64_t bucket =
-          record.step * syncs_.partition().all_buckets() + holding.buckets_before;
+          record.step * syncs_.parameter_groups().all_buckets() + group.buckets_before;
       record_operations(recorder_, *sync, bucket * ids_a_bucket_, record.step, algorithm_, true,
-                        holding.buckets_before);
+                        group.buckets_before);
     }
     end_rounds(in_step_ ? record.step + 1 : std::min(record.step + 1, steps - 1));
     if (in_step_ || sync_.is_worker()) add_part(record);

@@ -3,16 +3,16 @@
 #include <algorithm>
 
 #include "device/formats.h"
-#include "train/local_sgd.h"
+#include "sync/local_sgd.h"
 
 namespace synclab {
 namespace {
 
-std::unique_ptr<GradientSync> set_up_sync(Transport& transport, const Holding& holding,
+std::unique_ptr<GradientSync> set_up_sync(Transport& transport, const ParameterGroup& group,
                                           const SyncChoice& backend, const TrainOptions& options,
                                           const Weights& weights, int64_t first_step,
                                           ElementType precision) {
-  const auto& [layout, workers, channel, zero, buckets, buckets_before] = holding;
+  const auto& [layout, workers, channel, zero, buckets, buckets_before] = group;
   const int worker = workers.index_of(transport.rank());
   const int64_t count = worker >= 0 && zero == 0 ? layout.count() : 0;
   SyncSetup setup{
@@ -25,8 +25,8 @@ std::unique_ptr<GradientSync> set_up_sync(Transport& transport, const Holding& h
       .wire = allocate_wire(transport, count, backend.wire),
       .optimizer = options.optimizer,
       .initialise =
-          [&device = transport.device(), &holding, weights](Range range, const Buffer& values) {
-            holding.layout.initialise(device, weights, range, values);
+          [&device = transport.device(), &group, weights](Range range, const Buffer& values) {
+            group.layout.initialise(device, weights, range, values);
           },
       .steps = options.steps,
       .channel = channel,
@@ -43,18 +43,19 @@ std::unique_ptr<GradientSync> set_up_sync(Transport& transport, const Holding& h
 
 }  // namespace
 
-SyncSet::SyncSet(Transport& transport, const Partition& partition, const SyncChoice& backend,
-                 const TrainOptions& options, const Weights& weights, int64_t first_step,
-                 ElementType precision, const ActivationLinks::MakeSum& make_sum)
-    : transport_(transport), partition_(partition), control_(transport) {
+SyncSet::SyncSet(Transport& transport, const ParameterGroups& parameter_groups,
+                 const SyncChoice& backend, const TrainOptions& options, const Weights& weights,
+                 int64_t first_step, ElementType precision,
+                 const ActivationLinks::MakeSum& make_sum)
+    : transport_(transport), parameter_groups_(parameter_groups), control_(transport) {
   const bool only_serves = !backend.workers.contains(transport.rank());
-  for (const Holding& holding : partition.holdings()) {
-    auto sync = set_up_sync(transport, holding, backend, options, weights, first_step, precision);
-    if (only_serves || sync->is_worker()) parts_.push_back({holding, std::move(sync)});
+  for (const ParameterGroup& group : parameter_groups.groups()) {
+    auto sync = set_up_sync(transport, group, backend, options, weights, first_step, precision);
+    if (only_serves || sync->is_worker()) parts_.push_back({group, std::move(sync)});
   }
   const SyncSetup& first = common().setup();
   if (!common().is_stream_ordered() || !first.clips()) return;
-  if (partition.holdings().size() == 1 && first.zero == 0) return;
+  if (parameter_groups.groups().size() == 1 && first.zero == 0) return;
   norm_sum_ = make_sum(backend.workers, 1, {0, Tag::kSlots});
   squares_ = transport.device().allocate(1 + std::ssize(parts_), ElementType::f64);
 }
@@ -101,7 +102,7 @@ bool SyncSet::queue_finish() {
 
 double SyncSet::finish_step() {
   std::optional<double> all_squares;
-  if (!is_queued_ && partition_.holdings().size() > 1 && common().setup().clips()) {
+  if (!is_queued_ && parameter_groups_.groups().size() > 1 && common().setup().clips()) {
     double mine = 0;
     for (const Part& part : parts_) mine += part.sync->measure();
     all_squares =
@@ -131,25 +132,25 @@ void SyncSet::meet(const char* what) {
 std::optional<uint64_t> SyncSet::checksum() {
   if (!transport_.device().computes()) return std::nullopt;
   uint64_t sum = 0;
-  for (const Holding& holding : partition_.holdings()) {
-    const auto part = std::ranges::find(parts_, &holding, [](const Part& p) { return &p.holding; });
+  for (const ParameterGroup& group : parameter_groups_.groups()) {
+    const auto part = std::ranges::find(parts_, &group, [](const Part& p) { return &p.group; });
     const bool is_mine = part != parts_.end() && part->sync->is_worker();
     const auto all = gather_values(transport_.context(), is_mine ? checksum_of(*part) : 0,
                                    "comparing the parameters");
-    if (holding.zero < 3) {
-      sum += all[is_mine ? transport_.rank() : holding.workers[0]];
+    if (group.zero < 3) {
+      sum += all[is_mine ? transport_.rank() : group.workers[0]];
     } else {
-      for (const int rank : holding.workers.ranks()) sum += all[rank];
+      for (const int rank : group.workers.ranks()) sum += all[rank];
     }
   }
   return common().is_worker() ? std::optional(sum) : std::nullopt;
 }
 
-// Of the weights that the model computes with: all the holding's, or under ZeRO's third stage of
+// Of the weights that the model computes with: all the group's, or under ZeRO's third stage of
 // this worker's shard.
 uint64_t SyncSet::checksum_of(const Part& part) {
   const Buffer all = part.sync->all_parameters();
-  const std::vector<PieceState> pieces = part.holding.zero < 3
+  const std::vector<PieceState> pieces = part.group.zero < 3
                                              ? std::vector<PieceState>{{{0, all.count}, all}}
                                              : part.sync->state().pieces;
   uint64_t sum = 0;
@@ -161,7 +162,7 @@ uint64_t SyncSet::checksum_of(const Part& part) {
       convert(transport_.device(), Stream::compute, piece.parameters, rounded);
       piece.parameters = rounded;
     }
-    part.holding.layout.for_each_run(piece.range, [&](const ParameterLayout::Run& run) {
+    part.group.layout.for_each_run(piece.range, [&](const ParameterLayout::Run& run) {
       const Range range{run.range.begin - piece.range.begin, run.range.count};
       sum += synclab::checksum(transport_.device(), piece.parameters.slice(range),
                                run.whole.origin + run.first);

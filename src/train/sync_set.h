@@ -1,30 +1,30 @@
-// A rank's gradient syncs: one for each holding that it works for or serves. All go through the
+// A rank's gradient syncs: one for each group that it works for or serves. All go through the
 // same backend, at the same time.
 #pragma once
 
 #include <optional>
 #include <vector>
 
-#include "train/activation_links.h"
-#include "train/partition.h"
+#include "comm/control.h"
+#include "train/parallel/activation_links.h"
+#include "train/parallel/parameter_groups.h"
 #include "train/train_options.h"
-#include "transport/control.h"
 
 namespace synclab {
 
 class SyncSet {
  public:
   struct Part {
-    const Holding& holding;
+    const ParameterGroup& group;
     std::unique_ptr<GradientSync> sync;
   };
 
   // Collective. `precision` is the model's, and `make_sum` serves for the gradient's norm.
-  SyncSet(Transport& transport, const Partition& partition, const SyncChoice& backend,
+  SyncSet(Transport& transport, const ParameterGroups& parameter_groups, const SyncChoice& backend,
           const TrainOptions& options, const Weights& weights, int64_t first_step,
           ElementType precision, const ActivationLinks::MakeSum& make_sum);
 
-  const Partition& partition() const { return partition_; }
+  const ParameterGroups& parameter_groups() const { return parameter_groups_; }
   const std::vector<Part>& parts() const { return parts_; }
 
   // The one that sets the rhythm.
@@ -54,7 +54,7 @@ class SyncSet {
   uint64_t checksum_of(const Part& part);
 
   Transport& transport_;
-  const Partition& partition_;
+  const ParameterGroups& parameter_groups_;
   std::vector<Part> parts_;
   std::vector<GradientSync*> open_;  // that others' waits must keep moving
   Control control_;

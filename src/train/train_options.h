@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "model/model.h"
-#include "train/checkpoint_folder.h"
-#include "train/gradient_sync.h"
+#include "sync/gradient_sync.h"
+#include "train/checkpoint/checkpoint_folder.h"
 #include "train/lateness.h"
 
 namespace synclab {

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "core/error.h"
-#include "train/saved_state.h"
+#include "train/checkpoint/saved_state.h"
 #include "train/step_log.h"
 #include "train/worker.h"
 
@@ -35,13 +35,13 @@ class Trainer : public Interface {
         job_(job),
         folder_(folder),
         saved_step_(resumed != nullptr ? resumed->step() : 0),
-        syncs_(transport, job.partition, job.backend, job.options,
+        syncs_(transport, job.parameter_groups, job.backend, job.options,
                resumed != nullptr ? resumed->weights() : job.options.weights, saved_step_,
                job.model.precision(), job.make_sum),
-        links_(
-            transport, job.partition.grid(),
-            job.model.term_count(job.options.largest_micro_batch(job.partition.grid().replicas())),
-            job.make_sum),
+        links_(transport, job.parameter_groups.mesh(),
+               job.model.term_count(
+                   job.options.largest_micro_batch(job.parameter_groups.mesh().dp_size())),
+               job.make_sum),
         finishing_(transport) {
     if (syncs_.common().is_worker()) worker_.emplace(transport, job, syncs_, links_);
     if (resumed != nullptr) restore(*resumed);

@@ -3,11 +3,11 @@
 
 #include <functional>
 
-#include "model/data.h"
+#include "model/data/dataset.h"
 #include "record/recorder.h"
-#include "train/activation_links.h"
-#include "train/model_parallelism.h"
-#include "train/partition.h"
+#include "train/parallel/activation_links.h"
+#include "train/parallel/model_parallelism.h"
+#include "train/parallel/parameter_groups.h"
 #include "train/train_options.h"
 
 namespace synclab {
@@ -15,7 +15,7 @@ namespace synclab {
 struct TrainingJob {
   const Model& model;
   const Dataset& data;
-  const Partition& partition;
+  const ParameterGroups& parameter_groups;
   const TrainOptions& options;
   SyncChoice backend;
   ActivationLinks::MakeSum make_sum;    // for tensor parallelism, and a gradient norm on the device

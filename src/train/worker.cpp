@@ -6,17 +6,17 @@ Worker::Worker(Transport& transport, const TrainingJob& job, SyncSet& syncs, Act
     : context_(transport.context()),
       device_(transport.device()),
       job_(job),
-      grid_(job.partition.grid()),
-      position_(grid_.position_of(grid_.workers.index_of(transport.rank()))),
+      mesh_(job.parameter_groups.mesh()),
+      coordinate_(mesh_.coordinate_of(mesh_.workers.index_of(transport.rank()))),
       runs_ahead_(syncs.common().rhythm().finishes_late),
       is_stream_ordered_(syncs.common().is_stream_ordered()),
       links_(links),
       store_(transport, job.model, syncs, links) {
   if (job.options.reuses_times) reused_.emplace(transport, [this] { return layers_exposed_s(); });
-  micro_batches_ =
-      job.model.make_micro_batches(device_, job.options.largest_micro_batch(grid_.replicas()),
-                                   grid_.under_way(position_.stage, job.options.micro_batches),
-                                   {position_, &links, reused_ ? &*reused_ : nullptr});
+  micro_batches_ = job.model.allocate_micro_batches(
+      device_, job.options.largest_micro_batch(mesh_.dp_size()),
+      mesh_.under_way(coordinate_.pp_rank, job.options.micro_batches),
+      {coordinate_, &links, reused_ ? &*reused_ : nullptr});
 }
 
 // 1F1B (Narayanan and others, 2021): a stage fills the pipeline behind it with forward passes, then
@@ -24,8 +24,8 @@ Worker::Worker(Transport& transport, const TrainingJob& job, SyncSet& syncs, Act
 void Worker::compute(Turn turn) {
   const int64_t count = job_.options.micro_batches;
   const int64_t lead = std::ssize(micro_batches_) - 1;
-  samples_ =
-      job_.options.samples_of(grid_.cuts_model() ? position_.replica : turn.part, grid_.replicas());
+  samples_ = job_.options.samples_of(mesh_.cuts_model() ? coordinate_.dp_rank : turn.part,
+                                     mesh_.dp_size());
   links_.begin_step(turn.step, count);
   Event begun;
   for (int64_t i = 0; i < count + lead; ++i) {
@@ -43,8 +43,8 @@ void Worker::compute(Turn turn) {
 // Of the workers that compute the same samples, one reports them.
 void Worker::fill_in(StepRecord& record) {
   // The last stage has one micro-batch under way.
-  const double losses = position_.stage + 1 == grid_.stages ? micro_batch(0).take_losses() : 0;
-  const bool reports = position_.stage + 1 == grid_.stages && position_.slice == 0;
+  const double losses = coordinate_.pp_rank + 1 == mesh_.pp_size ? micro_batch(0).take_losses() : 0;
+  const bool reports = coordinate_.pp_rank + 1 == mesh_.pp_size && coordinate_.tp_rank == 0;
   record.samples = reports ? samples_.count : 0;
   const auto tokens = static_cast<double>(record.samples * job_.options.batch.length);
   record.loss = tokens > 0 ? losses / tokens : kUnknown;
@@ -77,9 +77,9 @@ void Worker::backward(int64_t step, int64_t number) {
 // Of this micro-batch, on the replicas that share experts with this one.
 std::vector<int64_t> Worker::sizes_in_group(int64_t number) const {
   std::vector<int64_t> sizes;
-  const int first = position_.replica / grid_.members * grid_.members;
-  for (int replica = first; replica < first + grid_.members; ++replica) {
-    const Range samples = job_.options.samples_of(replica, grid_.replicas());
+  const int first = coordinate_.dp_rank / mesh_.ep_size * mesh_.ep_size;
+  for (int replica = first; replica < first + mesh_.ep_size; ++replica) {
+    const Range samples = job_.options.samples_of(replica, mesh_.dp_size());
     sizes.push_back(samples.part(number, job_.options.micro_batches).count);
   }
   return sizes;

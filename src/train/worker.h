@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "train/bucket_store.h"
-#include "train/reused_times.h"
+#include "train/parallel/reused_times.h"
 #include "train/trainer.h"
 
 namespace synclab {
@@ -32,8 +32,8 @@ class Worker {
   Context& context_;
   Device& device_;
   const TrainingJob& job_;
-  const Grid& grid_;
-  Position position_;
+  const DeviceMesh& mesh_;
+  MeshCoordinate coordinate_;
   bool runs_ahead_;
   bool is_stream_ordered_;
   ActivationLinks& links_;

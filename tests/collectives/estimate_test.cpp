@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "tests/support/recipes.h"
+#include "tests/support/algorithm_specs.h"
 
 namespace synclab::testing {
 namespace {
@@ -18,7 +18,7 @@ TEST(Estimate, CountsSumsInFullOnlyWhereOneCoreBothSumsAndCopies) {
     network.sums_hold_links = sums_hold_links;
     const Topology topology(network, 2);
     for (const auto& [name, share_summed] : {std::pair{"ring", 0.5}, {"doubling", 1.0}}) {
-      const Estimate estimate(recipe_of(algorithm_named(name), 2), topology);
+      const Estimate estimate(spec_of(algorithm_named(name), 2), topology);
       const double summing_s = sums_hold_links ? 3 * share_summed * kBytes / kMemoryBytesPerS : 0;
       const double expected_s = kBytes / kLinkBytesPerS + summing_s;
       EXPECT_NEAR(estimate.time_s(kBytes / 4, 4, 1 << 20, 4), expected_s, 0.01 * expected_s)

@@ -6,15 +6,15 @@
 #include <set>
 
 #include "collectives/executor.h"
+#include "tests/support/algorithm_specs.h"
 #include "tests/support/ranks.h"
-#include "tests/support/recipes.h"
 #include "tests/support/values.h"
 
 namespace synclab::testing {
 namespace {
 
 Plan plan_of(Algorithm algorithm, int ranks, int rank) {
-  return compile(recipe_of(algorithm, ranks), {rank, 1})[0];
+  return compile(spec_of(algorithm, ranks), {rank, 1})[0];
 }
 
 int64_t messages_sent(const Plan& plan) {
@@ -51,7 +51,7 @@ double simulated_time_s(Algorithm algorithm, int ranks) {
   on_simulated_ranks({.ranks = ranks}, [&](Transport& t) {
     const Buffer values = t.allocate(ranks);
     PlanCache plans(PlanCache::For::one_rank);
-    Executor executor({t, plans, 1 << 20}, recipe_of(algorithm, ranks));
+    Executor executor({t, plans, 1 << 20}, spec_of(algorithm, ranks));
     executor.start(values);
     t.wait_until([&] { return executor.advance(); }, [] { return "a test"; });
     slowest_s = std::max(slowest_s, t.context().now_s());
@@ -120,7 +120,7 @@ TEST(Executor, RunsAnyScheduleAsItIsWritten) {
       const Buffer values = t.allocate(kChunks);
       write(t.device(), values, random_floats(kChunks, t.rank()));
       PlanCache plans(PlanCache::For::one_rank);
-      Executor executor({t, plans, 4}, recipe_of(algorithm, ranks));
+      Executor executor({t, plans, 4}, spec_of(algorithm, ranks));
       executor.start(values);
       t.wait_until([&] { return executor.advance(); }, [] { return "a test"; });
       EXPECT_EQ(read(t.device(), values), expected.values[t.rank()]);
@@ -143,8 +143,7 @@ TEST(Executor, AReduceScatterAndAnAllGatherMakeAnAllReduce) {
         PlanCache plans(PlanCache::For::one_rank);
         const Buffer values = t.allocate(kCount);
         const auto run = [&](Collective collective) {
-          Executor executor({t, plans, 100},
-                            recipe_of(algorithm_named(name), ranks, 3, collective));
+          Executor executor({t, plans, 100}, spec_of(algorithm_named(name), ranks, 3, collective));
           executor.start(values);
           t.wait_until([&] { return executor.advance(); }, [] { return "a test"; });
           return executor.owned(values);

@@ -6,7 +6,7 @@
 #include <random>
 
 #include "collectives/counts.h"
-#include "tests/support/recipes.h"
+#include "tests/support/algorithm_specs.h"
 
 namespace synclab::testing {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 using ::testing::HasSubstr;
 
 std::vector<Plan> plans_of(Algorithm algorithm, int ranks, int ranks_per_node = 1) {
-  return compile(recipe_of(algorithm, ranks, ranks_per_node), {0, ranks});
+  return compile(spec_of(algorithm, ranks, ranks_per_node), {0, ranks});
 }
 
 std::string fault_of(Algorithm algorithm, int ranks) {

@@ -1,8 +1,8 @@
 // The product's CUDA path, over the stand-in.
 #include <gmock/gmock.h>
 
-#include "experiments/gpu_choice.h"
-#include "experiments/requirements.h"
+#include "runtime/gpu_choice.h"
+#include "runtime/requirements.h"
 #include "tests/cuda/gpu_ranks.h"
 #include "tests/cuda/standin/standin.h"
 #include "tests/support/exchange_case.h"
@@ -121,9 +121,9 @@ TEST(GpuBackends, CutModelsShardedStateAndCheckpointsFollowTheCpu) {
     training.zero = seed % 4;
     training.sync = {training.zero > 0 ? "ring" : (seed == 4 ? "ps" : "nccl")};
     training.on_ranks = GpuRanks{std::array{ipc, direct, staged}[seed % 3]};
-    training.model.slices = seed / 4 == 1 ? 1 : 2;
-    training.model.stages = seed / 4 == 0 ? 1 : 2;
-    training.ranks = {2 * training.model.slices * training.model.stages, 1, uint64_t(seed + 1)};
+    training.model.tp_size = seed / 4 == 1 ? 1 : 2;
+    training.model.pp_size = seed / 4 == 0 ? 1 : 2;
+    training.ranks = {2 * training.model.tp_size * training.model.pp_size, 1, uint64_t(seed + 1)};
     for (const int64_t steps : {2, 3}) {
       training.train.steps = steps;
       training.train.checkpoints = {folder.path(), 0, steps == 3};
@@ -201,7 +201,7 @@ TEST(Gpu, ExpertsTrainAsOnTheCpuWithEveryExchange) {
       training.ranks = {2, 1, ++seed};
       training.on_ranks = GpuRanks{path};
       training.experts->exchange = kind.name;
-      training.experts->members = 2;
+      training.experts->ep_size = 2;
       training.experts->parts = static_cast<int>(1 + seed % 2);
       expect_same_training(training.run(), expected, 2);
     }
@@ -221,7 +221,7 @@ int64_t bytes_to_host_in_a_step(SimulatedTraining training, int64_t length) {
 }
 
 TEST(Gpu, OnlyCountsOfTheRoutingReturnToTheHostHoweverManyTheTokens) {
-  SimulatedTraining training{.ranks = {2, 1, 1}, .experts = SimulatedExperts{.members = 2}};
+  SimulatedTraining training{.ranks = {2, 1, 1}, .experts = SimulatedExperts{.ep_size = 2}};
   training.model.layers = 1;
   training.bucket_bytes = training.chunk_bytes = 1 << 20;
   training.experts->config.capacity_factor = 0.8;
@@ -266,7 +266,7 @@ TEST(Gpu, NcclExchangesTokensUnderEverySync) {
       SCOPED_TRACE(fmt::format("{} on {} workers", sync, workers));
       training.sync = {sync};
       training.ranks = {workers, 1, uint64_t(workers)};
-      training.experts->members = members;
+      training.experts->ep_size = members;
       expect_same_training(training.run(), expected, workers);
     }
   }

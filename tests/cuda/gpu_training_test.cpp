@@ -51,7 +51,7 @@ TEST(Nccl, InADenseStepTheHostWaitsOnce) {
     training.sync = SyncCase{"nccl"}.in(flags % 3 == 0 ? ElementType::bf16 : ElementType::f32);
     training.ranks.order_seed = flags + 1;
     training.zero = flags % 4;
-    training.model.slices = 1 + flags / 4 % 2;
+    training.model.tp_size = 1 + flags / 4 % 2;
     training.train.optimizer.clip = flags < 8 ? 0 : 0.1;
     EXPECT_EQ(waits_in_middle_steps(), (std::vector{1, 1})) << describe_layout(training);
   }
@@ -66,8 +66,8 @@ TEST(Nccl, WhenAPeerStallsNoMemoryIsFreedBeforeTheAbort) {
   training.ranks.ranks = 2;
   training.on_ranks = GpuRanks{staged};
   training.train.lateness.delay_s[1] = 100;
-  for (const int slices : {1, 2}) {
-    training.model.slices = slices;
+  for (const int tp_size : {1, 2}) {
+    training.model.tp_size = tp_size;
     standin::frees_behind_nccl() = 0;
     EXPECT_THROW(training.run(), Error);
     EXPECT_EQ(standin::frees_behind_nccl(), 0);
@@ -88,7 +88,7 @@ SimulatedTraining with_heads_for_cudnn() {
 TEST(GpuMixedPrecision, FollowsTheCpuOnEachPathAndFamily) {
   SimulatedTraining training = with_heads_for_cudnn();
   for (const bool has_experts : {false, true}) {
-    if (has_experts) training.experts = {.members = 2, .slots = {5, 0, 1, 0, 2, 0, 3, 4}};
+    if (has_experts) training.experts = {.ep_size = 2, .slots = {5, 0, 1, 0, 2, 0, 3, 4}};
     training.on_ranks = on_simulated_ranks;
     const TrainSummary expected = training.run();
     for (const auto& [sync, path] : {std::pair{"ps", ipc}, {"ring", staged}, {"tree", direct}}) {

@@ -1,11 +1,11 @@
 // Presets, calibration and shaped links.
 #include <gmock/gmock.h>
 
-#include "experiments/calibrate/fit.h"
-#include "experiments/calibrate/pair_times.h"
+#include "experiments/commands/calibrate/fit.h"
+#include "experiments/launch/shape/shape.h"
 #include "experiments/networks/presets.h"
-#include "experiments/shape/shape.h"
 #include "network/topology.h"
+#include "runtime/pair_times.h"
 #include "tests/support/values.h"
 
 namespace synclab::testing {

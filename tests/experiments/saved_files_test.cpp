@@ -3,14 +3,14 @@
 
 #include <regex>
 
-#include "core/json.h"
 #include "core/text.h"
-#include "core/text_file.h"
-#include "experiments/calibrate/nccl_log.h"
+#include "experiments/commands/calibrate/nccl_log.h"
+#include "experiments/commands/sweep/study.h"
 #include "experiments/hugging_face/config.h"
-#include "experiments/sweep/study.h"
+#include "io/json.h"
+#include "io/text_file.h"
 #include "model/layer_table.h"
-#include "moe/routing.h"
+#include "moe/routing/routing.h"
 #include "network/network.h"
 #include "tests/support/values.h"
 

@@ -12,6 +12,7 @@ import pytest
 from program import BUILD, MPIRUN, ROOT, SYNCLAB, environment, run
 
 CLUSTER_CHECK = ROOT / "scripts" / "cluster_check.py"
+RELEASED = ROOT / "tests" / "data" / "examples-1"
 
 
 def call(*words, env=None, **how):
@@ -21,31 +22,71 @@ def call(*words, env=None, **how):
     return done.stdout
 
 
-def test_a_model_outside_the_tree_trains_through_the_installed_library():
-    prefix = Path.cwd() / "prefix"
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("installed") / "prefix"
     make = ["make", "-C", ROOT, f"BUILD={os.path.relpath(BUILD, ROOT)}", f"PREFIX={prefix}"]
     call(*make, "install")
-    study = prefix / "share/synclab/studies/mixed-devices.ini"
-    assert str(prefix) in call(prefix / "bin/synclab", "sweep", study, "--dry-run")
-    shutil.copytree(prefix / "share/synclab/docs/examples/own-model", "example")
-    call("make", "-C", "example", env={"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")})
+    yield prefix
+    call(*make, "uninstall")
+    assert not [path for path in prefix.rglob("*") if path.is_file()]
 
-    # Without the build's precompiled headers, which would hide a missing include.
-    flags = call("pkg-config", "--cflags", prefix / "lib/pkgconfig/synclab.pc").split()
-    public = ["collectives/per_rank.h", "experiments/own_backend.h", "experiments/program.h"]
-    headers = [prefix / "include/synclab" / name for name in public]
-    call(os.environ.get("CXX", "g++"), *flags, "-fsyntax-only", "-x", "c++", *headers)
 
+def build(prefix, folder, *words):
+    shutil.copytree(folder, "example")
+    env = {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
+    call("make", "-j2", "-C", "example", *words, env=env)
+
+
+def compile_against(prefix, *words):
+    """Without the build's precompiled headers, which would hide a missing include."""
+    flags = call("pkg-config", "--cflags", "--libs", prefix / "lib/pkgconfig/synclab.pc").split()
+    call(os.environ.get("CXX", "g++"), *words, *flags)
+
+
+def assert_fits(printed):
     features = np.sin(np.outer(np.arange(240), np.arange(1, 17)))
     weights = np.zeros(16)
     for _ in range(20):
         weights -= 0.5 * features.T @ features @ (weights - np.arange(16)) / 240
-    for options in (["ring"], ["ps", "--placement", "dedicated"]):
-        printed = call(MPIRUN, "-np", 3, "example/own-model", "--sync", *options)
-        assert np.array(printed.split(), dtype=float) == pytest.approx(weights, abs=1e-4)
+    assert np.array(printed.split(), dtype=float) == pytest.approx(weights, abs=1e-4)
 
-    call(*make, "uninstall")
-    assert not [path for path in prefix.rglob("*") if path.is_file()]
+
+def test_an_installed_study_finds_its_networks(prefix):
+    study = prefix / "share/synclab/studies/mixed-devices.ini"
+    assert str(prefix) in call(prefix / "bin/synclab", "sweep", study, "--dry-run")
+
+
+@pytest.mark.parametrize("library", ["synclab", "synclab-shared"])
+def test_the_examples_run_outside_the_tree(prefix, library):
+    build(prefix, prefix / "share/synclab/docs/examples", f"LIBRARY={library}")
+    assert ("libsynclab.so" in call("ldd", "example/all_reduce")) == (library != "synclab")
+    for sync in ("ps", "ring", "tree"):
+        assert call(MPIRUN, "-np", 3, "example/all_reduce", sync) == "6\n"
+        assert sync in call(prefix / "bin/synclab", "show", "run.h5")
+    assert_fits(call(MPIRUN, "-np", 3, "example/own_model", "ps"))
+    ranks = "mkdir store; for rank in 0 1 2; do example/file_store store $rank 3 & done; wait"
+    assert sorted(call("sh", "-c", ranks).splitlines()) == ["rank 0: 2", "rank 1: 1", "rank 2: 2"]
+
+
+def test_the_model_of_the_first_release_trains_unchanged(prefix):
+    build(prefix, RELEASED / "own-model")
+    for options in (["ring"], ["tree"], ["ps"], ["ps", "--placement", "dedicated"]):
+        assert_fits(call(MPIRUN, "-np", 3, "example/own-model", "--sync", *options))
+
+
+def test_the_backends_of_the_first_release_run_unchanged(prefix):
+    compile_against(prefix, *RELEASED.glob("*.cpp"), "-o", "own")
+    call(MPIRUN, "-np", 3, "./own", "bench", "--sync", "star", "--sizes", "4K", "-n", 2)
+    exchange = ["exchange", "--exchange", "two_hop", "--ranks-per-node", 2, "--tokens", 8, "-n", 2]
+    call(MPIRUN, "-np", 4, "./own", *exchange)
+
+
+def test_a_header_for_own_algorithms_stands_alone(prefix):
+    headers = ["collectives/per_rank.h", "runtime/own_backend.h"]
+    compile_against(
+        prefix, "-fsyntax-only", "-x", "c++", *(prefix / "include/synclab" / h for h in headers)
+    )
 
 
 @pytest.mark.slow

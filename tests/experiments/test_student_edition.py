@@ -12,7 +12,11 @@ from nbclient import NotebookClient
 from program import BUILD, ROOT, refusal, result
 
 SOLUTIONS = LABS / "solutions"
-OURS = ["collectives/halving.cpp", "moe/exchanges/hierarchical.cpp", "moe/balance.cpp"]
+OURS = [
+    "collectives/algorithms/halving.cpp",
+    "moe/exchanges/hierarchical.cpp",
+    "moe/routing/balance.cpp",
+]
 
 
 @pytest.fixture(scope="module")
@@ -49,8 +53,8 @@ def test_it_holds_no_line_of_a_solution_or_of_our_own_versions(edition):
         assert len(own & handed_out) <= len(own) // 5, (
             name
         )  # a signature, or a line that others have too
-    assert (edition / "collectives/ring.cpp").read_text() == (
-        ROOT / "collectives/ring.cpp"
+    assert (edition / "collectives/algorithms/ring.cpp").read_text() == (
+        ROOT / "collectives/algorithms/ring.cpp"
     ).read_text()
 
 

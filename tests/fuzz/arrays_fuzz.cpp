@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "model/data/token_file.h"
 #include "model/safetensors.h"
-#include "model/token_file.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace synclab::testing {

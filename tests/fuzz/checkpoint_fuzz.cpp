@@ -1,6 +1,6 @@
 // A file as a part of a checkpoint.
 #include "tests/fuzz/fuzz.h"
-#include "train/checkpoint_part.h"
+#include "train/checkpoint/checkpoint_part.h"
 
 namespace synclab::testing {
 

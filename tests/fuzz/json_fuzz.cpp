@@ -2,8 +2,8 @@
 #include <array>
 
 #include "experiments/hugging_face/config.h"
-#include "moe/placement.h"
-#include "moe/routing.h"
+#include "moe/routing/placement.h"
+#include "moe/routing/routing.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace synclab::testing {

@@ -1,7 +1,7 @@
 // A file as the log of nccl-tests.
 #include <cmath>
 
-#include "experiments/calibrate/nccl_log.h"
+#include "experiments/commands/calibrate/nccl_log.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace synclab::testing {

@@ -1,6 +1,6 @@
 // A file as a config and as a study, with its lists, ranges and launcher arguments.
-#include "experiments/sweep/shell_words.h"
-#include "experiments/sweep/study.h"
+#include "experiments/commands/sweep/shell_words.h"
+#include "experiments/commands/sweep/study.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace synclab::testing {

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "model/layer_table.h"
-#include "moe/loads.h"
+#include "moe/routing/loads.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace synclab::testing {

@@ -8,7 +8,7 @@ DEVICE_TESTS := $(call objects,$(filter %_test.cpp,$(call sources,tests/src/devi
 
 # $(1): the folder; $(2): what stands before the library; $(3): more flags.
 define gpu_programs
-$(1)/synclab: $(call objects,$(PROGRAM_SOURCES)) $(2) $(BUILD)/libsynclab.a
+$(1)/synclab: $(PROGRAM_OBJECTS) $(2) $(BUILD)/libsynclab.a
 	$$(call link,$(3))
 $(1)/device-tests: $(DEVICE_TESTS) $(2) $(BUILD)/libsynclab.a
 	$$(call link,$(3) -lgmock -lgtest -pthread)
@@ -16,7 +16,7 @@ $(1)/same-training: $(call objects,tests/gpu/same_training.cpp) $(2) $(BUILD)/li
 	$$(call link,$(3))
 $(1)/gpu-speed: $(call objects,tests/gpu/speed.cpp) $(2) $(BUILD)/libsynclab.a
 	$$(call link,$(3))
-$(1)/gpu-profile: $(call objects,tests/gpu/profile.cpp) $(SUITE_OBJECTS) $(2) $(BUILD)/libsynclab.a
+$(1)/gpu-profile: $(call objects,tests/gpu/profile.cpp) $(COMMAND_OBJECTS) $(2) $(BUILD)/libsynclab.a
 	$$(call link,$(3))
 endef
 $(eval $(call gpu_programs,$(BUILD)/gpu))

@@ -4,14 +4,14 @@
 // usage: gpu-profile [options of train]
 #include <map>
 
+#include "comm/mpi/mpi_fabric.h"
 #include "core/host.h"
-#include "core/temporary_folder.h"
 #include "core/text.h"
 #include "device/gpu.h"
-#include "experiments/run_setup.h"
-#include "experiments/stop_signal.h"
+#include "experiments/launch/run_setup.h"
+#include "experiments/launch/stop_signal.h"
+#include "io/temporary_folder.h"
 #include "tests/support/forwarding_device.h"
-#include "transport/mpi/mpi_fabric.h"
 
 namespace synclab {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "core/error.h"
 #include "core/units.h"
-#include "record/summary.h"
+#include "record/summary/summary.h"
 
 namespace synclab {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "core/random.h"
 #include "device/cpu/cpu_device.h"
-#include "experiments/token_check.h"
+#include "experiments/commands/exchange/token_check.h"
 #include "tests/support/exchange_case.h"
 #include "tests/support/lone_model.h"
 
@@ -70,7 +70,7 @@ TEST_P(EveryExchange, TrainsAsOneRankDoes) {
       SCOPED_TRACE(fmt::format("{} on {} workers in groups of {}", sync, workers, members));
       training.sync = {sync};
       training.ranks = {workers, 2, uint64_t(workers + members)};
-      training.experts->members = members;
+      training.experts->ep_size = members;
       expect_same_training(training.run(), expected, workers);
     }
   }
@@ -89,7 +89,7 @@ TEST_P(EveryExchange, SoItDoesWithReplicasPartsMicroBatchesAndABias) {
   for (const auto& [workers, members] : {std::pair{1, 1}, {3, 3}, {8, 4}, {12, 12}}) {
     SCOPED_TRACE(fmt::format("{} workers in groups of {}", workers, members));
     training.ranks = {workers, 3, uint64_t(workers)};
-    training.experts->members = members;
+    training.experts->ep_size = members;
     expect_same_training(training.run(), expected, workers);
   }
 }
@@ -102,7 +102,7 @@ INSTANTIATE_TEST_SUITE_P(Ours, EveryExchange, ::testing::ValuesIn(our_exchanges(
                          });
 
 // Routes part, meet again at member 0, and go on from there. With two hops they only part.
-template <moe::Cargo... kCargoes>
+template <moe::Payload... kCargoes>
 moe::Scheme detour(const moe::ExchangeShape& shape) {
   moe::Scheme hops{moe::Hop{.cargo = kCargoes}...};
   hops[0].next = [n = shape.members()](int holder, int owner) { return (holder + owner / 2) % n; };
@@ -111,7 +111,7 @@ moe::Scheme detour(const moe::ExchangeShape& shape) {
 }
 
 TEST(ASchemeOfSeveralHops, MayMixAnyCargoes) {
-  using enum moe::Cargo;
+  using enum moe::Payload;
   for (const ExchangeKind& kind :
        {ExchangeKind{"all, then all", "", detour<all_tokens, all_tokens>},
         ExchangeKind{"routes, then tokens", "", detour<each_route, each_token>},
@@ -126,7 +126,7 @@ TEST(ASchemeOfSeveralHops, MayMixAnyCargoes) {
 }
 
 // On two members with a slot each.
-moe::Paths paths_of(moe::Algorithm algorithm) {
+moe::ExchangePlan paths_of(moe::Algorithm algorithm) {
   return {algorithm, {{0, 1}, 8, ElementType::f32, 2, 1, 3, 3}};
 }
 
@@ -135,14 +135,14 @@ moe::Scheme all_to(const moe::ExchangeShape& /*shape*/) {
   return {{.next = [](int /*holder*/, int /*owner*/) { return kMember; }}};
 }
 
-template <moe::Cargo kCargo, moe::Carrier kCarrier, bool kReserves = false>
+template <moe::Payload kCargo, moe::AllToAllKind kCarrier, bool kReserves = false>
 moe::Scheme one_hop(const moe::ExchangeShape& /*shape*/) {
   return {{.cargo = kCargo, .carrier = kCarrier, .reserves = kReserves}};
 }
 
 TEST(AWrongScheme, FailsWithItsCause) {
-  using enum moe::Cargo;
-  using enum moe::Carrier;
+  using enum moe::Payload;
+  using enum moe::AllToAllKind;
   const auto problem = [](moe::Algorithm wrong) { return error_of([&] { paths_of(wrong); }); };
   EXPECT_THAT(problem([](const auto&) { return moe::Scheme(); }), HasSubstr("has no hops"));
   EXPECT_THAT(problem([](const auto&) { return moe::Scheme{{.next = nullptr}}; }),
@@ -156,14 +156,15 @@ TEST(AWrongScheme, FailsWithItsCause) {
 
 TEST(AWrongScheme, FailsWithoutItsLibrary) {
   on_simulated_ranks({}, [](Transport& t) {
-    moe::Conveyor conveyor(t, Group::of_first(1), nullptr);
-    EXPECT_THAT(error_of([&] { conveyor.rows(moe::Carrier::library); }), HasSubstr("no library"));
+    moe::DispatchPipeline pipeline(t, Group::of_first(1), nullptr);
+    EXPECT_THAT(error_of([&] { pipeline.rows(moe::AllToAllKind::library); }),
+                HasSubstr("no library"));
   });
 }
 
 TEST(AWrongScheme, FailsWhereRanksDisagree) {
   on_simulated_ranks({2}, [](Transport& t) {
-    const moe::Paths paths =
+    const moe::ExchangePlan paths =
         paths_of(exchange_named(t.rank() == 0 ? "direct" : "pairwise").algorithm);
     EXPECT_THAT(error_of([&] { moe::require_same_paths(t.context(), paths.checksum()); }),
                 HasSubstr("ranks disagree on the exchange's hops"));
@@ -181,7 +182,7 @@ TEST(ExpertParallelism, CombinesWithEverySyncAndWithClipping) {
       if (sync.ps.priority) continue;
       SCOPED_TRACE(fmt::format("{}, clipping at {}", sync.name(), clip));
       training.sync = sync;
-      training.experts->members = clip > 0 ? 2 : 3;
+      training.experts->ep_size = clip > 0 ? 2 : 3;
       training.ranks = {6, 4, sync.name().size()};
       expect_same_training(training.run(), expected, 6);
     }
@@ -190,7 +191,7 @@ TEST(ExpertParallelism, CombinesWithEverySyncAndWithClipping) {
 
 TEST(ExpertParallelism, StaysNearFp32InBf16) {
   SimulatedTraining training{.ranks = {4, 2},
-                             .experts = SimulatedExperts{.exchange = "hierarchical", .members = 4}};
+                             .experts = SimulatedExperts{.exchange = "hierarchical", .ep_size = 4}};
   training.experts->forced = moe::make_zipf_routing(training.experts->config, 1);
   const TrainSummary exact = training.run();
   training.sync.wire = ElementType::bf16;
@@ -210,7 +211,7 @@ TEST(ExpertParallelism, GivesEachExpertTheGradientOfOneRankAndIdleOnesZero) {
                        {2, {4, members}},
                        moe::make_drawn_routing(config, {{0, {1, 0, 0, 0}}})};
       setup.tokens = 14;
-      setup.find_paths(exchange_named("direct").algorithm, ElementType::f32, t.nodes());
+      setup.make_plans(exchange_named("direct").algorithm, ElementType::f32, t.nodes());
       Recorder recorder(t, nullptr);
       moe::Runtime runtime(t, recorder, setup);
       const auto transformer = moe::make_transformer(setup, &runtime);
@@ -258,7 +259,7 @@ TEST(RowMap, ReachesARowThatBeginsAtTwoToThe31) {
   EXPECT_EQ(read(*device, row), Floats(kWidth, 6));
 }
 
-// Above 8 MiB, on and off the grid that stores past the caches need.
+// Above 8 MiB, on and off the mesh that stores past the caches need.
 TEST(RowMap, SpreadsLargeResultsRightAndSumsManyRows) {
   constexpr int64_t kRows = 100;
   const auto device = make_cpu_device(2);
@@ -286,10 +287,10 @@ TEST(RowMap, SpreadsLargeResultsRightAndSumsManyRows) {
 TEST(TokenCheck, CountsTokensThatAreStaleMisplacedOrShortOfARoute) {
   on_simulated_ranks({}, [](Transport& t) {
     const moe::Placement placement(4, 1);
-    const moe::Paths paths(exchange_named("direct").algorithm,
-                           {{0}, 32, ElementType::bf16, 4, 2, 3, 3});
-    moe::Conveyor conveyor(t, Group::of_first(1), nullptr);
-    moe::Exchange exchange(conveyor, paths, moe::allocate_arrays(t, paths.shape(), paths.rows(0)));
+    const moe::ExchangePlan paths(exchange_named("direct").algorithm,
+                                  {{0}, 32, ElementType::bf16, 4, 2, 3, 3});
+    moe::DispatchPipeline pipeline(t, Group::of_first(1), nullptr);
+    moe::Exchange exchange(pipeline, paths, moe::allocate_arrays(t, paths.shape(), paths.rows(0)));
     moe::Routes made(t.device());
     made.take({2, {0, 1, 2, 3, 0, 1}, Floats(6, 1)});
     made.make(0, placement, 3, {});
@@ -298,9 +299,9 @@ TEST(TokenCheck, CountsTokensThatAreStaleMisplacedOrShortOfARoute) {
     TokenCheck check(t.device(), paths.shape(), 0, 1);
     const auto wrong_after = [&](std::span<const moe::Route> sent) {
       check.fill(x, 7);
-      conveyor.wait(exchange.dispatch({sent.data(), std::ssize(sent)}, x), {});
+      pipeline.wait(exchange.dispatch({sent.data(), std::ssize(sent)}, x), {});
       check.run_experts(exchange, placement);
-      conveyor.wait(exchange.combine(x), {});
+      pipeline.wait(exchange.combine(x), {});
       return check.count_wrong(x, 7, routes, placement);
     };
     std::vector<moe::Route> misrouted = routes;

@@ -1,5 +1,5 @@
 // Forced routings, dropping and balancing: all that needs no ranks.
-#include "moe/routing.h"
+#include "moe/routing/routing.h"
 
 #include <gmock/gmock.h>
 
@@ -7,8 +7,8 @@
 #include <set>
 
 #include "device/cpu/cpu_device.h"
-#include "moe/balance.h"
-#include "moe/choices.h"
+#include "moe/routing/balance.h"
+#include "moe/routing/choices.h"
 #include "tests/support/values.h"
 
 namespace synclab::testing {

@@ -4,8 +4,8 @@
 #include <random>
 #include <set>
 
+#include "sync/local_sgd.h"
 #include "tests/support/simulated_training.h"
-#include "train/local_sgd.h"
 
 namespace synclab::testing {
 namespace {

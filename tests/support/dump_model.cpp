@@ -5,11 +5,11 @@
 #include <fstream>
 
 #include "device/cpu/cpu_device.h"
-#include "experiments/model_options.h"
-#include "model/data.h"
-#include "moe/expert_layer.h"
+#include "experiments/options/model_options.h"
+#include "model/data/dataset.h"
+#include "moe/layer/expert_layer.h"
+#include "sim/simulation.h"
 #include "tests/support/lone_model.h"
-#include "transport/sim/simulation.h"
 
 namespace synclab {
 namespace {
@@ -44,7 +44,7 @@ int main(int argc, char** argv) {
   if (argc < 5) return 2;
   const Shape shape{std::stoi(argv[3]), std::stoi(argv[4])};
   Options options("train", {argv + 5, argv + argc});
-  ModelChoice chosen = read_model(options, Grid{Group::of_first(1)}, true);
+  ModelChoice chosen = read_model(options, DeviceMesh{Group::of_first(1)}, true);
   simulate({}, [&](Context& context, std::unique_ptr<Fabric> fabric) {
     const auto device = make_cpu_device(1);
     if (!chosen.experts)
@@ -54,7 +54,7 @@ int main(int argc, char** argv) {
     Recorder recorder(transport, nullptr);
     moe::Setup& setup = chosen.experts->setup;
     setup.tokens = shape.tokens();
-    setup.find_paths(chosen.experts->exchange.algorithm, ElementType::f32, {0});
+    setup.make_plans(chosen.experts->exchange.algorithm, ElementType::f32, {0});
     moe::Runtime runtime(transport, recorder, setup);
     dump_model(*device, *moe::make_transformer(setup, &runtime), argv[1], std::stoi(argv[2]), shape,
                options.text("data"));

@@ -8,9 +8,9 @@
 #include <numeric>
 
 #include "device/cpu/cpu_device.h"
-#include "experiments/exchanges.h"
-#include "moe/choices.h"
-#include "moe/exchange.h"
+#include "moe/dispatch/exchange.h"
+#include "moe/routing/choices.h"
+#include "runtime/exchanges.h"
 #include "tests/support/simulated_training.h"
 
 namespace synclab::testing {
@@ -59,14 +59,14 @@ struct ExchangeCase {
     const moe::Placement placement(slots, config.experts, t.size());
     const int64_t most =
         std::ranges::max(choices, {}, &std::vector<int32_t>::size).size() / config.top_k;
-    const moe::Paths paths(kind.algorithm, {t.nodes(), width, wire, placement.slots(), config.top_k,
-                                            most, config.capacity(most)});
+    const moe::ExchangePlan paths(kind.algorithm, {t.nodes(), width, wire, placement.slots(),
+                                                   config.top_k, most, config.capacity(most)});
     const Group group = Group::of_first(t.size());
     const auto arrays = moe::allocate_arrays(t, paths.shape(), paths.rows(t.rank()));
-    const LibrarySite site{t, nullptr, group, paths.shape().row_bytes(), {}};
-    moe::Conveyor conveyor(t, group, kind.is_library() ? kind.make_library(site) : nullptr);
-    moe::Exchange exchange(conveyor, paths, arrays);
-    const auto wait = [&](int64_t ticket) { conveyor.wait(ticket, [] { return "a test"; }); };
+    const AllToAllContext site{t, nullptr, group, paths.shape().row_bytes(), {}};
+    moe::DispatchPipeline pipeline(t, group, kind.is_library() ? kind.make_library(site) : nullptr);
+    moe::Exchange exchange(pipeline, paths, arrays);
+    const auto wait = [&](int64_t ticket) { pipeline.wait(ticket, [] { return "a test"; }); };
 
     const auto core = make_cpu_device(1);
     const auto make = [&](moe::Routes& routes, int rank) {
@@ -81,7 +81,7 @@ struct ExchangeCase {
       moe::Routes routes(*core);
       std::ranges::copy(make(routes, rank), std::back_inserter(all));
     }
-    moe::Routes routes(conveyor.planner());
+    moe::Routes routes(pipeline.planner());
     const std::vector<moe::Route> mine = make(routes, t.rank());
     const Allocation returned = t.device().allocate_floats(std::ssize(mine));
     const Allocation given = t.device().allocate_floats(paths.rows(t.rank())[0] + 1);

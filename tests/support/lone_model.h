@@ -11,7 +11,7 @@ class LoneModel final : public ParameterStore {
       : parameters(device.allocate(model.layout().count(), model.precision())),
         gradients(device.allocate_floats(model.layout().count())),
         layout_(model.layout()),
-        micro_batch_(std::move(model.make_micro_batches(device, shape, 1, {})[0])) {
+        micro_batch_(std::move(model.allocate_micro_batches(device, shape, 1, {})[0])) {
     layout_.initialise(device, seeded_weights(seed), {0, layout_.count()}, parameters);
   }
 

@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
+#include "comm/mpi/mpi_fabric.h"
+#include "comm/ucx/ucx_fabric.h"
 #include "tests/support/clusters.h"
-#include "transport/mpi/mpi_fabric.h"
-#include "transport/ucx/ucx_fabric.h"
 
 namespace synclab::testing {
 

@@ -1,12 +1,12 @@
 // Takes the place of the code that calls MPI and NCCL, for the tests that are built without
 // it.
+#include "comm/mpi/mpi_all_reduce.h"
+#include "comm/nccl/nccl_all_reduce.h"
 #include "core/error.h"
-#include "transport/mpi/mpi_all_reduce.h"
-#include "transport/nccl/nccl_all_reduce.h"
 
 namespace synclab {
 
-std::unique_ptr<AllReduce> make_mpi_all_reduce(MpiWorld& /*world*/, const Group& /*group*/,
+std::unique_ptr<AllReduce> make_mpi_all_reduce(Context& /*context*/, const Group& /*group*/,
                                                MpiCall /*call*/) {
   fail("these tests were built without MPI");
 }

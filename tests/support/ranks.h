@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "transport/mpi/mpi_world.h"
-#include "transport/sim/simulation.h"
-#include "transport/transport.h"
+#include "comm/transport.h"
+#include "runtime/mpi_world.h"
+#include "sim/simulation.h"
 
 namespace synclab::testing {
 

@@ -59,13 +59,13 @@ inline SimulatedTraining draw_job(Draw& draw) {
 inline SimulatedTraining draw_layout(Draw& draw, SimulatedTraining job, uint64_t seed) {
   const int workers = std::array{2, 3, 4, 4, 6, 8, 8, 8}[draw.below(8)];
   job.ranks = {.ranks = workers, .ranks_per_host = 1 + draw.below(workers), .order_seed = seed};
-  job.model.slices = draw.divisor(workers, 8, true);
-  job.model.stages = draw.divisor(workers / job.model.slices, 4);
+  job.model.tp_size = draw.divisor(workers, 8, true);
+  job.model.pp_size = draw.divisor(workers / job.model.tp_size, 4);
   job.model.recomputes = draw.chance(3);
   job.train.micro_batches = 1 + draw.below(5);
   job.model.loss_rows = 1 + static_cast<int64_t>(seed % 4 * 6);
-  const int replicas = workers / job.model.slices / job.model.stages;
-  if (job.experts) job.experts->members = draw.divisor(replicas, 6);
+  const int replicas = workers / job.model.tp_size / job.model.pp_size;
+  if (job.experts) job.experts->ep_size = draw.divisor(replicas, 6);
   for (int i = 0; seed % 5 == 0 && i < replicas; ++i) job.train.shares.push_back(1 + draw.below(3));
 
   job.zero = draw.below(4);
@@ -82,8 +82,8 @@ inline SimulatedTraining draw_layout(Draw& draw, SimulatedTraining job, uint64_t
 inline std::string describe_layout(const SimulatedTraining& cut) {
   return fmt::format(
       "seed {}: {} workers, tensor {}, pipeline {}, expert {}, zero {}, {} micro-batches, {}",
-      cut.ranks.order_seed, cut.ranks.ranks, cut.model.slices, cut.model.stages,
-      cut.experts ? cut.experts->members : 0, cut.zero, cut.train.micro_batches, cut.sync.name());
+      cut.ranks.order_seed, cut.ranks.ranks, cut.model.tp_size, cut.model.pp_size,
+      cut.experts ? cut.experts->ep_size : 0, cut.zero, cut.train.micro_batches, cut.sync.name());
 }
 
 }  // namespace synclab::testing

@@ -1,10 +1,10 @@
 // Trains a small transformer on simulated ranks, through the real trainer and into a real file.
 #pragma once
 
-#include "experiments/exchanges.h"
 #include "model/transformer.h"
-#include "moe/expert_layer.h"
-#include "record/summary.h"
+#include "moe/layer/expert_layer.h"
+#include "record/summary/summary.h"
+#include "runtime/exchanges.h"
 #include "tests/support/ranks.h"
 #include "tests/support/syncs.h"
 #include "tests/support/values.h"
@@ -24,7 +24,7 @@ struct SimulatedExperts {
                         .aux_loss = 0.1,
                         .z_loss = 0.01};
   std::string exchange = "direct";
-  int members = 1;
+  int ep_size = 1;
   int parts = 1;
   std::vector<int> slots;  // or one for each expert, in order
   std::shared_ptr<const moe::Routing> forced;
@@ -70,16 +70,17 @@ struct SimulatedTraining {
 
   TrainSummary run() const { return *run(ScratchFolder().path() / "run.h5").train; }
 
-  Grid grid(const Group& workers) const {
-    return {workers, model.slices, model.stages, experts ? experts->members : 1};
+  DeviceMesh mesh(const Group& workers) const {
+    return {workers, model.tp_size, model.pp_size, experts ? experts->ep_size : 1};
   }
 
   void train_model(Transport& t, Recorder& recorder, const Model& made, const Dataset& data,
                    const SyncChoice& backend, ModelParallelism* runtime) const {
-    const Partition partition(made.layout(), grid(backend.workers), bucket_bytes, zero);
+    const ParameterGroups parameter_groups(made.layout(), mesh(backend.workers), bucket_bytes,
+                                           zero);
     PlanCache plans(PlanCache::For::one_rank);
     synclab::train(t, recorder,
-                   {made, data, partition, train, backend,
+                   {made, data, parameter_groups, train, backend,
                     backend.name == "nccl" ? nccl_sums(t)
                                            : tensor_sums(t, plans, {.chunk_bytes = chunk_bytes}),
                     runtime});
@@ -87,20 +88,19 @@ struct SimulatedTraining {
 
   void train_experts(Transport& t, Recorder& recorder, const Dataset& data,
                      const SyncChoice& backend) const {
-    const auto& [config, exchange, members, parts, slots, forced] = *experts;
+    const auto& [config, exchange, ep_size, parts, slots, forced] = *experts;
     const ExchangeKind& kind = exchange_named(exchange);
-    moe::Setup setup{
-        .config = config,
-        .transformer = model,
-        .workers = grid(backend.workers).by_replica(),
-        .forced = forced,
-        .exchange = exchange,
-        .parts = parts,
-        .tokens = train.largest_micro_batch(grid(backend.workers).replicas()).tokens()};
+    moe::Setup setup{.config = config,
+                     .transformer = model,
+                     .workers = mesh(backend.workers).by_dp_rank(),
+                     .forced = forced,
+                     .exchange = exchange,
+                     .parts = parts,
+                     .tokens = train.largest_micro_batch(mesh(backend.workers).dp_size()).tokens()};
     setup.placements.assign(model.layers - config.dense_layers,
-                            slots.empty() ? moe::Placement(config.experts, members)
-                                          : moe::Placement(slots, config.experts, members));
-    setup.find_paths(kind.algorithm, sync.wire, t.nodes());
+                            slots.empty() ? moe::Placement(config.experts, ep_size)
+                                          : moe::Placement(slots, config.experts, ep_size));
+    setup.make_plans(kind.algorithm, sync.wire, t.nodes());
     moe::Runtime runtime(t, recorder, setup, [&](const Group& group) {
       return kind.is_library() ? kind.make_library({t, nullptr, group, 0, {}}) : nullptr;
     });

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "device/formats.h"
-#include "experiments/backends.h"
+#include "runtime/backends.h"
 #include "train/train_options.h"
 
 namespace synclab::testing {
@@ -38,7 +38,7 @@ struct SyncCase {
         kConsistencies[static_cast<int>(ps.consistency.kind)], ps.whole_tensors ? "_tensor" : "",
         ps.node_reduce ? "_node_reduce" : "", ps.stagger ? "_stagger" : "",
         ps.priority ? "_priority" : "",
-        wire == ElementType::f32 ? "" : std::string("_") + name_of(wire));
+        wire == ElementType::f32 ? "" : std::string("_") + codec_of(wire).name());
   }
 
   // Without a network, `auto` is told of one on which its choice changes at a few kilobytes.

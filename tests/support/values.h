@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "core/error.h"
-#include "core/temporary_folder.h"
 #include "device/device.h"
+#include "io/temporary_folder.h"
 
 namespace synclab::testing {
 

@@ -1,7 +1,7 @@
 // An all-reduce along a chain: the sum travels from rank 0 up to the last rank, and comes back
 // down. On two ranks that is a ping-pong.
 #include "collectives/per_rank.h"
-#include "experiments/own_backend.h"
+#include "runtime/own_backend.h"
 
 namespace synclab {
 namespace {

@@ -1,8 +1,9 @@
-// Partners split what they hold and each sums one half, and so on down to one chunk a rank. The way
-// back copies. Ranks beyond a power of two hand in their data first, and are told last.
+// ModelParallelGroup split what they hold and each sums one half, and so on down to one chunk a
+// rank. The way back copies. Ranks beyond a power of two hand in their data first, and are told
+// last.
 #include <bit>
 
-#include "experiments/own_backend.h"
+#include "runtime/own_backend.h"
 
 namespace synclab {
 namespace {

@@ -1,6 +1,6 @@
 // A ring that uses both directions. Chunk c collects its sum on rank c from both sides, and is
 // handed back out to both. That is the plain ring's bytes in half its hops.
-#include "experiments/own_backend.h"
+#include "runtime/own_backend.h"
 
 namespace synclab {
 namespace {
@@ -8,7 +8,8 @@ namespace {
 void two_way_ring(Schedule& s) {
   const int n = s.ranks();
   s.cut(n);
-  // TODO: s.reduce(chunk, from, to) and s.copy(chunk, from, to), as in collectives/ring.cpp.
+  // TODO: s.reduce(chunk, from, to) and s.copy(chunk, from, to), as in
+  // collectives/algorithms/ring.cpp.
 }
 
 SYNCLAB_BACKEND(two_way_ring, "lab 2: a ring that works from both sides")

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from synclab.text import read_text
+
 import synclab
 
 from .failure import Failure
@@ -135,9 +137,7 @@ def read_source(path: Path) -> str:
     """A student's file, however an editor saved it."""
     if not path.is_file():
         raise Failure(f"{path.name} is missing from {path.resolve().parent}")
-    saved = path.read_bytes()
-    is_wide = saved.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return saved.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    return read_text(path, ["latin_1"]) or ""
 
 
 def describe(network: Settings) -> str:

@@ -26,16 +26,16 @@ LEFT_OUT = [
     "experiments/peers",
     "experiments/studies",
 ]
-LEFT_OUT += ["collectives/halving.cpp", "moe/exchanges/hierarchical.cpp"]
+LEFT_OUT += ["collectives/algorithms/halving.cpp", "moe/exchanges/hierarchical.cpp"]
 
 # The one line of each file that names what is left out.
 LINES = {
-    "experiments/backends.cpp": "ALGORITHM(halving,",
-    "experiments/exchanges.cpp": '{"hierarchical",',
+    "src/runtime/backends.cpp": "ALGORITHM(halving,",
+    "src/runtime/exchanges.cpp": '{"hierarchical",',
     "moe/exchanges/exchanges.h": "Scheme hierarchical(",
 }
 
-WITHOUT_BALANCE = """#include "moe/balance.h"
+WITHOUT_BALANCE = """#include "moe/routing/balance.h"
 
 #include "core/error.h"
 
@@ -114,7 +114,11 @@ def main() -> None:
     found = [path for folder in FOLDERS for path in (ROOT / folder).rglob("*") if path.is_file()]
     paths = [*map(Path, FILES), *(path.relative_to(ROOT) for path in found)]
     contents = {path.as_posix(): content_of(path) for path in paths if belongs(path)}
-    written = {"moe/balance.cpp": WITHOUT_BALANCE, "README.md": README, ".commit": f"{commit}\n"}
+    written = {
+        "moe/routing/balance.cpp": WITHOUT_BALANCE,
+        "README.md": README,
+        ".commit": f"{commit}\n",
+    }
     contents |= {name: text.encode() for name, text in written.items()}
     for page in [name for name in contents if Path(name).match("docs/*.md")]:
         contents[page] = without_dead_links(page, contents[page], set(contents))

@@ -5,7 +5,6 @@
 #include <cstring>
 #include <vector>
 
-#include "compat/gemm.h"
 #include "core/host.h"
 #include "device/cpu/matmul.h"
 #include "device/cpu/team.h"
@@ -46,8 +45,6 @@ class CpuDevice final : public Device {
         },
         kernel);
   }
-
-  void gemm(Stream stream, const Gemm& product) override { compat::gemm(*this, stream, product); }
 
   void multiply(Stream /*stream*/, const Product& given) override {
     const Product product = given.with_strides();

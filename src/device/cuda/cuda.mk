@@ -58,7 +58,7 @@ CUDA_LIBRARIES := $(CUDA_LIB:%=-L%) $(RUN_PATH:%=-Wl,-rpath,%) -lcudart_static -
 
 # Code for sm_80 also runs on sm_86 to sm_89. Later GPUs compile the PTX.
 CUDA_ARCHS ?= $(if $(shell $(NVCC) --list-gpu-code | grep -x sm_70),70) 75 80 90
-NVCC_FLAGS = -std=c++20 -O3 -Isrc -Werror all-warnings -Xcompiler -Wall,-Wextra,-Werror \
+NVCC_FLAGS = -std=c++20 -O3 -Isrc -Werror all-warnings -Xcompiler -fPIC,-Wall,-Wextra,-Werror \
   -Wno-deprecated-gpu-targets -Xptxas --warn-on-spills,--warn-on-local-memory-usage
 NVCC_CODE = $(foreach a,$(CUDA_ARCHS),-gencode arch=compute_$(a),code=sm_$(a)) \
   -gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))

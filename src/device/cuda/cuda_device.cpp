@@ -5,7 +5,6 @@
 #include <map>
 #include <optional>
 
-#include "compat/gemm.h"
 #include "core/host.h"
 #include "core/units.h"
 #include "device/cuda/blas.h"
@@ -98,9 +97,8 @@ class CudaDevice final : public Device {
     call("a kernel launch", [&] { return cuda::launch(stream_of(stream), kernel); });
   }
 
-  void gemm(Stream stream, const Gemm& product) override {
-    compat::gemm(*this, stream, product,
-                 options_.precision == Precision::bf16 ? ElementType::bf16 : ElementType::f32);
+  ElementType gemm_inputs() const override {
+    return options_.precision == Precision::bf16 ? ElementType::bf16 : ElementType::f32;
   }
 
   void multiply(Stream stream, const Product& product) override {

@@ -1,6 +1,7 @@
 // The bookkeeping of a token exchange: from choices of experts to routes, and from routes to the
-// lists that travel and the links that rows follow. moe/choices.cpp and moe/leg.cpp launch these
-// in turn with the sort of sort.h, and the host learns only the sort's counts.
+// lists that travel and the links that rows follow. moe/routing/choices.cpp and
+// moe/dispatch/hop_executor.cpp launch these in turn with the sort of sort.h, and the host learns
+// only the sort's counts.
 //
 // In every list of routes, those that share a row stand together.
 #pragma once

@@ -7,7 +7,6 @@
 #include <bit>
 #include <utility>
 
-#include "compat/gemm.h"
 #include "device/modelled/costs.h"
 
 namespace synclab {
@@ -54,8 +53,6 @@ class ModelledDevice final : public Device {
     if (computes()) options_.arithmetic->launch(stream, kernel);
     charge(stream, cost_of(kernel));
   }
-
-  void gemm(Stream stream, const Gemm& product) override { compat::gemm(*this, stream, product); }
 
   void multiply(Stream stream, const Product& product) override {
     if (computes()) options_.arithmetic->multiply(stream, product);

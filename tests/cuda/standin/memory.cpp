@@ -74,7 +74,7 @@ struct Pool {
     return found == blocks.end() ? nullptr : &found->second;
   }
 
-  const Block* holding(const void* pointer, size_t bytes) const {
+  const Block* group(const void* pointer, size_t bytes) const {
     auto found = blocks.upper_bound(static_cast<const char*>(pointer));
     if (found-- == blocks.begin()) return nullptr;
     const bool inside =
@@ -91,7 +91,7 @@ Pool& pool() {
 // Null for device memory that does not hold that many bytes.
 void* bytes_at(const void* pointer, size_t bytes) {
   if (!is_device_pointer(pointer)) return const_cast<void*>(pointer);
-  return pool().holding(pointer, bytes) == nullptr ? nullptr : behind(pointer, bytes);
+  return pool().group(pointer, bytes) == nullptr ? nullptr : behind(pointer, bytes);
 }
 
 }  // namespace
@@ -103,14 +103,13 @@ bool is_device_pointer(const void* pointer) {
 }
 
 bool is_reachable_from(int gpu, const void* pointer) {
-  const Block* block = pool().holding(pointer, 0);
+  const Block* block = pool().group(pointer, 0);
   return block != nullptr && block->gpu == gpu;
 }
 
 void* behind(const void* device_pointer, size_t bytes) {
   if (!is_device_pointer(device_pointer)) violation("a host pointer stands for device memory");
-  if (pool().holding(device_pointer, bytes) == nullptr)
-    violation("an access outside any allocation");
+  if (pool().group(device_pointer, bytes) == nullptr) violation("an access outside any allocation");
   return const_cast<char*>(static_cast<const char*>(device_pointer)) + kSpan;
 }
 

@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 #include <sys/stat.h>
 
-#include "core/ini.h"
-#include "core/text_file.h"
+#include "io/ini.h"
+#include "io/text_file.h"
 #include "tests/support/values.h"
 
 namespace synclab::testing {

@@ -42,7 +42,8 @@ TEST_P(DeviceSuite, AttentionMatchesFloat64BothWays) {
       {0, 5, 2, 2, 8, 8}, {2, 261, 3, 3, 8, 8},  {1, 1025, 4, 2, 8, 8}};
   for (AttentionShape shape : shapes) {
     for (const ElementType type : {ElementType::f32, ElementType::bf16}) {
-      SCOPED_TRACE(::testing::Message() << "length " << shape.length << " in " << name_of(type));
+      SCOPED_TRACE(::testing::Message()
+                   << "length " << shape.length << " in " << codec_of(type).name());
       shape.type = type;
       const Attending ours(*this, shape);
       const AttentionReference expected = attention_reference(shape, ours.qkv, ours.d_out);

@@ -8,7 +8,7 @@
 #include <list>
 #include <memory>
 
-#include "device/formats.h"
+#include "sync/codec.h"
 #include "tests/support/values.h"
 
 namespace synclab::testing {
@@ -80,7 +80,7 @@ class DeviceSuite : public ::testing::TestWithParam<DeviceKind> {
   template <class Test>
   void for_types_and_shapes(Test test) {
     for (const ElementType type : {ElementType::f32, ElementType::bf16}) {
-      SCOPED_TRACE(name_of(type));
+      SCOPED_TRACE(codec_of(type).name());
       with_element(type, [&](auto element) {
         for_shapes([&](int64_t a, int64_t b) { test(element, type, a, b); });
       });

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "moe/choices.h"
-#include "moe/row_map.h"
+#include "moe/dispatch/row_map.h"
+#include "moe/routing/choices.h"
 #include "tests/src/device/device_suite.h"
 
 namespace synclab::testing {

@@ -1,4 +1,4 @@
-#include "model/corpus.h"
+#include "model/data/corpus.h"
 
 #include <gtest/gtest.h>
 

@@ -3,7 +3,7 @@
 
 #include "device/modelled/costs.h"
 #include "device/modelled/modelled_device.h"
-#include "model/data.h"
+#include "model/data/dataset.h"
 #include "model/transformer.h"
 #include "tests/support/forwarding_device.h"
 #include "tests/support/lone_model.h"

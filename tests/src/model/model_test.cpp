@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "device/cpu/cpu_device.h"
-#include "model/data.h"
+#include "model/data/dataset.h"
 #include "model/transformer.h"
 #include "tests/support/lone_model.h"
 #include "tests/support/values.h"

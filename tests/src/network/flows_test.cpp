@@ -1,15 +1,15 @@
 // The flow model against the definition of max-min fairness, and against SimGrid.
-#include "network/flows.h"
+#include "sim/flows.h"
 
 #include <fmt/core.h>
 
 #include <map>
 #include <sstream>
 
-#include "experiments/process.h"
+#include "core/host.h"
+#include "experiments/launch/process.h"
 #include "network/topology.h"
 #include "tests/support/values.h"
-#include "transport/mpi/launch.h"
 
 namespace synclab::testing {
 namespace {
@@ -26,7 +26,7 @@ Topology random_topology(std::mt19937& engine) {
           4 + draw(engine, 12)};
 }
 
-Route random_route(std::mt19937& engine, const Topology& topology) {
+Path random_route(std::mt19937& engine, const Topology& topology) {
   const int src = draw(engine, topology.ranks());
   return topology.route(src, (src + 1 + draw(engine, topology.ranks() - 1)) % topology.ranks());
 }
@@ -37,7 +37,7 @@ TEST(FairShares, AfterAnyChangeNoLinkIsOverfullAndEachFlowHasABottleneck) {
     const Topology topology = random_topology(engine);
     const Doubles& capacity = topology.rates();
     FairShares shares(capacity);
-    std::map<int, Route> routes;
+    std::map<int, Path> routes;
     for (int change = 0; change < 400; ++change) {
       const int flow = draw(engine, 10 + 2 * seed);
       routes.erase(flow) > 0 ? shares.remove(flow)
@@ -85,7 +85,7 @@ Doubles run_random_flows(std::mt19937& engine, std::string& problem) {
   for (int flow = 0; flow < std::ssize(ends_s); ++flow) {
     start_s += 0.1 * draw(engine, 3);
     run_until(start_s);
-    const Route route = random_route(engine, topology);
+    const Path route = random_route(engine, topology);
     const int bytes = 10'000 + draw(engine, 2'000'000);
     flows.start(flow, route, bytes, start_s);
     problem += fmt::format("\nflow {} {}", start_s, bytes);

@@ -1,9 +1,9 @@
 // The real backends on a simulated network, against the closed formulas.
-#include "experiments/calibrate/pair_times.h"
+#include "runtime/pair_times.h"
+#include "sim/modelled_on.h"
+#include "sim/simulation.h"
 #include "tests/support/syncs.h"
 #include "tests/support/values.h"
-#include "transport/modelled_on.h"
-#include "transport/sim/simulation.h"
 
 namespace synclab::testing {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-#include "network/fair_shares.h"
+#include "sim/fair_shares.h"
 
 namespace synclab {
 namespace {
@@ -14,7 +14,7 @@ TEST(FairShares, AWeightedFlowGetsWhatThatManyPlainOnesDo) {
   std::mt19937 engine(1);
   const std::vector<double> rates{1, 2, 3, 5, 7, 11};
   FairShares weighted(rates);
-  std::vector<Route> routes;
+  std::vector<Path> routes;
   std::vector<int> weights(kFlows, 1);
   for (int flow = 0; flow < kFlows; ++flow) {
     routes.push_back({static_cast<int>(engine() % 3), static_cast<int>(3 + engine() % 3)});
@@ -44,7 +44,7 @@ TEST(FairShares, UnevenLoadsOverfillNoLinkAndLeaveEachFlowABottleneck) {
   std::mt19937 engine(2);
   const std::vector<double> rates{1, 2, 3, 5, 7, 11};
   FairShares shares(rates);
-  std::vector<Route> routes;
+  std::vector<Path> routes;
   std::vector loads(kFlows, FairShares::kEven);
   for (int flow = 0; flow < kFlows; ++flow) {
     routes.push_back({static_cast<int>(engine() % 3), static_cast<int>(3 + engine() % 3)});

@@ -5,7 +5,7 @@
 #include "core/descriptor.h"
 #include "record/collector.h"
 #include "record/hdf5_file.h"
-#include "record/summary.h"
+#include "record/summary/summary.h"
 #include "tests/support/values.h"
 
 namespace synclab::testing {

@@ -1,5 +1,5 @@
 // The cases that only real machines produce; test_networks.py has those that can be simulated.
-#include "record/verdict.h"
+#include "record/summary/verdict.h"
 
 #include <gmock/gmock.h>
 
@@ -49,7 +49,7 @@ TEST(Verdict, UseBeyondALinksRateIsExplained) {
 TEST(Verdict, SlicesInsideANodeAreNotToldToGoThere) {
   Evidence evidence = slow_transfer_of(256 << 20);
   evidence.bottleneck->link.bytes_per_s /= 5;
-  evidence.slices = 2;
+  evidence.tp_size = 2;
   EXPECT_THAT(judge(evidence).advice, testing::Not(testing::HasSubstr("inside a node")));
   evidence.bottleneck->link.kind = Label("port");
   EXPECT_THAT(judge(evidence).advice, testing::HasSubstr("inside a node"));

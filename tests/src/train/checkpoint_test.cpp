@@ -50,7 +50,7 @@ TEST_F(Checkpoints, EveryBackendResumesToTheBitsOfAnUnbrokenRun) {
   jobs.emplace_back(training).sync =
       SyncCase{"ps", ps::PlacementKind::dedicated, 2, {.consistency = {Kind::ssp, 0}}}.in(
           ElementType::fixed64);
-  jobs.emplace_back(training).experts.emplace().members = 3;
+  jobs.emplace_back(training).experts.emplace().ep_size = 3;
   jobs.back().experts->config.bias_rate = 0.05;
   for (size_t i = 0, in_fp32 = jobs.size(); i < in_fp32; ++i) jobs.push_back(jobs[i].in_bf16());
   for (const SimulatedTraining& job : jobs) {
@@ -70,13 +70,13 @@ TEST_F(Checkpoints, ResumeUnderOtherBackendsRanksAndCuts) {
   const TrainSummary expected = unbroken(training);
   std::vector<SimulatedTraining> legs(4, training);
   legs[0].sync = {"ps", ps::PlacementKind::dedicated, 2};
-  legs[0].experts->members = 3;
+  legs[0].experts->ep_size = 3;
   legs[1].ranks.ranks = 8;
-  legs[1].model.slices = legs[1].model.stages = legs[1].experts->members = 2;
+  legs[1].model.tp_size = legs[1].model.pp_size = legs[1].experts->ep_size = 2;
   legs[1].zero = 3;
   legs[2].ranks.ranks = 1;
   legs[3].sync = {"ps"};
-  legs[3].ranks.ranks = legs[3].model.slices = 2;
+  legs[3].ranks.ranks = legs[3].model.tp_size = 2;
   for (int64_t leg = 0; leg < 4; ++leg) {
     const TrainSummary part = until(legs[leg], 2 * leg + 2);
     ASSERT_EQ(part.loss.size(), 2);

@@ -75,7 +75,7 @@ std::vector<SimulatedTraining> trainings() {
   for (const SyncCase& sync : syncs) all.push_back({.sync = sync, .ranks = {3, 2, all.size() % 3}});
   for (const char* backend : {"ring", "ps"}) {
     const SimulatedTraining plain{.sync = {backend}, .ranks = {3, 2, 1}};
-    all.emplace_back(plain).experts = {.members = 3};
+    all.emplace_back(plain).experts = {.ep_size = 3};
     all.emplace_back(plain).train.local_steps = 2;
     all.emplace_back(plain).train.optimizer = {OptimizerKind::adamw, 1e-3, 0, 1};
   }

@@ -91,7 +91,7 @@ TEST(MixedPrecision, ReplicasOfExpertsBorrowTheWorkingCopy) {
   SimulatedTraining training = SimulatedTraining{.experts = SimulatedExperts{}}.in_bf16();
   training.train.steps = 3;
   const TrainSummary expected = training.run();
-  training.ranks.ranks = training.experts->members = training.experts->parts = 2;
+  training.ranks.ranks = training.experts->ep_size = training.experts->parts = 2;
   training.experts->slots = {5, 0, 1, 0, 2, 0, 3, 4, 5, 1};
   for (const ExchangeKind& kind : standard_exchanges()) {
     if (kind.is_library()) continue;
@@ -116,10 +116,10 @@ TEST(MixedPrecision, WeightsAndActivationsTravelInHalfTheBytes) {
   EXPECT_NEAR(ratio(training), 0.75, 1e-3);
   training.sync = {"ring"};
   training.model.ties_embeddings = false;
-  training.model.stages = 2;
+  training.model.pp_size = 2;
   EXPECT_DOUBLE_EQ(ratio(training), 0.5);
-  training.model.stages = 1;
-  training.model.slices = 2;
+  training.model.pp_size = 1;
+  training.model.tp_size = 2;
   EXPECT_NEAR(ratio(training), 0.5, 0.03);  // the gains' gradients and the softmax's sums are fp32
 }
 

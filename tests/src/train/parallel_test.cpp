@@ -21,7 +21,7 @@ TEST(Parallelism, TheChecksumDoesNotDependOnTheCut) {
   training.train.optimizer.learning_rate = 0;
   const std::string whole = training.run().checksums.at(0);
   training.ranks.ranks = 8;
-  training.model.slices = training.model.stages = 2;
+  training.model.tp_size = training.model.pp_size = 2;
   training.zero = 3;
   EXPECT_EQ(training.run().checksums, std::vector(8, whole));
   training.train.weights = seeded_weights(4);
@@ -72,11 +72,11 @@ TEST(Layout, TheSlicesOfATensorCoverItOnce) {
   layout.add("stacked", 5, 2, Initial::normal, kEveryWorker, Slicing::by_rows({3, 1, 1}));
   layout.add("columns", 4, 2, Initial::normal, kEveryWorker, Slicing::by_columns());
   std::vector<int> owners(layout.count(), -1);
-  for (int slice = 0; slice < 3; ++slice) {
-    const ParameterLayout part = layout.part({0, 1}, slice);
+  for (int tp_rank = 0; tp_rank < 3; ++tp_rank) {
+    const ParameterLayout part = layout.part({0, 1}, tp_rank);
     part.for_each_run({0, part.count()}, [&](const ParameterLayout::Run& run) {
       for (int64_t i = 0; i < run.range.count; ++i)
-        owners.at(run.whole.origin + run.first + i) += 1 + slice;
+        owners.at(run.whole.origin + run.first + i) += 1 + tp_rank;
     });
   }
   std::string picture;

@@ -1,6 +1,6 @@
 // A ring that uses both directions. Chunk c collects its sum on rank c from both sides, and is
 // handed back out to both. That is the plain ring's bytes in half its hops.
-#include "experiments/own_backend.h"
+#include "runtime/own_backend.h"
 
 namespace synclab {
 namespace {

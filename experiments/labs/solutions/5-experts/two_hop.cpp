@@ -2,12 +2,12 @@
 // the way back the node sums its results before they cross.
 #include <algorithm>
 
-#include "experiments/own_backend.h"
+#include "runtime/own_backend.h"
 
 namespace synclab {
 namespace {
 
-using moe::Cargo;
+using moe::Payload;
 
 moe::Scheme two_hop(const moe::ExchangeShape& shape) {
   // The rank that stands in the owner's node where the holder stands in its own.
@@ -18,7 +18,7 @@ moe::Scheme two_hop(const moe::ExchangeShape& shape) {
     const auto place = (holder - first(holder)) % std::ranges::count(nodes, nodes[owner]);
     return static_cast<int>(first(owner) + place);
   };
-  return {{.next = gateway, .cargo = Cargo::each_token}, {.cargo = Cargo::each_token}};
+  return {{.next = gateway, .cargo = Payload::each_token}, {.cargo = Payload::each_token}};
 }
 
 SYNCLAB_BACKEND(two_hop, "lab 5: once to each node, then inside it")

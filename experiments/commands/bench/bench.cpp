@@ -1,0 +1,240 @@
+// `synclab bench`: times backends on bare buffers. The backends take turns within each iteration,
+// on the same memory, so that a machine whose speed drifts treats them alike.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "comm/control.h"
+#include "core/text.h"
+#include "core/units.h"
+#include "experiments/commands/bench/bench_inputs.h"
+#include "experiments/options/sync_options.h"
+#include "runtime/mpi_world.h"
+#include "sync/operation_records.h"
+
+namespace synclab {
+namespace {
+
+constexpr size_t kMostSizes = 10'000;
+constexpr int64_t kLargestBytes = int64_t{1} << 42;
+
+std::vector<int64_t> parse_sizes(std::string_view list) {
+  std::vector<int64_t> sizes;
+  for (const std::string_view word : split(list, ',')) {
+    sizes.push_back(parse_size(word));
+    if (sizes.back() % kFloatBytes != 0) {
+      refuse("{} is not a whole number of 4-byte floats", in_quotes(word));
+    }
+  }
+  return sizes;
+}
+
+// As nccl-tests does, this rounds each size down to whole elements.
+std::vector<int64_t> read_size_range(Options& options) {
+  options.default_to("min-bytes", "4");
+  const int64_t first = options.size("min-bytes", 1);
+  options.default_to("max-bytes", std::to_string(std::max<int64_t>(first, 64 << 20)));
+  const int64_t last = options.size("max-bytes", std::max(first, kFloatBytes));
+  options.default_to("factor", "4");
+  const double factor = options.number("factor");
+  if (factor < 1.01) refuse("-f: expected a factor of 1.01 or more, not {}", factor);
+
+  std::vector<int64_t> sizes;
+  for (int i = 0;; ++i) {
+    const double size = static_cast<double>(first) * std::pow(factor, i);
+    if (size > static_cast<double>(last)) break;
+    const int64_t bytes = static_cast<int64_t>(size) / kFloatBytes * kFloatBytes;
+    if (bytes > (sizes.empty() ? 0 : sizes.back())) sizes.push_back(bytes);
+  }
+  if (sizes.empty()) refuse("-b, -e and -f give no size of 4 bytes or more; raise -b");
+  return sizes;
+}
+
+std::vector<int64_t> read_sizes(Options& options) {
+  const bool ranged =
+      options.given("min-bytes") || options.given("max-bytes") || options.given("factor");
+  if (ranged && options.given("sizes")) refuse("give either --sizes or -b, -e and -f, not both");
+  auto sizes =
+      options.given("sizes") ? options.read("sizes", parse_sizes) : read_size_range(options);
+  if (sizes.size() > kMostSizes || std::ranges::max(sizes) > kLargestBytes) {
+    refuse("bench takes up to {} sizes of up to {}", kMostSizes, format_size(kLargestBytes));
+  }
+  std::vector<std::string> words(sizes.size());
+  std::ranges::transform(sizes, words.begin(), [](int64_t bytes) { return std::to_string(bytes); });
+  options.resolve("sizes", join(words, ","));
+  return sizes;
+}
+
+struct BenchOptions {
+  SyncOptions sync;
+  std::vector<int64_t> sizes;
+  int64_t iterations = 0;
+  int64_t warmup = 0;
+
+  int64_t largest_count() const { return std::ranges::max(sizes) / kFloatBytes; }
+};
+
+// The benchmark on one rank.
+class BenchRun {
+ public:
+  BenchRun(const BenchOptions& options, const Rank& rank)
+      : options_(options),
+        rank_(rank),
+        context_(rank.transport.context()),
+        workers_(options.sync.settings.workers),
+        worker_(workers_.index_of(context_.rank())),
+        everyone_(Group::of_first(context_.size())),
+        control_(rank.transport),
+        arena_(rank.transport.allocate(worker_ < 0 ? 0 : options.largest_count())),
+        wire_(allocate_wire(rank.transport, arena_.count, options.sync.settings.wire)),
+        inputs_(rank.transport.device(), workers_.size(), arena_.count, options.sync.seed,
+                options.sync.settings.collective, wire_.type) {}
+
+  void run() {
+    rank_.recorder.set("/", {{"workers", int64_t{workers_.size()}}});
+    for (int64_t index = 0; index < std::ssize(options_.sizes); ++index) run_size(index);
+    rank_.recorder.add_rank(std::nullopt);
+  }
+
+ private:
+  struct Entrant {
+    std::unique_ptr<GradientSync> sync;
+    BenchRecord record;
+    std::vector<Range> owned{};
+  };
+
+  void run_size(int64_t index) {
+    const int64_t bytes = options_.sizes[index];
+    const Buffer values = arena_.slice({0, worker_ < 0 ? 0 : bytes / kFloatBytes});
+    std::vector<Entrant> entrants;
+    for (const Backend& backend : options_.sync.chosen) {
+      const SyncSetup setup{.workers = workers_,
+                            .buckets = {{0, bytes / kFloatBytes}},
+                            .gradients = values,
+                            .wire = wire_};
+      entrants.push_back({options_.sync.bind(backend, rank_).make(setup),
+                          {.row = rows_++,
+                           .rank = context_.rank(),
+                           .worker = worker_ < 0 ? 0 : 1,
+                           .bytes = bytes,
+                           .sync = Label(backend.name)}});
+      if (worker_ >= 0) entrants.back().owned = entrants.back().sync->owned(0);
+    }
+    rank_.recorder.align_clocks();
+
+    const int64_t rounds = options_.warmup + options_.iterations;
+    for (int64_t round = 0; round < rounds; ++round) {
+      for (size_t turn = 0; turn < entrants.size(); ++turn) {
+        Entrant& entrant = entrants[(round + turn) % entrants.size()];
+        time_once(entrant, values, round);
+        record(entrant, round - options_.warmup);
+      }
+      work_done_ += work_of(bytes) / static_cast<double>(rounds);
+      rank_.progress.update("size", index + 1, std::ssize(options_.sizes), work_done_ / all_work_);
+    }
+  }
+
+  void time_once(Entrant& entrant, const Buffer& values, int64_t round) {
+    auto& [sync, record, owned] = entrant;
+    if (worker_ >= 0) inputs_.fill(values, worker_, round, owned);
+    const TrafficTotals before = rank_.transport.traffic().totals();
+    sync->begin_step(round);
+    context_.check_alive();
+    control_.barrier(everyone_, "the barrier before an iteration");
+    if (starts_by_mpi_) rank_.mpi->barrier();
+    options_.sync.lateness.wait(context_, round);
+
+    const double start_s = context_.now_s();
+    if (worker_ >= 0) sync->release_gradients(0, true);
+    sync->finish_step();
+    record.time_s = context_.now_s() - start_s;
+    if (uses_own_readings_) record.time_s = sync->times()[0].end_s - sync->times()[0].ready_s;
+    record.staging_s = rank_.transport.stager().take_s();
+    record.start_s = rank_.recorder.aligned(start_s);
+
+    // Nobody checks, and takes memory bandwidth or a shared core, while another is being timed.
+    control_.barrier(everyone_, "the barrier after an iteration");
+    if (worker_ >= 0) record.wrong += inputs_.count_wrong(values, round, owned);
+    const char* choice = worker_ >= 0 ? sync->times()[0].choice : nullptr;
+    record.algorithm = choice != nullptr ? Label(choice) : record.sync;
+    if (!sync->is_counted()) return;
+    const TrafficTotals moved = rank_.transport.traffic().totals() - before;
+    record.bytes_sent = moved.bytes_sent;
+    record.bytes_received = moved.bytes_received;
+    record.messages_sent = moved.messages_sent;
+  }
+
+  // The warm-up's iterations are negative.
+  void record(Entrant& entrant, int64_t iteration) {
+    entrant.record.iteration = iteration;
+    rank_.recorder.between_steps([&] {
+      rank_.recorder.add_messages(entrant.record.row, iteration, iteration >= 0);
+      if (iteration < 0) return;
+      rank_.recorder.add(entrant.record);
+      record_operations(rank_.recorder, *entrant.sync, rank_.recorder.take_operation_ids(1),
+                        iteration, entrant.record.sync.text(), false);
+    });
+    if (iteration >= 0) entrant.record.wrong = 0;
+  }
+
+  // For the time left: a fixed cost, and one by the byte.
+  static double work_of(int64_t bytes) { return static_cast<double>(bytes) + 64e3; }
+
+  const BenchOptions& options_;
+  const Rank& rank_;
+  Context& context_;
+  const Group& workers_;
+  int worker_;
+  Group everyone_;
+  Control control_;
+  Buffer arena_;
+  Buffer wire_;
+  BenchInputs inputs_;
+  // In shared memory our barrier lets ranks go further apart than a small operation takes. Only
+  // there has all that was sent arrived, so that the transport may stand still.
+  bool starts_by_mpi_ = rank_.mpi != nullptr && rank_.transport.maps_all() &&
+                        std::ranges::max(gather_values(
+                            context_, rank_.mpi->oversubscribed() ? 1 : 0, "start-up")) == 0;
+  // An operation reads the clock at both its ends, which there is a fifth of a small one. With
+  // nothing to convert or queue around it, those readings time it.
+  bool uses_own_readings_ = starts_by_mpi_ && workers_.size() == context_.size() &&
+                            options_.sync.settings.wire == ElementType::f32 &&
+                            !rank_.transport.device().runs_beside_host();
+  int64_t rows_ = 0;
+  double work_done_ = 0;
+  double all_work_ = std::transform_reduce(options_.sizes.begin(), options_.sizes.end(), 0.0,
+                                           std::plus(), work_of);
+};
+
+class Bench final : public Experiment {
+ public:
+  Bench(Options& options, const Backends& backends, int ranks)
+      : options_{.sync = read_sync_options(options, backends, ranks),
+                 .sizes = read_sizes(options),
+                 .iterations = options.integer("iterations", 1, 100'000'000),
+                 .warmup = options.integer("warmup", 0, 100'000'000)} {}
+
+  const SyncOptions& sync() const override { return options_.sync; }
+
+  int64_t memory_bytes(int rank) const override {
+    const SyncSettings& settings = options_.sync.settings;
+    if (!settings.workers.contains(rank)) return 0;
+    const int64_t wire = settings.wire == ElementType::f32 ? 0 : element_bytes(settings.wire);
+    const int64_t sums = settings.collective == Collective::all_reduce ? 0 : kFloatBytes;
+    return options_.largest_count() * (kFloatBytes + wire + sums);
+  }
+  std::string memory_advice() const override { return "use smaller sizes or fewer ranks a host"; }
+  std::vector<std::string> warnings() const override { return options_.sync.warnings; }
+  void run(const Rank& rank) const override { BenchRun(options_, rank).run(); }
+
+ private:
+  BenchOptions options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Experiment> make_bench(Options& options, const Backends& backends, int ranks) {
+  return std::make_unique<Bench>(options, backends, ranks);
+}
+
+}  // namespace synclab

@@ -1,0 +1,46 @@
+#include "experiments/commands/calibrate/calibration.h"
+
+#include <filesystem>
+
+#include "core/text.h"
+#include "experiments/report/report.h"
+#include "io/output_file.h"
+#include "runtime/pair_times.h"
+
+namespace synclab {
+
+Calibration::Calibration(Options& options)
+    : log_(options.text("from")), path_(options.text("out")), json_(options.flag("json")) {
+  if (path_.empty()) refuse("calibrate needs --out NETWORK.ini");
+  if (std::error_code error; std::filesystem::equivalent(path_, log_, error)) {
+    refuse("--out {} is also the --from file; choose another --out", in_quotes(path_));
+  }
+  prepare_output(path_, options.flag("overwrite"));
+}
+
+void Calibration::fit_to_log() const {
+  deliver(fit_log(read_nccl_log(log_)),
+          "our simulated ring against the nccl-tests log " + in_quotes(log_));
+}
+
+void Calibration::fit_to_ranks(Transport& transport, const std::string& kind) const {
+  if (transport.size() == 1)
+    refuse("calibrating needs a pair; start 2 or more ranks, or give --from LOG");
+  PairTimes times = time_pairs(transport, 16 << 20, 0.1);
+  if (transport.rank() != 0) return;
+  // A token bucket lets small messages through at once, which would pass for a faster link.
+  if (kind == "shaped" && times.across.size() > 2)
+    times.across.erase(times.across.begin() + 1, times.across.end() - 2);
+  Fit fit = fit_pairs(times.inside, times.across, times.ranks_per_node);
+  fit.network.ports_per_node = times.ports_per_node;
+  deliver(fit, kind + " on pairs that send both ways");
+}
+
+void Calibration::deliver(const Fit& fit, const std::string& source) const {
+  std::string text = "# " + source + "\n";
+  for (const std::string& assumption : fit.assumptions) text += "# Note: " + assumption + "\n";
+  write_file(path_, text + to_ini(fit.network));
+  print_fit(fit, source, path_, json_);
+}
+
+}  // namespace synclab

@@ -1,0 +1,257 @@
+#include "experiments/commands/plan/plan.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <thread>
+
+#include "core/host.h"
+#include "core/text.h"
+#include "core/units.h"
+#include "experiments/commands/sweep/shell_words.h"
+#include "experiments/launch/stop_signal.h"
+#include "experiments/options/network_options.h"
+#include "experiments/report/json.h"
+#include "experiments/report/text_table.h"
+#include "io/output_file.h"
+#include "io/temporary_folder.h"
+
+namespace synclab::plan {
+namespace {
+
+// The ring is tried on every layout, other backends on the best few, and what-ifs on the best rows.
+constexpr size_t kLayoutsForAllBackends = 2;
+constexpr size_t kRowsWithWhatIfs = 3;
+constexpr size_t kMostAtOnce = 8;
+
+Words joined(Words words, const Words& more) {
+  words.insert(words.end(), more.begin(), more.end());
+  return words;
+}
+
+Network with_faster_links(Network network) {
+  if (network.inside_bytes_per_s == 0 && network.pcie_bytes_per_s == 0)
+    network.inside_bytes_per_s = Network::kMemoryCopyBytesPerS;
+  const auto double_links = [](auto& links) {
+    for (double* rate : {&links.port_bytes_per_s, &links.inside_bytes_per_s,
+                         &links.pcie_bytes_per_s, &links.uplink_bytes_per_s})
+      *rate *= 2;
+  };
+  double_links(network);
+  for (Override& special : network.overrides) double_links(special);
+  return network;
+}
+
+// The usual device stays as it is, since the times in a table of layers are those on it.
+Network with_faster_devices(Network network, int ranks) {
+  network.overrides.insert(network.overrides.begin(),
+                           Override{.scope = Override::Scope::rank,
+                                    .last = ranks - 1,
+                                    .flops_per_s = network.device.flops_per_s,
+                                    .memory_bytes_per_s = network.device.memory_bytes_per_s});
+  for (Override& special : network.overrides) {
+    special.flops_per_s *= 2;
+    special.memory_bytes_per_s *= 2;
+  }
+  return network;
+}
+
+// A stage sums its gradients while another begins the next step, so the first is not like the rest.
+const char* steps_for(const Layout& layout) {
+  return layout.pipeline > 1 && layout.dp_size() > 1 && !layout.reuses_times ? "5" : "1";
+}
+
+// Runs `synclab simulate` for each layout, several at a time.
+class Simulator {
+ public:
+  explicit Simulator(const Question& question) : question_(question) {}
+
+  std::string store(const Network& network) {
+    std::string path = new_path("ini");
+    write_file(path, to_ini(network));
+    return path;
+  }
+
+  std::vector<Summary> run(const std::vector<std::pair<Layout, std::string>>& on_networks) {
+    std::vector<Words> commands;
+    for (const auto& [layout, network] : on_networks) {
+      const Words launcher{
+          own_path(),  "simulate", "-np",  std::to_string(question_.topology.ranks()),
+          "--network", network,    "train"};
+      commands.push_back(joined(joined(joined(launcher, question_.job), layout.words()),
+                                {"--steps", steps_for(layout), "--reuse-times",
+                                 layout.reuses_times ? "on" : "off", "--out", new_path("h5")}));
+    }
+    std::vector<Finished> ends(commands.size());
+    std::atomic<size_t> next = 0;
+    const auto work = [&] {
+      for (size_t i = next++; i < commands.size() && stop_signal() == 0; i = next++)
+        ends[i] = run_captured(commands[i]);
+    };
+    std::vector<std::jthread> helpers;
+    for (size_t i = 1; i < std::min(allowed_cores().size(), kMostAtOnce); ++i)
+      helpers.emplace_back(work);
+    work();
+    helpers.clear();
+    if (stop_signal() != 0) throw Error(Fault::interrupted, "interrupted");
+
+    std::vector<Summary> runs;
+    for (size_t i = 0; i < commands.size(); ++i) {
+      if (!ends[i].succeeded) {
+        fail("this simulation failed: {}: {}", printable(sweep::shell_line(commands[i])),
+             printable(trim(ends[i].output)));
+      }
+      runs.push_back(summarise(commands[i].back()));
+    }
+    return runs;
+  }
+
+ private:
+  std::string new_path(const char* kind) {
+    return (folder_.path() / fmt::format("{}.{}", files_++, kind)).string();
+  }
+
+  const Question& question_;
+  TemporaryFolder folder_;
+  int files_ = 0;
+};
+
+void add_rows(Answer& answer, Simulator& simulator, const Question& question,
+              const std::vector<Layout>& layouts) {
+  std::vector<std::pair<Layout, std::string>> points;
+  points.reserve(layouts.size());
+  for (const Layout& layout : layouts) points.emplace_back(layout, question.network);
+  const std::vector<Summary> runs = simulator.run(points);
+  const Words launcher{"mpirun", "-np", std::to_string(answer.ranks), "synclab", "train"};
+  for (size_t i = 0; i < layouts.size(); ++i) {
+    const Words arguments = joined(question.job, layouts[i].words());
+    answer.rows.push_back(
+        {layouts[i], *runs[i].train, arguments, sweep::shell_line(joined(launcher, arguments))});
+  }
+  std::ranges::stable_sort(answer.rows, {}, [](const Row& row) { return row.simulated.step_s; });
+}
+
+std::vector<Layout> with_other_backends(const Answer& answer, Layouts& layouts) {
+  std::vector<Layout> others;
+  size_t taken = 0;
+  bool has_servers = false;
+  for (const Row& row : answer.rows) {
+    Layout layout = row.layout;
+    if (layout.dp_size() == 1) continue;  // little or nothing to sync
+    // Servers need a layout without ZeRO, so the best of those is taken too.
+    if (++taken > kLayoutsForAllBackends && (has_servers || layout.zero > 0)) continue;
+    has_servers = has_servers || layout.zero == 0;
+    for (const char* sync : {"auto", "hierarchical", "ps"}) {
+      layout.sync = sync;
+      if (const std::optional<Layout> fitting = layouts.check(layout)) others.push_back(*fitting);
+    }
+  }
+  return others;
+}
+
+// Reused times are good for sifting layouts, but not for naming the winner.
+void simulate_best_in_full(Answer& answer, Simulator& simulator, const Question& question) {
+  while (true) {
+    std::vector<Layout> best;
+    for (size_t i = std::min(answer.rows.size(), kRowsWithWhatIfs); i-- > 0;) {
+      if (!answer.rows[i].layout.reuses_times || answer.rows[i].layout.is_large) continue;
+      best.push_back(answer.rows[i].layout);
+      best.back().reuses_times = false;
+      answer.rows.erase(answer.rows.begin() + static_cast<ptrdiff_t>(i));
+    }
+    if (best.empty()) return;
+    add_rows(answer, simulator, question, best);
+  }
+}
+
+void add_what_ifs(Answer& answer, Simulator& simulator, const Network& network) {
+  const std::string links = simulator.store(with_faster_links(network));
+  const std::string devices = simulator.store(with_faster_devices(network, answer.ranks));
+  const std::span rows =
+      std::span(answer.rows).first(std::min(answer.rows.size(), kRowsWithWhatIfs));
+  std::vector<std::pair<Layout, std::string>> points;
+  for (const Row& row : rows)
+    points.insert(points.end(), {{row.layout, links}, {row.layout, devices}});
+  const std::vector<Summary> runs = simulator.run(points);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    rows[i].faster_network_s = runs[2 * i].train->step_s;
+    rows[i].faster_devices_s = runs[2 * i + 1].train->step_s;
+  }
+}
+
+Question read_question(Options& options, const Backends& backends) {
+  if (!options.given("model") || !options.given("network") || !options.given("ranks"))
+    refuse("plan needs --model, --network and --ranks; see `synclab plan --help`");
+  const auto ranks = static_cast<int>(options.integer("ranks", 1, kMostNetworkRanks));
+  Question question{{}, options.text("network"), *read_topology(options, ranks), 0, 0, backends};
+  options.default_to("batch", std::to_string(std::max(16, 2 * ranks)));
+  question.batch = options.integer("batch", 1, 1 << 24);
+  question.memory_bytes =
+      options.given("device-memory")
+          ? options.size("device-memory", 1)
+          : static_cast<int64_t>(question.topology.network().device_memory_bytes);
+  for (const std::string name : {"model", "batch", "seq", "layers", "optimizer", "precision",
+                                 "wire", "exchange", "routing"}) {
+    if (options.given(name) || name == "batch")
+      question.job.insert(question.job.end(), {"--" + name, options.text(name)});
+  }
+  return question;
+}
+
+void print(const Answer& answer, const Question& question) {
+  std::vector<TextRow> table{{"", "data", "tensor", "pipe", "expert", "zero", "micro", "sync",
+                              "memory", "step", "exposed", "bubble", "bound", "2x network",
+                              "2x devices"}};
+  std::string commands;
+  const auto time_or_blank = [](double time_s) {
+    return std::isnan(time_s) ? "" : format_time(time_s);
+  };
+  for (const Row& row : answer.rows) {
+    const Layout& layout = row.layout;
+    commands += fmt::format("{:>3}  {}\n", table.size(), printable(row.command));
+    table.push_back({std::to_string(table.size()), std::to_string(layout.dp_size()),
+                     std::to_string(layout.tensor), std::to_string(layout.pipeline),
+                     layout.expert > 0 ? std::to_string(layout.expert) : "-",
+                     std::to_string(layout.zero),
+                     fmt::format("{}{}", layout.micro_batches, layout.recompute ? "r" : ""),
+                     layout.sync, format_size(layout.memory_bytes),
+                     (layout.reuses_times ? "~" : "") + format_time(row.simulated.step_s),
+                     format_time(row.simulated.exposed_s), format_time(row.simulated.bubble_s),
+                     row.simulated.verdict.bound, time_or_blank(row.faster_network_s),
+                     time_or_blank(row.faster_devices_s)});
+  }
+  const Verdict& verdict = answer.rows[0].simulated.verdict;
+  fmt::print(
+      "{} on {} ranks of network {}, {}\nsimulated; r recomputes; ~ has reused "
+      "times, which can be far off\n\n{}\nThe first is "
+      "{}; {}.\n\n{}",
+      printable(sweep::shell_line(question.job)), answer.ranks, printable(question.network),
+      question.memory_bytes > 0 ? format_size(question.memory_bytes) + " a device"
+                                : "with no limit on memory (see --device-memory)",
+      format_table(table, ">>>>>>><>>>><>>"), verdict.reason, verdict.advice, commands);
+}
+
+}  // namespace
+}  // namespace synclab::plan
+
+void synclab::run_plan(Options options, const Backends& backends) {
+  using namespace plan;
+  const Question question = read_question(options, backends);
+  Layouts layouts(question);
+  const std::vector<Layout> fitting = layouts.find();
+  if (fitting.empty() && layouts.least_memory_bytes() == 0)
+    refuse("no layout gives every replica a sample; raise --batch");
+  if (fitting.empty()) {
+    refuse("no layout fits in {} a device: the smallest needs {}; raise --ranks, or lower --seq",
+           format_size(question.memory_bytes), format_size(layouts.least_memory_bytes()));
+  }
+
+  catch_stop_signals();
+  Simulator simulator(question);
+  Answer answer{question.topology.ranks(), question.batch, question.memory_bytes};
+  add_rows(answer, simulator, question, fitting);
+  add_rows(answer, simulator, question, with_other_backends(answer, layouts));
+  simulate_best_in_full(answer, simulator, question);
+  add_what_ifs(answer, simulator, question.topology.network());
+  options.flag("json") ? fmt::print("{}\n", to_json(answer)) : print(answer, question);
+}

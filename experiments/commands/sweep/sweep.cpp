@@ -1,0 +1,223 @@
+#include "experiments/commands/sweep/sweep.h"
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+#include <set>
+
+#include "core/host.h"
+#include "core/text.h"
+#include "core/units.h"
+#include "experiments/commands/sweep/folder.h"
+#include "experiments/commands/sweep/manifest.h"
+#include "experiments/commands/sweep/shell_words.h"
+#include "experiments/commands/sweep/slurm.h"
+#include "experiments/report/json.h"
+#include "io/output_file.h"
+
+namespace synclab {
+namespace sweep {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string clock_time(double seconds) {
+  const int64_t whole = std::llround(seconds);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+// The end of a run's output, which is where it says what went wrong.
+std::string tail_of(const fs::path& log) {
+  constexpr std::streamoff kMostBytes = 1 << 20;
+  std::ifstream file(log, std::ios::ate);
+  file.seekg(std::max<std::streamoff>(0, file.tellg() - kMostBytes));
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+class Sweep {
+ public:
+  Sweep(const Study& study, std::vector<Run> runs, const fs::path& out)
+      : study_(study), folder_(out, study), missing_(folder_.take_stock(runs)) {
+    write_file(out / kManifestName, manifest_text(study, runs));
+    tally_ = {out.string(), std::ssize(runs), std::ssize(runs) - std::ssize(missing_)};
+  }
+
+  SweepTally run() {
+    const HeldSignals signals;
+    for (size_t index = 0; index < missing_.size(); ++index) {
+      const Run& run = missing_[index];
+      fmt::print(stderr, "[{}/{}] {}{}{}\n", tally_.kept + index + 1, tally_.runs,
+                 printable(run.launch->point().label()),
+                 study_.repeats > 1 ? fmt::format(", repeat {}", run.repeat + 1) : "",
+                 index > 0 ? fmt::format(" (about {} left)", clock_time(left_s(index))) : "");
+      const double start_s = monotonic_s();
+      run_one(run, signals);
+      taken_s_[run.launch] = monotonic_s() - start_s;
+    }
+    return tally_;
+  }
+
+ private:
+  // A point takes what it took last time, or else what the others take on average.
+  double left_s(size_t next) const {
+    double sum_s = 0;
+    for (const auto& [launch, seconds] : taken_s_) sum_s += seconds;
+    double left_s = 0;
+    for (size_t index = next; index < missing_.size(); ++index) {
+      const auto known = taken_s_.find(missing_[index].launch);
+      left_s +=
+          known != taken_s_.end() ? known->second : sum_s / static_cast<double>(taken_s_.size());
+    }
+    return left_s;
+  }
+
+  void run_one(const Run& run, const HeldSignals& signals) {
+    const Words command = run.launch->command(run.repeat, folder_.result_path(run));
+    const Ending ending = run_logged(command, folder_.log_path(run), study_.time_limit_s, signals);
+    const std::string output = tail_of(folder_.log_path(run));
+    std::string cause;
+    for (const std::string_view line : split(output, '\n')) {
+      if (line.starts_with("note: ") && notes_.emplace(line).second) {
+        fmt::print(stderr, "{}\n", printable(line));
+      }
+      if (line.starts_with("synclab: ") && cause.empty()) cause = line.substr(line.find(' ') + 1);
+    }
+
+    if (ending.status == 0 && folder_.keep_result(run)) {
+      ++tally_.completed;
+    } else {
+      const std::string verdict = printable(verdict_on(ending, cause));
+      const fs::path log = folder_.keep_failure(
+          run, fmt::format("{}\n{}\n\n{}", verdict, shell_line(command), output));
+      tally_.failure_logs.push_back(log.string());
+      fmt::print(stderr, "  {}; see {}\n", verdict, printable(log.string()));
+    }
+    if (ending.interrupted) {
+      throw Error(Fault::interrupted,
+                  fmt::format("interrupted with {} of {} runs complete; the same command goes on",
+                              tally_.kept + tally_.completed, tally_.runs));
+    }
+  }
+
+  // "STATUS: why", which is how the Python package reads a log's first line.
+  std::string verdict_on(const Ending& ending, const std::string& cause) const {
+    if (ending.interrupted) return "interrupted: the sweep was stopped";
+    if (ending.timed_out) {
+      return fmt::format("timed out: not done within the time-limit of {}",
+                         format_time(study_.time_limit_s));
+    }
+    if (!cause.empty()) return "failed: " + cause;
+    if (ending.status == 0) return "failed: it left no complete result; do all hosts see --out?";
+    return fmt::format("failed: exit status {}", ending.status);
+  }
+
+  const Study& study_;
+  Folder folder_;
+  std::vector<Run> missing_;
+  SweepTally tally_;
+  std::map<const Launch*, double> taken_s_;
+  std::set<std::string, std::less<>> notes_;  // each is passed on once
+};
+
+// Runs that shared a folder would go on from each other's checkpoints, or overwrite each other's
+// model.
+void require_own_folders(const std::vector<Run>& runs) {
+  for (const char* key : {"checkpoint", "save"}) {
+    std::set<fs::path> taken;
+    for (const Run& run : runs) {
+      const Point& point = run.launch->point();
+      const std::string folder = point.text(key);
+      if (folder.empty() || point.command() != "train") continue;
+      if (taken.insert((fs::absolute(folder) / "").lexically_normal()).second) continue;
+      refuse("several runs would have {} = {}; give each case its own folder, and repeats = 1", key,
+             in_quotes(folder));
+    }
+  }
+}
+
+void print_commands(const std::vector<Run>& runs, const fs::path& out) {
+  const auto results = find_results(out);
+  int64_t complete = 0;
+  for (const Run& run : runs) {
+    if (results.contains(key_of(run.stem))) {
+      ++complete;
+      continue;
+    }
+    fmt::print("{}\n", shell_line(run.launch->command(run.repeat, out / (run.stem + ".h5"))));
+  }
+  fmt::print(stderr, "Runs: {}, of which complete already: {}\n", runs.size(), complete);
+}
+
+void write_script(Options& options, const Study& study, const std::vector<Launch>& launches,
+                  const Words& for_launcher) {
+  Words command{own_path(), "sweep", fs::absolute(study.path).string()};
+  for (const std::string key : {"out", "launcher", "hostfile", "repeats", "time-limit"}) {
+    if (key == "out" || options.given(key)) command.push_back("--" + key + "=" + options.text(key));
+  }
+  if (!for_launcher.empty()) command.emplace_back("--");
+  command.insert(command.end(), for_launcher.begin(), for_launcher.end());
+  int tasks = 1;
+  for (const Launch& launch : launches) {
+    if (launch.point().launcher() != "simulate") tasks = std::max(tasks, launch.ranks());
+  }
+  const std::string path = options.text("slurm");
+  write_slurm_script(path, study, tasks, command);
+  fmt::print("{}\n", shell_line({"sbatch", path}));
+}
+
+void print_tally(const SweepTally& tally, bool json) {
+  if (json) {
+    fmt::print("{}\n", to_json(tally));
+    return;
+  }
+  fmt::print("{}: {} of {} runs are complete, {} of them new\n", printable(tally.folder),
+             tally.kept + tally.completed, tally.runs, tally.completed);
+}
+
+}  // namespace
+}  // namespace sweep
+
+int run_sweep(const std::vector<std::string>& arguments, const Backends& backends) {
+  using namespace sweep;
+  const auto dashes = std::ranges::find(arguments, "--");
+  const Words for_launcher(dashes == arguments.end() ? dashes : dashes + 1, arguments.end());
+  Options options("sweep", {arguments.begin(), dashes});
+  if (options.words().size() != 1) {
+    refuse("sweep takes one study file: synclab sweep STUDY.ini --out DIR");
+  }
+  if (options.flag("json") && (options.flag("dry-run") || options.given("slurm"))) {
+    refuse("--dry-run and --slurm print commands; leave out --json");
+  }
+  const Study study = read_study(options.words()[0], options);
+  options.default_to("out", ("runs" / study.path.stem()).string());
+  const std::filesystem::path out = options.text("out");
+
+  std::vector<Launch> launches;
+  launches.reserve(study.points.size());
+  for (const Point& point : study.points) launches.emplace_back(point, for_launcher, backends);
+  const std::vector<Run> runs = list_runs(launches, study.repeats);
+  require_own_folders(runs);
+  if (options.flag("dry-run")) {
+    print_commands(runs, out);
+    return 0;
+  }
+  if (options.given("slurm")) {
+    write_script(options, study, launches, for_launcher);
+    return 0;
+  }
+
+  std::set<std::string> launchers;
+  for (const Launch& launch : launches) {
+    if (launchers.insert(launch.point().launcher()).second) launch.require_launcher();
+  }
+  const SweepTally tally = Sweep(study, runs, out).run();
+  print_tally(tally, options.flag("json"));
+  if (tally.failure_logs.empty()) return 0;
+  print_message(
+      fmt::format("{} of the runs failed; their logs are in {}, and the same command "
+                  "tries them again",
+                  tally.failure_logs.size(), in_quotes((out / "failed").string())));
+  return 1;
+}
+
+}  // namespace synclab

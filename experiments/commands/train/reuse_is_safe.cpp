@@ -1,0 +1,53 @@
+#include "experiments/commands/train/reuse_is_safe.h"
+
+#include <algorithm>
+
+namespace synclab {
+namespace {
+
+// The most time that a byte from each rank takes on one link.
+double slowest_s_per_byte(const Topology& topology) {
+  double most = 0;
+  for (const Link& link : topology.links()) most = std::max(most, link.ranks / link.bytes_per_s);
+  return most;
+}
+
+// A layer has four all-reduces of its activations, and each sends them twice.
+double tensor_sums_s(const ModelChoice& model, const TrainOptions& train, const Network& network) {
+  const TransformerConfig& config = model.transformer();
+  const int64_t bytes =
+      train.batch.tokens() * config.hidden * element_bytes(model.model->precision());
+  return 8.0 * static_cast<double>(bytes * config.layers) /
+         (model.mesh.dp_size() * model.mesh.pp_size) / network.inside_bytes_per_s;
+}
+
+}  // namespace
+
+// A block's time holds for the later ones if its messages contend with nothing else. Buckets are
+// cut more coarsely too, so their traffic must be a small part of the step. So must the blocks'
+// own, since the verdict does not see the messages that are left out.
+bool reuse_is_safe(const ModelChoice& model, const ParameterGroups& parameter_groups,
+                   const TrainOptions& train, const SyncOptions& sync, const Topology& topology) {
+  constexpr double kSmallPart = 0.1;
+  const DeviceMesh& mesh = model.mesh;
+  const Network& network = topology.network();
+  const bool has_own_links = mesh.tp_size == 1 || (mesh.tp_size == network.ranks_per_node &&
+                                                   network.inside_bytes_per_s > 0);
+  if (model.experts || sync.chosen[0].has_servers() || !has_own_links) return false;
+
+  const double bytes = static_cast<double>(model.model->layout().count() * kFloatBytes) /
+                       (mesh.tp_size * mesh.pp_size);
+  const int zero = parameter_groups.groups()[0].zero;
+  const int64_t passes = zero < 2 ? 2 : zero * train.micro_batches;
+  const double traffic_s = static_cast<double>(passes) * bytes * slowest_s_per_byte(topology);
+
+  const DeviceSpeed& device = network.device;
+  const double speedup = model.model->precision() == ElementType::bf16 ? device.bf16_speedup : 1;
+  const double compute_s = model.model->flops_per_sample(train.batch.length) *
+                           static_cast<double>(train.batch.sequences) /
+                           (mesh.workers.size() * device.flops_per_s * speedup);
+  return traffic_s < kSmallPart * compute_s &&
+         (mesh.tp_size == 1 || tensor_sums_s(model, train, network) < 2 * kSmallPart * compute_s);
+}
+
+}  // namespace synclab

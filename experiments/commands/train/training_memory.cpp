@@ -1,0 +1,162 @@
+#include "experiments/commands/train/training_memory.h"
+
+#include "device/cudnn_workspace.h"
+#include "device/tiled_attention.h"
+#include "model/layers/attention.h"
+#include "ps/shard_roles.h"
+#include "sync/sharded_sync.h"
+
+namespace synclab {
+namespace {
+
+int64_t wire_bytes(ElementType format) {
+  return format == ElementType::f32 ? 0 : element_bytes(format);
+}
+
+// Returns the elements that the worker's optimiser owns, as the next two do.
+int64_t add_whole(MemoryUse& use, const ParameterGroup& group, const TrainOptions& train,
+                  ElementType wire, ElementType precision, bool has_optimizer) {
+  const int64_t count = group.layout.count();
+  const int64_t master = has_optimizer && precision != ElementType::f32 ? 1 : 0;
+  const int64_t average = train.local_steps > 1 ? 1 : 0;
+  use.parameters += count * (element_bytes(precision) + (master + average) * kFloatBytes);
+  use.gradients += count * kFloatBytes;
+  use.buffers += count * wire_bytes(wire);
+  return count;
+}
+
+int64_t add_sharded(MemoryUse& use, const ParameterGroup& group, const TrainOptions& train,
+                    ElementType wire, ElementType precision) {
+  const int64_t shard = ceil_div(group.layout.count(), group.workers.size());
+  const int64_t gradients = BucketRoom(group.buckets, group.zero >= 2).count();
+  const int64_t parameters = BucketRoom(group.buckets, group.zero >= 3).count();
+  const bool keeps_sums =
+      ShardedSync::keeps_sums(group.zero, train.micro_batches, train.optimizer.clips());
+  use.parameters += parameters * element_bytes(precision) + shard * kFloatBytes;
+  use.gradients += (gradients + (keeps_sums ? shard : 0)) * kFloatBytes;
+  const ElementType gathered = ShardedSync::gathered_as(wire, precision);
+  use.buffers += gradients * wire_bytes(wire) +
+                 (gathered == precision ? 0 : parameters * element_bytes(gathered));
+  return shard;
+}
+
+// At most, unless tensors are kept whole.
+int64_t add_served(MemoryUse& use, int rank, const ParameterGroup& group, const TrainOptions& train,
+                   const SyncSettings& settings, const std::vector<int>& nodes,
+                   ElementType precision) {
+  const ps::Placement placement = settings.ps.placement.among(group.workers);
+  if (!placement.servers.contains(rank)) return 0;
+  const bool works = placement.workers.contains(rank);
+  const bool is_hybrid = !works && placement.servers.contains(placement.workers[0]);
+  const int64_t shard = ceil_div(
+      group.layout.count(), placement.servers.size() - (is_hybrid ? placement.workers.size() : 0));
+  const ps::Consistency& consistency = settings.ps.consistency;
+  const bool is_mixed = precision == ElementType::bf16 && train.local_steps == 1;
+  const bool is_plain = !is_mixed && settings.wire == ElementType::f32 &&
+                        consistency.kind == ps::Consistency::Kind::bsp;
+  if (works && is_plain) return shard;
+  use.parameters += shard * kFloatBytes;
+  if (ps::answers_apart(settings.ps, placement, nodes, !is_plain, train.optimizer.clips()))
+    use.buffers += shard * (consistency.staleness + 1) * element_bytes(settings.wire);
+  if (is_mixed && settings.wire != precision) use.buffers += shard * element_bytes(precision);
+  return shard;
+}
+
+// As Device::prepare_attention() will ask for it.
+int64_t attention_workspace_bytes(const AttentionShape& shape, bool on_gpus) {
+  const bool is_fused = on_gpus && shape.type == ElementType::bf16;
+  return std::max(tiled_workspace_bytes(shape, on_gpus),
+                  is_fused ? cudnn_workspace_bytes(shape) : 0);
+}
+
+}  // namespace
+
+MemoryRecord predict_memory(int rank, const ModelChoice& model,
+                            const ParameterGroups& parameter_groups, const TrainOptions& train,
+                            const SyncOptions& sync, const std::vector<int>& nodes, bool on_gpus) {
+  const SyncSettings& settings = sync.settings;
+  const ElementType precision = model.model->precision();
+  const bool has_optimizer = !sync.chosen[0].has_servers() || train.local_steps > 1;
+  const DeviceMesh& mesh = parameter_groups.mesh();
+  const int worker = mesh.workers.index_of(rank);
+  MemoryRecord use{.rank = rank};
+  for (const ParameterGroup& group : parameter_groups.groups()) {
+    const bool holds = group.workers.contains(rank);
+    int64_t owned = 0;
+    if (holds) {
+      owned = group.zero > 0
+                  ? add_sharded(use, group, train, settings.wire, precision)
+                  : add_whole(use, group, train, settings.wire, precision, has_optimizer);
+    }
+    if (sync.chosen[0].has_servers() && (holds || worker < 0)) {
+      const int64_t served = add_served(use, rank, group, train, settings, nodes, precision);
+      if (train.local_steps == 1) owned = served;
+    }
+    if (!model.is_table) use.optimizer += train.optimizer.state_floats(owned) * kFloatBytes;
+  }
+  if (worker < 0) return use;
+
+  const auto [replica, stage, tp_rank] = mesh.coordinate_of(worker);
+  const Shape largest = train.largest_micro_batch(mesh.dp_size());
+  const int64_t under_way = mesh.under_way(stage, train.micro_batches);
+  use.replica = replica;
+  use.stage = stage;
+  use.slice = tp_rank;
+  use.activations = model.model->activation_bytes(largest, stage, under_way);
+  use.buffers += ActivationLinks::arrays(mesh) * model.model->term_count(largest) * kFloatBytes;
+  if (!model.is_table)
+    use.buffers +=
+        attention_workspace_bytes(attention_shape(model.transformer(), largest), on_gpus);
+  if (model.experts) {
+    const moe::Setup& setup = model.experts->setup;
+    use.activations += setup.activation_bytes(rank, under_way);
+    use.buffers += setup.buffer_bytes(rank);
+  }
+  return use;
+}
+
+std::vector<std::string> find_ways_to_fit(const DeviceMesh& mesh, const TrainOptions& train,
+                                          const std::function<bool(const Changes&)>& fits) {
+  const int64_t samples = ceil_div(train.batch.sequences, mesh.dp_size());
+  const auto doubling = [](const char* name, int64_t now, int64_t most) {
+    std::vector<Changes> steps;
+    for (int64_t value = 2 * now; value < 2 * most && now < most; value *= 2)
+      steps.push_back({{name, std::to_string(std::min(value, most))}});
+    return steps;
+  };
+  const int64_t spare = std::min(mesh.dp_size(), 64);
+  const std::vector<std::vector<Changes>> remedies{
+      doubling("micro-batches", train.micro_batches, samples),
+      {{{"recompute", "on"}}},
+      {{{"zero", "1"}}, {{"zero", "2"}}, {{"zero", "3"}}},
+      doubling("tensor-parallel", mesh.tp_size, mesh.tp_size * spare),
+      doubling("pipeline-parallel", mesh.pp_size, mesh.pp_size * spare)};
+
+  std::vector<std::string> ways;
+  const auto try_each = [&](const std::vector<Changes>& steps, const Changes& beside) {
+    for (Changes changes : steps) {
+      changes.insert(changes.end(), beside.begin(), beside.end());
+      try {
+        if (!fits(changes)) continue;
+      } catch (const Error&) {
+        continue;
+      }
+      std::vector<std::string> words;
+      for (const auto& [name, value] : changes)
+        words.push_back("--" + name + (value == "on" ? "" : " " + value));
+      return ways.push_back(join(words, " "));
+    }
+  };
+  for (const std::vector<Changes>& steps : remedies) try_each(steps, {});
+  if (!ways.empty()) return ways;
+
+  // Then with as few activations as there can be.
+  Changes lean{{"recompute", "on"}};
+  if (samples > train.micro_batches) lean.emplace_back("micro-batches", std::to_string(samples));
+  try_each({{}}, lean);
+  if (!ways.empty()) return ways;
+  for (const std::vector<Changes>& steps : std::span(remedies).subspan(2)) try_each(steps, lean);
+  return ways;
+}
+
+}  // namespace synclab

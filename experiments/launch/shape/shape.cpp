@@ -1,0 +1,117 @@
+#include "experiments/launch/shape/shape.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/error.h"
+#include "core/host.h"
+#include "experiments/launch/process.h"
+#include "experiments/launch/shape/sandbox.h"
+#include "experiments/launch/shape/wiring.h"
+#include "network/topology.h"
+
+namespace synclab {
+namespace {
+
+void require_programs() {
+  for (const auto& [program, package] :
+       {std::pair{"ip", "iproute2"}, {"tc", "iproute2"}, {"mpirun", "openmpi-bin"}}) {
+    if (!find_program(program).empty()) continue;
+    refuse("shape needs the program {}; install {}, or use 'synclab simulate'", program, package);
+  }
+}
+
+void set_environment() {
+  const std::vector<std::pair<const char*, const char*>> settings{
+      {"SYNCLAB_SHAPED", "1"},
+      // Root only of the sandbox, whose /run goes away with it.
+      {"OMPI_ALLOW_RUN_AS_ROOT", "1"},
+      {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
+      {"TMPDIR", "/run"},
+      // The ranks reach mpirun through the core switch.
+      {"PMIX_MCA_ptl_base_remote_connections", "1"},
+      {"PMIX_MCA_ptl_base_if_include", shape::kCoreBridge},
+      // No short cut through shared memory, on either transport.
+      {"UCX_TLS", "tcp,self"},
+      {"UCX_NET_DEVICES", shape::kNodeDevice},
+      {"OMPI_MCA_pml", "ob1"},
+      {"OMPI_MCA_btl", "tcp,self"},
+      {"OMPI_MCA_async_mpi_finalize", "0"},  // a slow link may still hold the last message
+      {"OMPI_MCA_btl_tcp_if_include", shape::kSubnet}};
+  for (const auto& [name, value] : settings) ::setenv(name, value, 1);
+  // A rendezvous would wait for its answer behind the data that comes the other way.
+  ::setenv("UCX_RNDV_THRESH", "inf", 0);
+  ::setenv("OMPI_MCA_btl_tcp_eager_limit", "1048576", 0);
+  ::setenv("OMPI_MCA_btl_tcp_max_send_size", "1048576", 0);
+}
+
+// One part for each node, whose ranks start in its namespace.
+Words mpirun_command(const Topology& topology, const Words& command) {
+  Words words{find_program("mpirun"), "--oversubscribe", "--stdin", "none"};
+  const int size = topology.network().ranks_per_node;
+  for (int node = 0; node < topology.nodes(); ++node) {
+    if (node > 0) words.emplace_back(":");
+    words.insert(words.end(),
+                 {"-np", std::to_string(std::min(size, topology.ranks() - node * size)),
+                  find_program("ip"), "netns", "exec", shape::node_namespace(node)});
+    words.insert(words.end(), command.begin(), command.end());
+  }
+  return words;
+}
+
+}  // namespace
+
+void require_shapeable(int ranks) {
+  if (ranks <= kMostShapedRanks) return;
+  refuse("shape takes up to {} ranks, not {}; use 'synclab simulate' for more", kMostShapedRanks,
+         ranks);
+}
+
+int run_shaped(const Network& network, int ranks, const std::vector<std::string>& command) {
+  require_shapeable(ranks);
+  if (std::ranges::find(command, ":") != command.end()) {
+    refuse("mpirun would split the command at the argument ':'; for a file, write './:'");
+  }
+  const Topology topology(network, ranks);
+  require_programs();
+  return shape::run_in_sandbox([&] {
+    shape::build_wiring(topology);
+    set_environment();
+    return run_in_child([&]() -> int { become(mpirun_command(topology, command)); });
+  });
+}
+
+bool can_shape() {
+  try {
+    require_programs();
+    return shape::run_in_sandbox([] {
+             shape::build_wiring(Topology(network_of_rate(1e6), 1));
+             return 0;
+           }) == 0;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+std::vector<std::string> unenforced(const Network& network) {
+  const Network usual;
+  const bool slows_devices = std::ranges::any_of(network.overrides, [](const Override& special) {
+    return special.flops_per_s > 0 || special.memory_bytes_per_s > 0;
+  });
+  std::vector<std::string> parts;
+  if (network.latency_s != usual.latency_s || network.uplink_latency_s > 0) {
+    parts.emplace_back("latency");
+  }
+  if (network.message_cost_s > 0) parts.emplace_back("the cost of a message");
+  if (network.ranks_per_node > 1) parts.emplace_back("the links inside a node");
+  if (network.pcie_bytes_per_s > 0) parts.emplace_back("PCIe");
+  if (network.ports_per_node > 1 && !network.stripe) {
+    parts.emplace_back("separate ports (a node's act as one)");
+  }
+  if (network.device != usual.device || slows_devices) parts.emplace_back("device speed");
+  return parts;
+}
+
+bool is_shaped() { return environment_variable("SYNCLAB_SHAPED") == "1"; }
+
+}  // namespace synclab

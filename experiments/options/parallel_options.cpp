@@ -1,0 +1,97 @@
+#include "experiments/options/parallel_options.h"
+
+#include <array>
+
+#include "core/units.h"
+
+namespace synclab {
+namespace {
+
+constexpr int64_t kMostWays = 4096;
+
+}  // namespace
+
+void refuse_out_of_step(const char* name) {
+  refuse(
+      "--{} needs workers that keep in step; leave it out, or else --consistency, --priority and "
+      "--local-steps",
+      name);
+}
+
+DeviceMesh read_mesh(Options& options, const SyncOptions& sync) {
+  DeviceMesh mesh{sync.settings.workers,
+                  static_cast<int>(options.integer("tensor-parallel", 1, kMostWays)),
+                  static_cast<int>(options.integer("pipeline-parallel", 1, kMostWays))};
+  if (mesh.tp_size > 1 && !sync.keeps_in_step()) refuse_out_of_step("tensor-parallel");
+  if (mesh.pp_size > 1 && !sync.keeps_in_step()) refuse_out_of_step("pipeline-parallel");
+  if (mesh.workers.size() % (mesh.tp_size * mesh.pp_size) != 0) {
+    refuse(
+        "--tensor-parallel {} times --pipeline-parallel {} must divide the number of workers, {}",
+        mesh.tp_size, mesh.pp_size, mesh.workers.size());
+  }
+  return mesh;
+}
+
+ElementType read_model_precision(Options& options) {
+  return options.choice("precision") == "bf16" ? ElementType::bf16 : ElementType::f32;
+}
+
+void cut_transformer(Options& options, const DeviceMesh& mesh, TransformerConfig& config,
+                     int64_t expert_width) {
+  config.tp_size = mesh.tp_size;
+  config.pp_size = mesh.pp_size;
+  config.recomputes = options.flag("recompute");
+  config.precision = read_model_precision(options);
+  config.deterministic = options.choice("wire") == "fixed64";
+  if (mesh.pp_size > config.layers) {
+    refuse("--pipeline-parallel {} is more than the model's {} layers; lower it", mesh.pp_size,
+           config.layers);
+  }
+  if (mesh.tp_size > 1 && !config.has_arithmetic())
+    refuse(
+        "--tensor-parallel does not cut latent attention; use --expert-parallel and "
+        "--pipeline-parallel");
+  const std::array<std::pair<const char*, int64_t>, 5> sizes{
+      {{"heads", config.heads},
+       {"key and value heads", config.shared_heads()},
+       {"feed-forward width", config.feed_forward},
+       {"experts' width", expert_width},
+       {"vocabulary", config.vocabulary}}};
+  for (const auto& [name, size] : sizes) {
+    if (size % mesh.tp_size == 0) continue;
+    refuse("--tensor-parallel {} does not divide the model's {}, {}; choose a number that does",
+           mesh.tp_size, name, size);
+  }
+}
+
+int read_zero(Options& options, const SyncOptions& sync) {
+  const auto zero = static_cast<int>(options.integer("zero", 0, 3));
+  if (zero == 0) return 0;
+  const Backend& backend = sync.chosen[0];
+  if (!backend.has_halves()) {
+    refuse(
+        "--zero needs a reduce-scatter and an all-gather, and --sync {} has none; use ring, auto "
+        "or nccl",
+        backend.name);
+  }
+  if (!sync.keeps_in_step()) refuse_out_of_step("zero");
+  return zero;
+}
+
+std::vector<int64_t> read_batch_shares(Options& options, const DeviceMesh& mesh,
+                                       const SyncOptions& sync) {
+  if (!options.given("batch-shares")) return {};
+  if (sync.settings.ps.consistency.is_async())
+    refuse("under async a fast worker takes more samples by itself; leave out --batch-shares");
+  return options.read("batch-shares", [&](std::string_view list) {
+    std::vector<int64_t> shares;
+    for (const std::string_view share : split(list, ','))
+      shares.push_back(parse_integer(share, 1, 1'000'000));
+    if (std::ssize(shares) != mesh.dp_size())
+      refuse("expected a number for each of the {} replicas, not {}", mesh.dp_size(),
+             shares.size());
+    return shares;
+  });
+}
+
+}  // namespace synclab

@@ -1,0 +1,105 @@
+#include "experiments/options/sync_options.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "core/text.h"
+#include "core/units.h"
+#include "experiments/options/network_options.h"
+#include "experiments/options/ps_options.h"
+
+namespace synclab {
+namespace {
+
+std::map<int, double> parse_delays(std::string_view list, int ranks) {
+  std::map<int, double> delays;
+  if (list.empty()) return delays;
+  for (const std::string_view entry : split(list, ',')) {
+    const auto parts = split(entry, ':');
+    if (parts.size() != 2) refuse("expected RANK:TIME, such as 1:20ms, not {}", in_quotes(entry));
+    delays[static_cast<int>(parse_integer(parts[0], 0, ranks - 1))] = parse_time(parts[1]);
+  }
+  return delays;
+}
+
+ElementType read_wire(Options& options) {
+  return (*std::ranges::find(codecs(), options.choice("wire"), &Codec::name))->type();
+}
+
+void check_combination(const Backend& backend, const SyncSettings& settings) {
+  const bool is_half = settings.collective == Collective::reduce_scatter ||
+                       settings.collective == Collective::all_gather;
+  const bool is_offered = backend.is_nccl() ? is_half : backend.has_halves();
+  if (settings.collective != Collective::all_reduce && !is_offered) {
+    refuse("--collective {} comes from our schedules, and --sync {} has none; use ring or auto",
+           name_of(settings.collective), backend.name);
+  }
+  if (settings.wire == ElementType::bf16 && backend.name == "mpi") {
+    refuse("MPI has no sum of bf16; use another --wire or --sync");
+  }
+}
+
+}  // namespace
+
+Collective read_collective(Options& options) {
+  const std::string name = options.choice("collective");
+  int number = 0;
+  while (name != name_of(static_cast<Collective>(number))) ++number;
+  return static_cast<Collective>(number);
+}
+
+SyncChoice SyncOptions::bind(const Backend& backend, const Rank& rank, int64_t most_chunks) const {
+  return {
+      backend.name, settings.workers,
+      [this, &backend, &rank, most_chunks](SyncSetup setup) {
+        BackendContext site{rank.transport, rank.mpi, settings, rank.plans, rank.network, known};
+        if (rank.scales_chunks) {
+          const int64_t largest = std::ranges::max(setup.buckets, {}, &Range::count).count;
+          site.settings.chunk_bytes = std::max(
+              settings.chunk_bytes, ceil_div(largest, most_chunks) * element_bytes(settings.wire));
+        }
+        return backend.make(site, std::move(setup));
+      },
+      settings.wire, backend.mixes_precision};
+}
+
+SyncOptions read_run_options(Options& options, int ranks) {
+  SyncOptions sync;
+  sync.settings.workers = Group::of_first(ranks);
+  sync.settings.wire = read_wire(options);
+  sync.settings.mpi_call =
+      options.choice("mpi-call") == "blocking" ? MpiCall::blocking : MpiCall::nonblocking;
+  sync.seed = options.integer("seed", 0, std::numeric_limits<int64_t>::max());
+  sync.lateness = {
+      options.read("delay", [&](std::string_view v) { return parse_delays(v, ranks); }),
+      options.time("jitter"), sync.seed, sync.settings.workers};
+  return sync;
+}
+
+SyncOptions read_sync_options(Options& options, const Backends& backends, int ranks) {
+  SyncOptions sync = read_run_options(options, ranks);
+  sync.known = backends;
+  options.default_to("sync", "ring");
+  sync.chosen =
+      options.read("sync", [&](std::string_view v) { return choose_backends(v, backends); });
+  options.resolve("sync", join(names_of<Backend>(sync.chosen), ","));
+  if (options.takes("local-steps"))
+    sync.local_steps = options.integer("local-steps", 1, 1'000'000'000);
+
+  if (std::ranges::any_of(sync.chosen, &Backend::has_servers)) {
+    sync.settings.ps = read_ps_options(options, ranks, sync.local_steps);
+    sync.settings.workers = sync.settings.ps.placement.workers;
+  } else if (const std::string unused = pass_over_ps_options(options, ranks); !unused.empty()) {
+    sync.warnings.push_back(unused);
+  }
+  if (const std::optional<Topology> topology = read_topology(options, ranks)) {
+    sync.settings.node_ports = topology->network().stripe ? 1 : topology->network().ports_per_node;
+  }
+  if (options.takes("collective")) sync.settings.collective = read_collective(options);
+  sync.lateness.workers = sync.settings.workers;
+  for (const Backend& backend : sync.chosen) check_combination(backend, sync.settings);
+  sync.settings.chunk_bytes = options.size("chunk", kFloatBytes);
+  return sync;
+}
+
+}  // namespace synclab

@@ -1,0 +1,78 @@
+// The options that experiments share: which backends, on which ranks, and who is late.
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/text.h"
+#include "experiments/launch/experiment.h"
+#include "train/parallel/parameter_groups.h"
+#include "train/train_options.h"
+
+namespace synclab {
+
+struct SyncOptions {
+  static constexpr int64_t kMostChunks = 256;  // of a bucket, where the rank scales chunks
+
+  Backends known;
+  Backends chosen;
+  SyncSettings settings;
+  uint64_t seed = 0;
+  int64_t local_steps = 1;
+  Lateness lateness;
+  std::vector<std::string> warnings;
+
+  // Whether all workers begin and end each step together, which every cut of a model needs.
+  bool keeps_in_step() const {
+    return settings.ps.consistency.kind == ps::Consistency::Kind::bsp && !settings.ps.priority &&
+           local_steps == 1;
+  }
+
+  bool one_rank_a_gpu() const { return std::ranges::any_of(chosen, &Backend::one_rank_a_gpu); }
+  SyncChoice bind(const Backend& backend, const Rank& rank,
+                  int64_t most_chunks = kMostChunks) const;
+};
+
+template <class Entry>
+std::vector<std::string> names_of(std::span<const Entry> table) {
+  std::vector<std::string> names;
+  names.reserve(table.size());
+  for (const Entry& entry : table) names.emplace_back(entry.name);
+  return names;
+}
+
+// The entries that a comma list names. `noun` is what a refusal calls one.
+template <class Entry>
+std::vector<Entry> choose_named(std::string_view list, std::span<const Entry> table,
+                                std::string_view noun) {
+  std::vector<Entry> chosen;
+  for (const std::string_view word : split(list, ',')) {
+    const std::string name = keyword(word);
+    const auto entry = std::ranges::find(table, name, &Entry::name);
+    if (entry == table.end()) {
+      refuse("unknown {} {}; choose {}", noun, in_quotes(word), either(names_of(table)));
+    }
+    if (std::ranges::find(chosen, name, &Entry::name) != chosen.end()) {
+      refuse("{} is listed twice", in_quotes(word));
+    }
+    chosen.push_back(*entry);
+  }
+  return chosen;
+}
+
+inline Backends choose_backends(std::string_view list, const Backends& backends) {
+  return choose_named<Backend>(list, backends, "backend");
+}
+
+Collective read_collective(Options& options);
+
+// For an experiment without gradients: every rank works, and no backend is chosen.
+SyncOptions read_run_options(Options& options, int ranks);
+
+// If one of several backends has dedicated servers, those ranks sit out the others, so that all
+// are compared on the same workers.
+SyncOptions read_sync_options(Options& options, const Backends& backends, int ranks);
+
+}  // namespace synclab

@@ -1,0 +1,117 @@
+#include "comm/nccl/nccl_all_reduce.h"
+
+#include "comm/nccl/communicator.h"
+
+namespace synclab {
+namespace {
+
+int type_of(const Buffer& data) {
+  if (data.type == ElementType::bf16) return Nccl::kBfloat16;
+  if (data.type == ElementType::f64) return Nccl::kFloat64;
+  return data.type == ElementType::fixed64 ? Nccl::kInt64 : Nccl::kFloat32;
+}
+
+class NcclCollective : public AllReduce {
+ public:
+  explicit NcclCollective(std::shared_ptr<NcclCommunicator> communicator)
+      : communicator_(std::move(communicator)) {}
+
+  void start(const Buffer& data) final { launch(data, std::nullopt); }
+  Event enqueue(const Buffer& data, Event ready) final { return launch(data, ready); }
+  bool advance() final { return communicator_->is_done(); }
+  bool is_stream_ordered() const final { return true; }
+  bool is_counted() const final { return false; }
+
+ protected:
+  virtual Event launch(const Buffer& data, std::optional<Event> ready) = 0;
+
+  NcclCommunicator& communicator() const { return *communicator_; }
+
+ private:
+  std::shared_ptr<NcclCommunicator> communicator_;
+};
+
+class NcclAllReduce final : public NcclCollective {
+ public:
+  using NcclCollective::NcclCollective;
+
+ private:
+  Event launch(const Buffer& data, std::optional<Event> ready) override {
+    return communicator().enqueue(
+        "ncclAllReduce", ready, [&](const Nccl& nccl, void* members, void* stream) {
+          return nccl.all_reduce(data.data(), data.data(), data.count, type_of(data), Nccl::kSum,
+                                 members, stream);
+        });
+  }
+};
+
+// NCCL needs equal parts, and is fastest if they are multiples of 16 bytes. The few elements that
+// are left over belong to the last member, and take a call of their own.
+class NcclHalf final : public NcclCollective {
+ public:
+  NcclHalf(std::shared_ptr<NcclCommunicator> shared, int member, int members, bool gathers)
+      : NcclCollective(std::move(shared)), member_(member), members_(members), gathers_(gathers) {}
+
+  const char* operation() const override { return gathers_ ? "all-gather" : "reduce-scatter"; }
+
+  std::vector<Range> owned(const Buffer& data) const override {
+    Range mine = part_of(data);
+    if (member_ + 1 == members_) mine.count = data.count - mine.begin;
+    if (member_ < 0 || mine.count == 0) return {};
+    return {mine};
+  }
+
+ private:
+  Range part_of(const Buffer& data) const {
+    const int64_t count = data.count / members_ / 8 * 8;
+    return {member_ * count, count};
+  }
+
+  Event launch(const Buffer& data, std::optional<Event> ready) override {
+    const Buffer part = data.slice(part_of(data));
+    const Buffer rest = data.slice({members_ * part.count, data.count - members_ * part.count});
+    const int type = type_of(data);
+    const char* name = gathers_ ? "ncclAllGather" : "ncclReduceScatter";
+    return communicator().enqueue(name, ready, [&](const Nccl& nccl, void* members, void* stream) {
+      if (part.count > 0) {
+        nccl.check(
+            gathers_ ? nccl.all_gather(part.data(), data.data(), part.count, type, members, stream)
+                     : nccl.reduce_scatter(data.data(), part.data(), part.count, type, Nccl::kSum,
+                                           members, stream),
+            name);
+      }
+      if (rest.count == 0) return 0;
+      return gathers_ ? nccl.broadcast(rest.data(), rest.data(), rest.count, type, members_ - 1,
+                                       members, stream)
+                      : nccl.all_reduce(rest.data(), rest.data(), rest.count, type, Nccl::kSum,
+                                        members, stream);
+    });
+  }
+
+  int member_;  // -1 for a rank that is none
+  int members_;
+  bool gathers_;
+};
+
+}  // namespace
+
+std::string nccl_version() {
+  const int code = Nccl().version();
+  const int major_unit = code < 20900 ? 1000 : 10000;
+  return fmt::format("{}.{}.{}", code / major_unit, code % major_unit / 100, code % 100);
+}
+
+std::unique_ptr<AllReduce> make_nccl_all_reduce(Transport& transport, const Group& group,
+                                                Stream stream) {
+  return std::make_unique<NcclAllReduce>(
+      std::make_shared<NcclCommunicator>(transport, group, stream));
+}
+
+NcclHalves make_nccl_halves(Transport& transport, const Group& group, Stream stream) {
+  const auto shared = std::make_shared<NcclCommunicator>(transport, group, stream);
+  const int member = group.index_of(transport.rank());
+  return {std::make_unique<NcclHalf>(shared, member, group.size(), false),
+          std::make_unique<NcclHalf>(shared, member, group.size(), true)};
+}
+
+}  // namespace synclab

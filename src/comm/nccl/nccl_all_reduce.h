@@ -1,0 +1,28 @@
+// NCCL's all-reduce, reduce-scatter and all-gather, as the baseline on GPUs. The library is loaded
+// at run time.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "comm/all_reduce.h"
+#include "comm/group.h"
+#include "comm/transport.h"
+
+namespace synclab {
+
+// Such as "2.28.9". Refuses where NCCL cannot be loaded.
+std::string nccl_version();
+
+// All ranks call this together. Each member needs a GPU of its own.
+std::unique_ptr<AllReduce> make_nccl_all_reduce(Transport& transport, const Group& group,
+                                                Stream stream = Stream::communication);
+
+// Likewise the two halves of one, on one communicator.
+struct NcclHalves {
+  std::unique_ptr<AllReduce> reduce_scatter;
+  std::unique_ptr<AllReduce> all_gather;
+};
+NcclHalves make_nccl_halves(Transport& transport, const Group& group, Stream stream);
+
+}  // namespace synclab

@@ -1,0 +1,49 @@
+// Keeps a bounded number of a long sequence of operations in flight. Item i uses lane i % lanes,
+// which is free again once item i - lanes is done, so a lane can serve as a tag.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "comm/request.h"
+
+namespace synclab {
+
+class Window {
+ public:
+  explicit Window(int lanes) : requests_(lanes) {}
+
+  void announce_to(std::vector<int>* inbox, int ticket) {
+    for (Request& request : requests_) request.announce_to(inbox, ticket);
+  }
+
+  // Starts over. Nothing may be in flight.
+  void reset() { posted_ = finished_ = 0; }
+
+  // Calls post(request, item) for the items below `available` that have a free lane.
+  template <class Post>
+  void advance(int64_t available, Post post) {
+    for (; posted_ - look() < lanes() && posted_ < available; ++posted_) {
+      post(requests_[lane_of(posted_)], posted_);
+    }
+  }
+
+  // Brings finished() up to date, and returns it.
+  int64_t look() {
+    while (finished_ < posted_ && requests_[lane_of(finished_)].done()) ++finished_;
+    return finished_;
+  }
+
+  int64_t lanes() const { return std::ssize(requests_); }
+  int lane_of(int64_t item) const { return static_cast<int>(item % lanes()); }
+
+  // All items below this are done.
+  int64_t finished() const { return finished_; }
+
+ private:
+  std::vector<Request> requests_;
+  int64_t posted_ = 0;
+  int64_t finished_ = 0;
+};
+
+}  // namespace synclab

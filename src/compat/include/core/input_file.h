@@ -1,0 +1,5 @@
+// Deprecated; see io/input_file.h.
+#pragma once
+
+#include "core/descriptor.h"
+#include "io/input_file.h"

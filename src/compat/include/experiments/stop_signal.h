@@ -1,0 +1,4 @@
+// Deprecated; see experiments/launch/stop_signal.h.
+#pragma once
+
+#include "experiments/launch/stop_signal.h"

@@ -1,0 +1,3 @@
+// Deprecated names. This is installed at the end of our header of the same path.
+#include "transport/context.h"
+#include "transport/group.h"

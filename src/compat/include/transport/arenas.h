@@ -1,0 +1,7 @@
+// Deprecated; see comm/mapped/arenas.h.
+#pragma once
+
+#include "comm/mapped/arenas.h"
+#include "device/device.h"
+#include "transport/context.h"
+#include "transport/fabric.h"

@@ -1,0 +1,4 @@
+// Deprecated; see comm/group.h.
+#pragma once
+
+#include "comm/group.h"

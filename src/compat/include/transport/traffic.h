@@ -1,0 +1,4 @@
+// Deprecated; see comm/traffic.h.
+#pragma once
+
+#include "comm/traffic.h"

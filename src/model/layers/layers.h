@@ -1,0 +1,121 @@
+// The parts from which a transformer is put together: plain forward/backward pairs.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "device/carver.h"
+#include "device/formats.h"
+#include "model/model.h"
+
+namespace synclab {
+
+// What every layer is given, forward and backward.
+struct Pass {
+  Device& device;
+  ParameterStore& store;
+  Shape shape;
+  ElementType precision = ElementType::f32;
+  const float* rope_angles = nullptr;
+  Buffer attention_workspace;
+  BatchPlace place;
+  float loss_weight = 0;  // of a token, for a layer that has a loss of its own
+  bool is_recomputing = false;
+
+  void launch(const Kernel& kernel) const { device.launch(Stream::compute, kernel); }
+  void multiply(const Product& product) const { device.multiply(Stream::compute, product); }
+
+  // Launches what make() returns when it is given an element of the activations' type.
+  template <class Make>
+  void launch_typed(Make make) const {
+    with_element(precision, [&](auto element) { launch(make(element)); });
+  }
+
+  // sum = the terms added up, or zero if there are none. All are of one type.
+  void add(std::initializer_list<View> terms, View sum, int64_t count) const;
+};
+
+// y[tokens, out] = x[tokens, in] W^T, with W[out, in].
+class Linear {
+ public:
+  // The sizes are those of one slice.
+  Linear(ParameterLayout& layout, std::string name, int64_t in, int64_t out,
+         const Slicing& slicing = {});
+
+  int tensor() const { return tensor_; }
+
+  // Each weight takes a multiplication and an addition forward, and twice that backward.
+  double flops_per_token() const { return 6.0 * static_cast<double>(in_ * out_); }
+
+  void forward(const Pass& pass, View x, View y) const;
+  void backward(const Pass& pass, View x, View dy, View dx) const;
+
+  // The two halves of backward(), which leave releasing the gradient to the caller. With `adds`
+  // they add to what is there.
+  void backward_input(const Pass& pass, View dy, View dx, bool adds = false) const;
+  void backward_weight(const Pass& pass, View x, View dy, bool adds = false) const;
+
+ private:
+  int tensor_;
+  int64_t in_;
+  int64_t out_;
+};
+
+class Norm {
+ public:
+  struct Saved {
+    View y;
+    float* inverse_rms = nullptr;
+  };
+
+  // x = before + branch, the residual connection that a norm can make on its way.
+  struct Addition {
+    View before;
+    View branch;
+  };
+
+  // If the norm lies on several slices of tensor parallelism, each finds the whole gradient of its
+  // gain and hands in an equal part.
+  Norm(ParameterLayout& layout, std::string name, int64_t width, float epsilon, int tp_size = 1);
+
+  Saved carve_saved(Shape shape, ElementType precision, Carver& saved) const;
+  float* carve_scratch(Shape shape, Carver& scratch) const;
+
+  void forward(const Pass& pass, View x, const Saved& saved,
+               const std::optional<Addition>& addition = std::nullopt) const;
+
+  // With `adds`, dx already holds the gradient of the residual path.
+  void backward(const Pass& pass, View x, const Saved& saved, View dy, View dx, bool adds,
+                float* scratch) const;
+
+ private:
+  int tensor_;
+  int64_t width_;
+  float epsilon_;
+  int tp_size_;
+};
+
+// What a residual branch computes from its normed input: attention, or a feed-forward network.
+// x, y and their gradients are [tokens, hidden]; y and dx are overwritten.
+class Block : public Interface {
+ public:
+  // `saved` is the same memory in forward and backward; `scratch` does not outlive a call.
+  struct Memory {
+    ElementType precision;
+    Carver saved{};
+    Carver scratch{};
+    Interface* state = nullptr;
+  };
+
+  // For what a micro-batch must keep beside `saved`: things on the host, or of no fixed size.
+  virtual std::unique_ptr<Interface> make_state() const { return nullptr; }
+
+  // As Model's, for one token and one slice.
+  virtual double flops_per_token(int64_t length) const = 0;
+
+  virtual void measure(Shape shape, Memory& memory) const = 0;
+  virtual void forward(const Pass& pass, Memory memory, View x, View y) const = 0;
+  virtual void backward(const Pass& pass, Memory memory, View x, View dy, View dx) const = 0;
+};
+
+}  // namespace synclab

@@ -1,0 +1,146 @@
+// A run's figures, computed from its result file. The end of a run and `show` both use this, so
+// they cannot disagree.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/attributes.h"
+#include "record/summary/exchange_summary.h"
+#include "record/summary/verdict.h"
+
+namespace synclab {
+
+class Hdf5File;
+
+// Times are medians over the steps after the first, which pays for page faults and connections.
+// Under ssp, async and local steps they are means, and step_s is the pace of the whole run.
+struct TrainSummary {
+  int64_t first_step = 0;    // above 0 in a resumed run
+  std::vector<double> loss;  // from that step on, for the steps that all ranks reported
+  std::vector<double> grad_norm;
+  double first_step_s = kUnknown;
+  double step_s = kUnknown;  // of the slowest worker
+
+  double samples_per_s = kUnknown;
+  double tokens_per_s = kUnknown;  // of all workers together; a table of layers has no tokens
+  double mfu = kUnknown;           // the FLOPs that the model needs, over the workers' peak
+  std::optional<bool> fits;        // where the devices' memory is known
+  double staleness_mean = 0;
+  int64_t staleness_max = 0;
+
+  double step_p95_s = kUnknown;
+  double step_p99_s = kUnknown;
+  std::optional<int64_t> late_rank;
+  double late_s = kUnknown;  // how much longer the slowest worker computes than it should
+  Verdict verdict;
+
+  // Means over the workers.
+  double compute_s = kUnknown;
+  double exposed_s = kUnknown;
+  double bubble_s = kUnknown;
+  double launch_s = kUnknown;
+  double staging_s = kUnknown;
+  double skew_s = kUnknown;      // of all a step's operations
+  double transfer_s = kUnknown;  // likewise
+
+  double algbw_gbs = kUnknown;  // the gradient's bytes over transfer_s
+
+  // Of the rank that sends most; unknown unless the run is complete and its traffic was counted.
+  double bytes_sent_per_step = kUnknown;
+
+  double recording_share = kUnknown;  // of the steps' time, on the rank that spent most on it
+  int64_t pss_bytes = 0;              // of the largest rank
+  MemoryUse memory;                   // of the rank that needs most
+  std::vector<std::string> checksums;
+};
+
+// Times are medians over the iterations.
+struct BenchRow {
+  std::string sync;
+  std::string algorithm;  // the same, or what auto chose
+  int64_t bytes = 0;
+  double time_s = 0;      // of the slowest worker
+  double skew_s = 0;      // from the first arrival to the last
+  double transfer_s = 0;  // from the last arrival to the last end
+  double algbw_gbs = 0;
+  double busbw_gbs = 0;
+  int64_t wrong = 0;
+  std::optional<int64_t> late_rank;
+  double time_p95_s = 0;
+  double time_p99_s = 0;
+  Verdict verdict;
+
+  // For one operation, by rank; empty for a library's own collective.
+  std::vector<int64_t> bytes_sent;
+  std::vector<int64_t> bytes_received;
+  std::vector<int64_t> messages_sent;
+};
+
+// The calls of the library that are alike. Times are medians over all their ranks.
+struct OperationRow {
+  std::string operation;
+  std::string algorithm;
+  int64_t ranks = 0;
+  int64_t bytes = 0;
+  int64_t calls = 0;  // of all ranks together
+  double time_s = 0;
+  double skew_s = 0;
+  double transfer_s = 0;
+};
+
+// Attributes by name, with a neutral value for one that is missing.
+class Facts {
+ public:
+  Facts() = default;
+  explicit Facts(Attributes attributes) : attributes_(std::move(attributes)) {}
+
+  const Attributes& all() const { return attributes_; }
+  std::string text(const std::string& name) const { return get<std::string>(name); }
+  int64_t integer(const std::string& name) const { return get<int64_t>(name); }
+  double real(const std::string& name) const { return get<double>(name); }
+
+ private:
+  template <class T>
+  T get(const std::string& name) const {
+    const auto found = attributes_.find(name);
+    const T* value = found == attributes_.end() ? nullptr : std::get_if<T>(&found->second);
+    return value == nullptr ? T{} : *value;
+  }
+
+  Attributes attributes_;
+};
+
+struct Summary {
+  std::string path;
+  Facts root;
+  Facts config;
+  Facts environment;
+  std::optional<TrainSummary> train;
+  std::vector<BenchRow> bench;
+  std::vector<ExchangeRow> exchanges;
+  std::vector<OperationRow> operations;  // of the library
+  std::optional<ExpertSummary> experts;  // of training
+
+  // Over all shaped nodes; negative elsewhere.
+  int64_t drops = kNotCounted;
+  int64_t retransmissions = kNotCounted;
+
+  bool tensor_stays_in_nodes = false;  // every group of tensor parallelism
+
+  bool has_arithmetic() const { return config.text("device") != "modelled"; }
+  bool shares_cores() const { return environment.integer("oversubscribed") != 0; }
+};
+
+// Refuses a file that is not a result of this program, or is of a newer format.
+Summary summarise(const std::filesystem::path& path);
+
+// Adds what the options say to the evidence of a run of the backend `sync`.
+Verdict judge_run(Evidence evidence, const Summary& run, std::string_view sync);
+
+TrainSummary summarise_training(const Hdf5File& file, const Summary& run);
+std::vector<BenchRow> summarise_bench(const Hdf5File& file, const Summary& run);
+
+}  // namespace synclab

@@ -1,0 +1,233 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "record/hdf5_file.h"
+#include "record/summary/late_rank.h"
+#include "record/summary/summary.h"
+
+namespace synclab {
+namespace {
+
+// A stage sums its gradients while another begins the next step, so a few lengths of step can take
+// turns. Their median would depend on where the run ends, and there is no noise for it to resist.
+bool is_simulated_pipeline_with_replicas(const Summary& run) {
+  const int64_t stages = run.config.integer("pipeline-parallel");
+  return run.root.text("kind") == "simulated" && stages > 1 &&
+         run.root.integer("workers") > stages * run.config.integer("tensor-parallel");
+}
+
+// Which steps make the steady state, and how they are summed up.
+struct Steady {
+  size_t first = 0;  // the steps before it pay for page faults and connections
+  size_t end = 0;
+  bool uneven = false;  // steps differ by design, so a median would hide some
+  bool pooled = false;  // async: workers take the steps' parts as they come
+
+  // Under local steps it holds whole rounds. With too few steps, all have to do.
+  Steady(const Summary& run, size_t steps)
+      : uneven(run.root.integer("uneven_steps") != 0 || is_simulated_pipeline_with_replicas(run)),
+        pooled(run.config.text("consistency") == "async") {
+    const auto period =
+        static_cast<size_t>(std::max<int64_t>(1, run.config.integer("local-steps")));
+    first = steps >= 2 * period ? period : 0;
+    end = steps;
+    if (run.config.text("sync") != "ps" || run.config.integer("priority") == 0) return;
+    // With priority a step ends with the next one's forward pass: the first has two, the last none.
+    uneven = steps < 3;
+    first = uneven ? 0 : 1;
+    end = steps - first;
+  }
+};
+
+// A figure for each step.
+class Series {
+ public:
+  Series(size_t steps, Steady steady) : values_(steps), steady_(steady) {}
+
+  void add(int64_t step, double value) {
+    if (has(step)) values_[step] += value;
+  }
+  void raise_to(int64_t step, double value) {
+    if (has(step)) values_[step] = std::max(values_[step], value);
+  }
+
+  double first() const { return values_.empty() ? kUnknown : values_[0]; }
+  double sum() const { return std::accumulate(values_.begin(), values_.end(), 0.0); }
+
+  double steady(double share) const { return quantile(steady_values(), share); }
+  double typical() const {
+    if (!steady_.uneven) return steady(0.5);
+    const std::vector<double> values = steady_values();
+    return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
+  }
+
+ private:
+  bool has(int64_t step) const { return step >= 0 && step < std::ssize(values_); }
+
+  std::vector<double> steady_values() const {
+    const size_t end = std::min(steady_.end, values_.size());
+    const size_t first = steady_.first < end ? steady_.first : 0;
+    return {values_.begin() + static_cast<int64_t>(first),
+            values_.begin() + static_cast<int64_t>(end)};
+  }
+
+  std::vector<double> values_;
+  Steady steady_;
+};
+
+// Of all workers together, from the end of the steps before the steady state to the end of the run.
+double samples_per_s(const Hdf5File& file, Steady steady) {
+  double from_s = steady.first > 0 ? 0 : std::numeric_limits<double>::infinity();
+  file.for_each_step<StepRecord>([&](const StepRecord& row) {
+    if (steady.first == 0) from_s = std::min(from_s, row.start_s);
+    if (row.step < int64_t(steady.first)) from_s = std::max(from_s, row.start_s + row.step_s);
+  });
+  double until_s = from_s;
+  double samples = 0;
+  file.for_each_step<StepRecord>([&](const StepRecord& row) {
+    const double end_s = row.start_s + row.step_s;
+    if (row.step >= int64_t(steady.end) || row.step < int64_t(steady.first)) return;
+    until_s = std::max(until_s, end_s);
+    // From a pool, workers did some of the later turns while the slowest was on its first.
+    const double part = steady.pooled ? std::clamp((end_s - from_s) / row.step_s, 0.0, 1.0) : 1;
+    samples += part * static_cast<double>(row.samples);
+  });
+  return samples > 0 ? samples / (until_s - from_s) : kUnknown;
+}
+
+void add_staleness(const Hdf5File& file, TrainSummary& summary) {
+  double sum = 0;
+  int64_t updates = 0;
+  file.for_each<UpdateRecord>([&](const UpdateRecord& row) {
+    sum += static_cast<double>(row.staleness);
+    ++updates;
+    summary.staleness_max = std::max(summary.staleness_max, row.staleness);
+  });
+  summary.staleness_mean = updates > 0 ? sum / static_cast<double>(updates) : 0;
+}
+
+Verdict judge_training(const Hdf5File& file, const Summary& run, const TrainSummary& train) {
+  Evidence evidence{
+      run.config.text("sync"), true,         run.shares_cores(), train.step_s, train.exposed_s,
+      train.transfer_s,        train.late_s, train.late_rank};
+  if (const auto bottlenecks = find_bottlenecks(file); bottlenecks.contains(0))
+    evidence.bottleneck = bottlenecks.at(0);
+  if (const auto slower = find_bottlenecks(file, true); slower.contains(0))
+    evidence.slower_link = slower.at(0);
+  evidence.bubble_s = train.bubble_s;
+  return judge_run(evidence, run, evidence.sync);
+}
+
+bool syncs_only_gradients(const Summary& run) {
+  return std::max({run.config.integer("expert-parallel"), run.config.integer("tensor-parallel"),
+                   run.config.integer("pipeline-parallel"), run.config.integer("zero")}) <= 1;
+}
+
+double most_bytes_sent(const Hdf5File& file) {
+  std::map<int64_t, int64_t> by_rank;
+  int64_t most = 0;
+  file.for_each<TrafficRecord>(
+      [&](const TrafficRecord& pair) { most = std::max(most, by_rank[pair.src] += pair.bytes); });
+  return static_cast<double>(most);
+}
+
+}  // namespace
+
+TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
+  TrainSummary summary{.first_step = run.root.integer("first_step")};
+  double batch = 0;
+  file.for_each_step<StepRecord>([&](const StepRecord& row) {
+    if (row.step == 0) batch += static_cast<double>(row.samples);
+    if (row.step != std::ssize(summary.loss) || row.reported == 0) return;
+    summary.loss.push_back(row.batch_loss);
+    summary.grad_norm.push_back(row.grad_norm);
+  });
+  const size_t steps = summary.loss.size();
+  const auto workers = static_cast<double>(run.root.integer("workers"));
+
+  const Steady steady(run, steps);
+  Series slowest(steps, steady);
+  Series compute = slowest;
+  Series exposed = slowest;
+  Series bubble = slowest;
+  Series launch = slowest;
+  Series staging = slowest;
+  file.for_each_step<StepRecord>([&](const StepRecord& row) {
+    slowest.raise_to(row.step, row.step_s);
+    compute.add(row.step, row.compute_s / workers);
+    exposed.add(row.step, row.exposed_s / workers);
+    bubble.add(row.step, row.bubble_s / workers);
+    launch.add(row.step, row.launch_s / workers);
+    staging.add(row.step, row.staging_s / workers);
+  });
+  summary.first_step_s = slowest.first();
+  summary.samples_per_s = samples_per_s(file, steady);
+  summary.step_s = steady.uneven ? batch / summary.samples_per_s : slowest.typical();
+  // At the pace of step_s, so that the three agree.
+  const double pace = batch / summary.step_s;
+  if (run.environment.text("data") != "none")
+    summary.tokens_per_s = pace * static_cast<double>(run.config.integer("seq"));
+  const double share = run.root.real("flops_per_sample") / run.root.real("peak_flops_per_s");
+  if (std::isfinite(share) && share > 0) summary.mfu = pace * share;
+  summary.step_p95_s = slowest.steady(0.95);
+  summary.step_p99_s = slowest.steady(0.99);
+  summary.compute_s = compute.typical();
+  summary.exposed_s = exposed.typical();
+  summary.bubble_s = bubble.typical();
+  summary.launch_s = launch.typical();
+  summary.staging_s = staging.typical();
+
+  // A run that was cut short may lack the last step's operations.
+  const bool complete = run.root.text("status") == "complete";
+  Series skew(complete || steps == 0 ? steps : steps - 1, steady);
+  Series transfer = skew;
+  const auto add_times = [&](const OperationRecord& row) {
+    if (row.layer >= 0 && row.participants == 1) return;  // tokens that stay where they are
+    skew.add(row.step, row.skew_s / workers);
+    transfer.add(row.step, row.transfer_s / workers);
+  };
+  file.for_each_step<OperationRecord>(add_times,
+                                      {"step", "participants", "layer", "skew_s", "transfer_s"});
+  summary.skew_s = skew.typical();
+  summary.transfer_s = transfer.typical();
+  if (run.root.integer("ranks") > 1 && syncs_only_gradients(run)) {
+    const auto bytes = static_cast<double>(run.root.integer("parameters") * sizeof(float));
+    const auto period =
+        static_cast<double>(std::max<int64_t>(1, run.config.integer("local-steps")));
+    summary.algbw_gbs = bytes / period / summary.transfer_s / 1e9;
+  }
+  if (complete && steps > 0 && run.root.integer("traffic_counted") != 0) {
+    summary.bytes_sent_per_step = most_bytes_sent(file) / static_cast<double>(steps);
+  }
+
+  add_staleness(file, summary);
+
+  // Under async nobody waits for anybody.
+  const auto end = static_cast<int64_t>(steady.pooled ? 0 : steps);
+  const int64_t first = end > 1 ? 1 : 0;
+  const Arrivals arrivals = find_slow_workers(file, run, {first, end - first});
+  summary.late_s = arrivals.median_spread_s();
+  summary.late_rank =
+      arrivals.late_rank(summary.step_s, run.environment.real("clock_error_bound_s"));
+  summary.verdict = judge_training(file, run, summary);
+
+  file.for_each<MemoryRecord>([&](const MemoryUse& row) {
+    if (row.total() > summary.memory.total()) summary.memory = row;
+  });
+  if (const int64_t limit = run.root.integer("device_memory_bytes"); limit > 0)
+    summary.fits = summary.memory.total() <= limit;
+  std::map<int64_t, std::string> checksums;
+  file.for_each<RankRecord>([&](const RankRecord& row) {
+    if (!row.checksum.text().empty()) checksums[row.rank] = row.checksum.text();
+    summary.pss_bytes = std::max(summary.pss_bytes, row.pss_bytes);
+    summary.recording_share = std::fmax(summary.recording_share, row.recording_s / slowest.sum());
+  });
+  for (const auto& [rank, checksum] : checksums) summary.checksums.push_back(checksum);
+  return summary;
+}
+
+}  // namespace synclab

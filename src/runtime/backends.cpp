@@ -1,0 +1,283 @@
+#include "runtime/backends.h"
+
+#include <utility>
+
+#include "collectives/chooser.h"
+#include "collectives/verifier.h"
+#include "comm/all_reduce_by_size.h"
+#include "comm/nccl/nccl_all_reduce.h"
+#include "comm/staging/staged_all_reduce.h"
+#include "core/error.h"
+#include "ps/push_pull.h"
+#include "ps/stale.h"
+#include "ps/synchronous.h"
+#include "runtime/own_backend.h"
+#include "sync/all_reduce_sync.h"
+#include "sync/sharded_sync.h"
+
+namespace synclab {
+namespace {
+
+AlgorithmSpec spec_at(const BackendContext& site, const SyncSetup& setup, Algorithm algorithm) {
+  return {algorithm, setup.zero > 0 ? Collective::reduce_scatter : site.settings.collective,
+          setup.workers,
+          RankLayout(setup.workers, site.transport.nodes(), site.settings.node_ports)};
+}
+
+// Around the one or two collectives that it needs, each from make(where, collective).
+template <class Make>
+std::unique_ptr<GradientSync> make_collective_sync(const BackendContext& site, SyncSetup setup,
+                                                   Make make) {
+  CollectiveContext where{site.transport, site.plans, site.settings.chunk_bytes, setup.channel};
+  if (setup.zero == 0) {
+    auto collective = make(where, site.settings.collective);
+    return std::make_unique<AllReduceSync>(site.transport, std::move(setup), std::move(collective));
+  }
+  // Chunks of equally many elements have the same owners, whatever their format.
+  const int64_t chunk = std::max<int64_t>(1, where.chunk_bytes / element_bytes(setup.wire.type));
+  const Range slots = where.slots;
+  const auto make_half = [&](int half, Collective collective, ElementType format) {
+    where.chunk_bytes = chunk * element_bytes(format);
+    where.slots = slots.part(half, 2);
+    return make(where, collective);
+  };
+  auto scatter = make_half(0, Collective::reduce_scatter, setup.wire.type);
+  auto gather = make_half(1, Collective::all_gather,
+                          ShardedSync::gathered_as(setup.wire.type, setup.parameters.type));
+  return std::make_unique<ShardedSync>(site.transport, std::move(setup), std::move(scatter),
+                                       std::move(gather));
+}
+
+std::vector<Chooser::Candidate> candidates_of(const BackendContext& site, const SyncSetup& setup) {
+  std::vector<Chooser::Candidate> candidates;
+  for (const Backend& other : site.others) {
+    if (other.algorithm == nullptr || other.is_own) continue;
+    candidates.push_back({other.name, spec_at(site, setup, other.algorithm)});
+  }
+  return candidates;
+}
+
+std::unique_ptr<AllReduce> auto_all_reduce(const BackendContext& site, Channel channel,
+                                           Range slots) {
+  const CollectiveContext where{site.transport, site.plans, site.settings.chunk_bytes, channel,
+                                slots};
+  return std::make_unique<AllReduceBySize>(
+      [where, network = site.network,
+       candidates = candidates_of(site, {site.settings.workers})](const Buffer& data) {
+        const Range all{0, data.count};
+        return std::make_unique<Chooser>(
+            where, Chooser::choose(where, candidates, network, {&all, 1}, data.type),
+            Collective::all_reduce);
+      });
+}
+
+std::unique_ptr<GradientSync> make_auto(const BackendContext& site, SyncSetup setup) {
+  const std::vector<Chooser::Candidate> candidates = candidates_of(site, setup);
+  const Chooser::Choices choices =
+      Chooser::choose({site.transport, site.plans, site.settings.chunk_bytes}, candidates,
+                      site.network, setup.buckets, setup.wire.type);
+  return make_collective_sync(site, std::move(setup),
+                              [&](const CollectiveContext& where, Collective collective) {
+                                return std::make_unique<Chooser>(where, choices, collective);
+                              });
+}
+
+std::unique_ptr<GradientSync> make_ps(const BackendContext& site, SyncSetup setup) {
+  const ps::Options& options = site.settings.ps;
+  const int64_t chunk_bytes = site.settings.chunk_bytes;
+  if (options.consistency.kind == ps::Consistency::Kind::bsp) {
+    return std::make_unique<ps::Synchronous>(site.transport, std::move(setup), options,
+                                             chunk_bytes);
+  }
+  return std::make_unique<ps::Stale>(site.transport, std::move(setup), options, chunk_bytes);
+}
+
+std::unique_ptr<AllReduce> ps_all_reduce(const BackendContext& site, Channel channel,
+                                         Range /*slots*/) {
+  return std::make_unique<AllReduceBySize>([site, channel](const Buffer& data) {
+    return std::make_unique<ps::PushPull>(site.transport, site.settings.ps, data.count,
+                                          site.settings.chunk_bytes, channel);
+  });
+}
+
+std::unique_ptr<AllReduce> mpi_all_reduce(const BackendContext& site, const Group& group) {
+  auto all_reduce = make_mpi_all_reduce(site.transport.context(), group, site.settings.mpi_call);
+  if (site.transport.device().memory_kind() == MemoryKind::host) return all_reduce;
+  return std::make_unique<StagedAllReduce>(std::move(all_reduce), site.transport.stager(),
+                                           site.settings.chunk_bytes);
+}
+
+std::unique_ptr<GradientSync> make_mpi(const BackendContext& site, SyncSetup setup) {
+  auto all_reduce = mpi_all_reduce(site, setup.workers);
+  return std::make_unique<AllReduceSync>(site.transport, std::move(setup), std::move(all_reduce));
+}
+
+Stream stream_of(Channel channel) {
+  if (channel == Channel::tensor_parallel) return Stream::tensor_parallel;
+  if (channel == Channel::tied) return Stream::tied;
+  return channel == Channel::experts ? Stream::experts : Stream::communication;
+}
+
+std::unique_ptr<GradientSync> make_nccl(const BackendContext& site, SyncSetup setup) {
+  Transport& transport = site.transport;
+  const Stream stream = stream_of(setup.channel);
+  const Collective collective = site.settings.collective;
+  if (setup.zero == 0 && collective == Collective::all_reduce) {
+    auto all_reduce = make_nccl_all_reduce(transport, setup.workers, stream);
+    return std::make_unique<AllReduceSync>(transport, std::move(setup), std::move(all_reduce));
+  }
+  auto [scatter, gather] = make_nccl_halves(transport, setup.workers, stream);
+  if (setup.zero > 0)
+    return std::make_unique<ShardedSync>(transport, std::move(setup), std::move(scatter),
+                                         std::move(gather));
+  return std::make_unique<AllReduceSync>(
+      transport, std::move(setup),
+      std::move(collective == Collective::all_gather ? gather : scatter));
+}
+
+// A wrong sum can train, and the modelled device checks none. So the first worker proves a user's
+// algorithm before it runs.
+void prove(const OwnBackend& own, const BackendContext& site, const SyncSetup& setup) {
+  const int ranks = setup.workers.size();
+  if (site.transport.rank() != setup.workers[0] || ranks > kMostVerifiedRanks) return;
+  AlgorithmSpec spec = spec_at(site, setup, own.all_reduce);
+  spec.collective = Collective::all_reduce;
+  spec.group = Group::of_first(ranks);
+  const std::string fault = find_fault(compile(spec, {0, ranks}), spec.collective);
+  if (!fault.empty()) fail("{} on {} ranks: {}", own.name, ranks, fault);
+}
+
+Backend proved_first(const OwnBackend& own) {
+  Backend backend = scheduled(own.name, own.description, own.all_reduce);
+  backend.is_own = true;
+  backend.make = [&own, make = backend.make](const BackendContext& site, SyncSetup setup) {
+    prove(own, site, setup);
+    return make(site, std::move(setup));
+  };
+  backend.make_all_reduce = [&own, make = backend.make_all_reduce](const BackendContext& site,
+                                                                   Channel channel, Range slots) {
+    prove(own, site, {site.settings.workers});
+    return make(site, channel, slots);
+  };
+  return backend;
+}
+
+}  // namespace
+
+// Declares the function of that name, so that an algorithm needs no header.
+#define ALGORITHM(name, description)            \
+  [] {                                          \
+    void name(Schedule&);                       \
+    return scheduled(#name, description, name); \
+  }()
+
+namespace algorithms {
+
+// Where `auto` finds a tie, it takes the earlier.
+Backends all() {
+  return {
+      ALGORITHM(ring, "ring all-reduce: the fewest bytes, in 2(n-1) hops"),
+      ALGORITHM(rings, "parallel rings, one for each port of a node"),
+      ALGORITHM(tree, "pipelined double binary tree: 2 log n hops"),
+      ALGORITHM(binomial, "binomial reduce and broadcast: the fewest messages"),
+      ALGORITHM(doubling, "recursive doubling: the fewest hops, log n"),
+      ALGORITHM(halving, "recursive halving, then doubling: the fewest bytes, in 2 log n hops"),
+      ALGORITHM(direct, "each chunk straight to its owner and back"),
+      ALGORITHM(hierarchical, "rings inside the nodes, and rings across them"),
+  };
+}
+
+}  // namespace algorithms
+
+Backends standard_backends() {
+  using enum Backend::Kind;
+  Backends backends{{.name = "ps",
+                     .description = "sharded parameter server, with the optimiser on the servers",
+                     .make = make_ps,
+                     .kind = servers,
+                     .make_all_reduce = ps_all_reduce}};
+  for (Backend& backend : algorithms::all()) backends.push_back(std::move(backend));
+  backends.push_back({.name = "auto",
+                      .description = "the best of these algorithms for each size, on this network",
+                      .make = make_auto,
+                      .kind = choice_of_schedules,
+                      .make_all_reduce = auto_all_reduce});
+  backends.push_back({.name = "mpi",
+                      .description = "the MPI library's own all-reduce, as the baseline",
+                      .make = make_mpi,
+                      .make_all_reduce = [](const BackendContext& site, Channel, Range) {
+                        return mpi_all_reduce(site, site.settings.workers);
+                      }});
+  backends.push_back({.name = "nccl",
+                      .description = "NCCL's own collectives, as the baseline on GPUs",
+                      .make = make_nccl,
+                      .one_rank_a_gpu = true,
+                      .make_all_reduce = [](const BackendContext& site, Channel channel, Range) {
+                        return make_nccl_all_reduce(site.transport, site.settings.workers,
+                                                    stream_of(channel));
+                      }});
+  for (Backend& backend : backends) backend.mixes_precision = true;
+  for (const OwnBackend* own : own_backends()) {
+    if (own->all_reduce != nullptr) backends.push_back(proved_first(*own));
+  }
+  return backends;
+}
+
+Algorithm algorithm_named(std::string_view name) {
+  const Backends all = algorithms::all();
+  return std::ranges::find(all, name, &Backend::name)->algorithm;
+}
+
+ActivationLinks::MakeSum tensor_sums(Transport& transport, PlanCache& plans,
+                                     const SyncSettings& settings, bool scales_chunks) {
+  return [&transport, &plans, settings, scales_chunks](const Group& group, int64_t count,
+                                                       Range slots) {
+    constexpr int64_t kChunksAMember = 2;
+    const int64_t scaled = ceil_div(count, kChunksAMember * group.size()) * kFloatBytes;
+    const CollectiveContext where{transport, plans,
+                                  std::max(settings.chunk_bytes, scales_chunks ? scaled : 0),
+                                  Channel::activations, slots};
+    return std::make_unique<Executor>(
+        where, AlgorithmSpec{algorithm_named("ring"), Collective::all_reduce, group,
+                             RankLayout(group, transport.nodes(), settings.node_ports)});
+  };
+}
+
+ActivationLinks::MakeSum nccl_sums(Transport& transport) {
+  return [&transport](const Group& group, int64_t /*count*/, Range /*slots*/) {
+    return make_nccl_all_reduce(transport, group, Stream::compute);
+  };
+}
+
+Backend scheduled(std::string name, std::string description, Algorithm algorithm) {
+  const auto make = [algorithm, name](const BackendContext& site, SyncSetup setup) {
+    // A spec grows with the ranks. So one rank checks it, and none keeps it through a wait, in
+    // which simulated ranks would all hold theirs at once.
+    if (site.transport.rank() == setup.workers[0]) {
+      if (const AlgorithmSpec spec = spec_at(site, setup, algorithm); !spec.is_sound()) {
+        refuse("--sync {} has no {} in it on {} workers; use ring, direct or auto", name,
+               name_of(spec.collective), setup.workers.size());
+      }
+    }
+    const auto make_executor = [&, setup](const CollectiveContext& where, Collective collective) {
+      AlgorithmSpec spec = spec_at(site, setup, algorithm);
+      spec.collective = collective;
+      return std::make_unique<Executor>(where, spec);
+    };
+    return make_collective_sync(site, std::move(setup), make_executor);
+  };
+  return {.name = std::move(name),
+          .description = std::move(description),
+          .make = make,
+          .kind = Backend::Kind::schedule,
+          .algorithm = algorithm,
+          .mixes_precision = true,
+          .make_all_reduce = [algorithm](const BackendContext& site, Channel channel, Range slots) {
+            return std::make_unique<Executor>(
+                CollectiveContext{site.transport, site.plans, site.settings.chunk_bytes, channel,
+                                  slots},
+                spec_at(site, {site.settings.workers}, algorithm));
+          }};
+}
+
+}  // namespace synclab

@@ -1,0 +1,53 @@
+// How the ranks of a job find each other. They use it to swap addresses and to meet at the start
+// and the end; data never travels this way.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/interface.h"
+
+namespace synclab {
+
+class Bootstrap : public Interface {
+ public:
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+
+  // Everyone's `mine`, by rank. All ranks call it equally often. It must not block, but call
+  // `wait` between its looks, which throws once the job's timeout has run out.
+  virtual std::vector<std::string> all_gather(const std::string& mine,
+                                              const std::function<void()>& wait) = 0;
+
+  // Called now and then while the rank waits for something else.
+  virtual void progress() {}
+
+  // For one that can end before the job does: what to call just before that.
+  virtual void before_end(const std::function<void()>& /*close_job*/) {}
+
+  // After the last all_gather() of a job that has ended in good order.
+  virtual void close() {}
+
+  // Where the ranks are MPI's: MPI_Comm_c2f() of a communicator of them all, for the job alone.
+  virtual std::optional<int> mpi_communicator() const { return std::nullopt; }
+};
+
+// The ranks of MPI_COMM_WORLD. If MPI has not started, this starts it, and ends it at exit.
+std::shared_ptr<Bootstrap> make_mpi_bootstrap();
+
+// A key-value store that all ranks see, like torch.distributed's. No key is set twice.
+class Store : public Interface {
+ public:
+  virtual void set(const std::string& key, const std::string& value) = 0;
+
+  // Nothing while the key is not set. It does not wait.
+  virtual std::optional<std::string> get(const std::string& key) = 0;
+};
+
+// Each job needs a store, or a prefix of its keys, that no earlier job has used.
+std::shared_ptr<Bootstrap> make_store_bootstrap(std::shared_ptr<Store> store, int rank, int size);
+
+}  // namespace synclab

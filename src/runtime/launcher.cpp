@@ -1,0 +1,69 @@
+#include "runtime/launcher.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <filesystem>
+#include <vector>
+
+#include "core/error.h"
+#include "core/host.h"
+#include "core/text.h"
+
+namespace synclab {
+namespace {
+
+template <class Number>
+Number number_in(const char* variable, Number otherwise) {
+  const std::string text = environment_variable(variable);
+  std::from_chars(text.data(), text.data() + text.size(), otherwise);
+  return otherwise;
+}
+
+}  // namespace
+
+int launcher_rank() {
+  for (const char* name :
+       {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "PMIX_RANK", "SLURM_PROCID"}) {
+    if (const int rank = number_in(name, -1); rank >= 0) return rank;
+  }
+  return 0;
+}
+
+bool is_launched_on_one_host() {
+  return number_in("OMPI_COMM_WORLD_LOCAL_SIZE", 0) == number_in("OMPI_COMM_WORLD_SIZE", -1);
+}
+
+void remove_window_files() {
+  const int64_t job = number_in("OMPI_MCA_ess_base_jobid", int64_t{-1});
+  if (job < 0) return;
+  const std::string mark = fmt::format(".{:x}.", job);  // osc_sm.HOST.JOB.RANK.COMMUNICATOR
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/dev/shm", ignored)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with("osc_sm.") && name.find(mark) != std::string::npos) {
+      std::filesystem::remove(entry.path(), ignored);
+    }
+  }
+}
+
+void refuse_foreign_launcher(int mpi_size) {
+  if (mpi_size > 1) return;
+  // The innermost launcher counts: mpirun -np 1 may well run inside a larger Slurm step.
+  for (const char* name :
+       {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    const int started = number_in(name, 0);
+    if (started == 1) return;
+    if (started > 1) {
+      refuse(
+          "the launcher started {} processes ({}), but each believes that it is alone: it "
+          "belongs to another MPI; use the mpirun of the MPI that synclab was built with, or "
+          "srun --mpi=pmix",
+          started, name);
+    }
+  }
+}
+
+}  // namespace synclab

@@ -1,0 +1,102 @@
+#include "runtime/mpi_world.h"
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "comm/mpi/mpi_calls.h"
+#include "runtime/faults/watchdog.h"
+#include "runtime/launcher.h"
+#include "runtime/mpi_bootstrap.h"
+
+namespace synclab {
+
+MpiWorld::MpiWorld(const std::atomic<int>& stop_signal, double timeout_s)
+    : watchdog_(std::make_unique<Watchdog>(*this, stop_signal, launcher_rank())) {
+  set_timeout(timeout_s);
+#if OMPI_MAJOR_VERSION == 4
+  // Its mpirun can deadlock if ranks die in the fence with which MPI_Finalize begins. That fence
+  // lets a network deliver the last messages, so one host does without it.
+  if (is_launched_on_one_host()) ::setenv("OMPI_MCA_async_mpi_finalize", "1", 0);
+#endif
+#ifdef OPEN_MPI
+  // Only this thread calls MPI, but at any higher level Open MPI takes locks, which add a sixth to
+  // a small all-reduce.
+  constexpr int kThreadLevel = MPI_THREAD_SINGLE;
+#else
+  constexpr int kThreadLevel = MPI_THREAD_FUNNELED;
+#endif
+  blocking("MPI_Init", [] { return init_mpi(kThreadLevel); });
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+  attach(make_world_bootstrap());
+  watchdog_->set_rank(rank());
+}
+
+MpiWorld::~MpiWorld() = default;
+
+void MpiWorld::survey() {
+  refuse_foreign_launcher(size());
+  if (size() > 1) {
+    std::unique_ptr<SideChannel> channel = SideChannel::open(*this);
+    if (!channel && rank() == 0) {
+      fmt::print(stderr,
+                 "note: UDP does not pass between the ranks, so a failure will be reported late "
+                 "and by one rank's view\n");
+    }
+    watchdog_->set_channel(std::move(channel));
+  }
+  find_hosts();
+}
+
+bool MpiWorld::is_ending() const { return watchdog_->is_alarmed(); }
+
+void MpiWorld::check_alive() {
+  if (!watchdog_->is_alarmed()) return;
+  watchdog_->settle({RankState::State::halted, place(activity())});
+  throw Error(Fault::interrupted, "interrupted");
+}
+
+void MpiWorld::on_time_out(const std::string& place, std::span<const int> peers) {
+  using enum RankState::State;
+  watchdog_->settle(
+      {watchdog_->is_alarmed() ? waiting : timed_out, place, {peers.begin(), peers.end()}});
+}
+
+int MpiWorld::guarded(const char* name, const std::function<int()>& call) {
+  watchdog_->begin_call(name);
+  try {
+    const int status = call();
+    watchdog_->end_call();
+    return status;
+  } catch (...) {
+    watchdog_->end_call();  // or the watchdog would take the unwinding work for one that is held
+    throw;
+  }
+}
+
+void MpiWorld::barrier() {
+  blocking("MPI_Barrier", [] { return MPI_Barrier(MPI_COMM_WORLD); });
+}
+
+void MpiWorld::check(int status, const char* call) const { check_mpi(status, call, rank()); }
+
+void MpiWorld::finalize() {
+  blocking("MPI_Finalize", [] { return MPI_Finalize(); });
+}
+
+void MpiWorld::on_failure(std::function<void(const Error&)> salvage) {
+  watchdog_->set_salvage(std::move(salvage));
+}
+
+void MpiWorld::exit_with(const Error& error) {
+  watchdog_->settle({.state = RankState::State::failed,
+                     .place = place(activity()),
+                     .fault = error.fault(),
+                     .error = error.what()});
+  // A foreign launcher's processes cannot talk, but they do know their ranks.
+  const bool is_spoken_for = size() == 1 && launcher_rank() != 0;
+  const int status = is_spoken_for ? error.exit_status() : watchdog_->surrender();
+  if (size() == 1) MPI_Finalize();
+  std::_Exit(status);
+}
+
+}  // namespace synclab

@@ -1,0 +1,48 @@
+// Local SGD (Stich, 2019) on any backend: each worker runs its own optimiser on its own samples,
+// and every few steps the parameters are averaged.
+//
+// What the backend sums is each worker's change since the last average, times its share of the
+// batch. Changes are small, so they keep their precision in any wire format.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "sync/gradient_sync.h"
+
+namespace synclab {
+
+class LocalSgd final : public GradientSync {
+ public:
+  using MakeSync = std::function<std::unique_ptr<GradientSync>(SyncSetup)>;
+
+  // Collective. Averages after every `period` steps, and after the last.
+  LocalSgd(Transport& transport, const SyncSetup& setup, const MakeSync& make, int64_t period,
+           double share);
+
+  Rhythm rhythm() const override { return {.period = period_, .has_batch_gradient = false}; }
+  void progress() override;
+  bool in_flight() const override { return averages_ && backend_->in_flight(); }
+  const char* operation() const override { return backend_->operation(); }
+  bool is_counted() const override { return backend_->is_counted(); }
+  std::span<const OperationTimes> times() const override {
+    return averages_ ? backend_->times() : std::span<const OperationTimes>();
+  }
+
+  TrainingState state() const override;
+
+ private:
+  void on_begin_step() override;
+  double on_finish_step(std::optional<double> all_squares) override;
+  void advance() override;
+
+  std::unique_ptr<GradientSync> backend_;
+  int64_t period_;
+  float share_;
+  std::optional<Optimizer> optimizer_;
+  Allocation master_;
+  Allocation average_;
+  bool averages_ = false;  // in this step
+};
+
+}  // namespace synclab

@@ -1,0 +1,184 @@
+// synclab as a library: collectives and messages between the ranks of a job, by any backend, with
+// the same result file as the program's. docs/library.md is its manual.
+//
+// One thread at a time may use a job and all that came from it. Errors are synclab::Error.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "core/error.h"
+#include "device/buffer.h"
+#include "runtime/bootstrap.h"
+
+namespace synclab {
+
+// Each means what the program's option of that name does. All ranks must have the same, but for
+// `gpu` and `bootstrap`.
+struct JobOptions {
+  std::string sync = "auto";  // the backend of all_reduce()
+  std::string out{};          // the result file; empty for none
+  bool overwrite = false;
+  bool trace = false;
+  std::string name{};
+  std::string transport = "ucx";
+  std::string device = "cpu";  // or "cuda"
+  int gpu = -1;                // this rank's; by default the ranks of a host take them in turn
+  bool mapped = true;
+  int ranks_per_node = 0;   // by default each host is a node
+  int shards = 0;           // under ps, the most members that serve; by default all
+  int64_t chunk_bytes = 0;  // by default as the program's
+  int threads = 1;
+  double timeout_s = 60;
+  std::shared_ptr<Bootstrap> bootstrap{};  // by default MPI's
+};
+
+// The upper half of a float's bits.
+struct Bfloat16 {
+  uint16_t bits = 0;
+};
+
+// Elements in the caller's memory. Any can travel; float, Bfloat16 and int64_t can be summed.
+template <bool kIsConst>
+class BasicArray {
+ public:
+  template <class T, size_t kExtent>
+  requires(std::is_trivially_copyable_v<T> && (kIsConst || !std::is_const_v<T>))
+      BasicArray(std::span<T, kExtent> values, MemoryKind kind = MemoryKind::host)
+      : buffer(
+            Buffer::of(std::span(const_cast<std::remove_const_t<T>*>(values.data()), values.size()))
+                .as_type(type_of<std::remove_const_t<T>>())),
+        count(std::ssize(values)),
+        element_size(sizeof(T)) {
+    buffer.kind = kind;
+  }
+
+  Buffer buffer;
+  int64_t count;
+  int64_t element_size;
+
+ private:
+  template <class T>
+  static constexpr ElementType type_of() {
+    if (std::is_same_v<T, float>) return ElementType::f32;
+    if (std::is_same_v<T, Bfloat16>) return ElementType::bf16;
+    return std::is_same_v<T, int64_t> ? ElementType::fixed64 : ElementType::byte;
+  }
+};
+
+// From a span, or for the job's GPU from {span, MemoryKind::device}.
+using Array = BasicArray<false>;
+using ConstArray = BasicArray<true>;
+
+class JobState;
+class CommunicatorState;
+struct Operation;
+
+// An operation that has been started. Until it is completed, its memory must stay, and be left
+// alone. Operations move on inside any call of their job.
+class Work {
+ public:
+  bool is_completed();
+  void wait();
+
+ protected:
+  friend class Communicator;
+  Work(std::shared_ptr<JobState> job, std::shared_ptr<Operation> operation);
+
+  std::shared_ptr<JobState> job_;
+  std::shared_ptr<Operation> operation_;
+};
+
+class Communicator;
+
+class SplitWork : public Work {
+ public:
+  Communicator wait();
+
+ private:
+  friend class Communicator;
+  using Work::Work;
+};
+
+// Some ranks of a job, numbered from 0. Copies are the same communicator. Its members must start
+// the same collectives in the same order, in which they then run. No call blocks.
+class Communicator {
+ public:
+  int rank() const;
+  int size() const;
+
+  // Sums `data` over the members, in place.
+  Work all_reduce(const Array& data);
+
+  // Member r gets the sum of the members' r-th blocks. `output` may be this member's own block of
+  // `input`, whose other blocks are then overwritten.
+  Work reduce_scatter(const ConstArray& input, const Array& output);
+
+  // The r-th block of `output` comes from member r. `input` may be this member's own block.
+  Work all_gather(const ConstArray& input, const Array& output);
+
+  Work broadcast(const Array& data, int root);
+
+  // The counts are of elements, by member, and the blocks lie end to end.
+  Work all_to_all(const ConstArray& input, std::span<const int64_t> input_counts,
+                  const Array& output, std::span<const int64_t> output_counts);
+
+  // Messages from one member to another match in order, and must be of one size. They do not wait
+  // for collectives.
+  Work send(const ConstArray& data, int peer);
+  Work receive(const Array& data, int peer);
+
+  Work barrier();
+
+  // A communicator of the members with this `color`, in the order of their keys and then of their
+  // ranks.
+  SplitWork split(int color, int key = 0);
+
+ private:
+  friend class Job;
+  friend class SplitWork;
+  Communicator(std::shared_ptr<JobState> job, std::shared_ptr<CommunicatorState> state);
+
+  std::shared_ptr<JobState> job_;
+  std::shared_ptr<CommunicatorState> state_;
+};
+
+// This rank's part in a job. All ranks make it, allocate and close it together.
+class Job {
+ public:
+  explicit Job(const JobOptions& options = {});
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  // Closes the job, but cannot report an error. If an exception is on its way, it does not wait for
+  // the other ranks.
+  ~Job();
+
+  Communicator& world() { return world_; }
+
+  // Zeroed memory on the job's device, which ranks of a node reach without a copy. It lasts until
+  // the job is closed. Each rank may ask for its own count.
+  template <class T = float>
+  requires std::is_trivially_copyable_v<T> std::span<T> allocate(size_t count) {
+    return {reinterpret_cast<T*>(allocate_bytes(count * sizeof(T))), count};
+  }
+
+  // What the program would print about this rank's set-up.
+  std::vector<std::string> notes() const;
+
+  // Waits for all operations and all ranks, and completes the result file.
+  void close();
+
+ private:
+  std::byte* allocate_bytes(size_t bytes);
+
+  std::shared_ptr<JobState> state_;
+  Communicator world_;
+  int exceptions_;  // that were on their way when it was made
+};
+
+}  // namespace synclab
