@@ -65,7 +65,7 @@ objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(1)))
 # A unity build: the sources of a folder are compiled as one, which takes half the time, since most
 # of it goes into templates that they share. So names must differ within a folder, even private
 # ones. Tests, files with flags of their own, and a user's in experiments/ are compiled alone.
-ALONE := tests/% src/device/cpu/% src/device/cuda/% %/no_cuda.cpp %/build_info.cpp experiments/networks/% \
+ALONE := tests/% docs/% src/device/cpu/% src/device/cuda/% %/no_cuda.cpp %/build_info.cpp experiments/networks/% \
   experiments/peers/% experiments/labs/% $(wildcard experiments/*.cpp)
 units = $(call objects,$(filter $(ALONE),$(1))) \
   $(sort $(patsubst %,$(BUILD)/unity/%all.o,$(dir $(filter-out $(ALONE),$(1)))))
@@ -154,7 +154,7 @@ define make_venv
 @$(PYTHON) -m venv $(@D:/bin=) && $(@D)/pip install -q $(1) || { rm -rf $(@D:/bin=); exit 1; }
 endef
 
-ALL_SOURCES := $(filter-out $(NEED_MISSING_CUDA) tests/data/%,$(call sources,src ps collectives moe experiments $(wildcard tests)))
+ALL_SOURCES := $(filter-out $(NEED_MISSING_CUDA) tests/data/%,$(call sources,src ps collectives moe experiments docs $(wildcard tests)))
 compile_commands.json: $(ALL_SOURCES) $(BUILD)/flags
 	@for source in $(ALL_SOURCES); do \
 	  printf '{"directory": "%s", "file": "%s", "command": "c++ %s -c %s"}\n' \

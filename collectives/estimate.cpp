@@ -125,14 +125,14 @@ int64_t Estimate::start_of(int64_t count, int64_t element_bytes, int64_t chunk_b
 // One slice takes its whole way. The others follow it as fast as the busiest link lets them, unless
 // too few are in flight to fill that way.
 double Estimate::time_s(int64_t count, int64_t element_bytes, int64_t chunk_bytes,
-                        int least_lanes) const {
+                        int least_depth) const {
   if (!serves_) return std::numeric_limits<double>::infinity();
   if (count == 0) return 0;
   const int64_t slices = slices_of(count, element_bytes, chunk_bytes);
-  const int64_t lanes = std::min<int64_t>(slices, std::max(least_lanes, cut_.slices_in_flight));
+  const int64_t depth = std::min<int64_t>(slices, std::max(least_depth, cut_.slices_in_flight));
   const double bytes = static_cast<double>(count * element_bytes) / static_cast<double>(slices);
   const double one_s = std::max(path_.at(bytes), path_.fixed_s + bytes * busiest_.s_per_byte);
-  const double waves = static_cast<double>(slices) / static_cast<double>(lanes);
+  const double waves = static_cast<double>(slices) / static_cast<double>(depth);
   return std::max({one_s + static_cast<double>(slices - 1) * busiest_.at(bytes), waves * one_s,
                    static_cast<double>(slices) * busiest_.at(bytes)});
 }

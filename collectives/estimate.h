@@ -12,7 +12,7 @@ class Estimate {
   Estimate(const AlgorithmSpec& spec, const Topology& topology);
 
   // Infinite for an algorithm that cannot make the collective.
-  double time_s(int64_t count, int64_t element_bytes, int64_t chunk_bytes, int least_lanes) const;
+  double time_s(int64_t count, int64_t element_bytes, int64_t chunk_bytes, int least_depth) const;
 
   // What the latencies alone, or the busiest link alone, would take for these buffers in a row.
   double least_s(std::span<const int64_t> counts, int64_t element_bytes, int64_t chunk_bytes) const;

@@ -19,10 +19,10 @@ Executor::Executor(const CollectiveContext& context, const AlgorithmSpec& spec)
   const int member = spec.group.index_of(context.transport.rank());
   if (member >= 0) plan_ = &context.plans.plan(spec, member);
   const int wanted = std::max(plan_->cut.slices_in_flight, context.transport.pipeline_depth());
-  lanes_.resize(std::min<int64_t>(wanted, context.slots.count / Plan::kTags));
-  for (int i = 0; i < std::ssize(lanes_); ++i) {
-    lanes_[i].first_tag = static_cast<int>(context.slots.begin) + i * Plan::kTags;
-    lanes_[i].requests.resize(std::min<size_t>(plan_->steps.size(), Plan::kWindow));
+  cursors_.resize(std::min<int64_t>(wanted, context.slots.count / Plan::kTags));
+  for (int i = 0; i < std::ssize(cursors_); ++i) {
+    cursors_[i].first_tag = static_cast<int>(context.slots.begin) + i * Plan::kTags;
+    cursors_[i].requests.resize(std::min<size_t>(plan_->steps.size(), Plan::kWindow));
   }
 }
 
@@ -42,7 +42,7 @@ std::vector<Range> Executor::owned(const Buffer& data) const {
 
 void Executor::start(const Buffer& data) {
   operations_.clear();
-  reported_ = slices_ = busy_lanes_ = 0;
+  reported_ = slices_ = busy_cursors_ = 0;
   follow(data);
 }
 
@@ -53,9 +53,9 @@ bool Executor::follow(const Buffer& data) {
       plan_->cut.slice_count(data.count, element_bytes(data.type), context_.chunk_bytes);
   operation.slices.count = ceil_div(data.count, operation.slice_count);
   slices_ = operation.slices.end();
-  for (; busy_lanes_ < std::min(slices_, std::ssize(lanes_)); ++busy_lanes_) {
-    lanes_[busy_lanes_].slice = busy_lanes_;
-    lanes_[busy_lanes_].operation = 0;
+  for (; busy_cursors_ < std::min(slices_, std::ssize(cursors_)); ++busy_cursors_) {
+    cursors_[busy_cursors_].slice = busy_cursors_;
+    cursors_[busy_cursors_].operation = 0;
   }
   return true;
 }
@@ -63,12 +63,12 @@ bool Executor::follow(const Buffer& data) {
 bool Executor::advance() {
   if (reported_ == operations_.size()) return true;
   int64_t first_open = slices_;
-  for (Lane& lane : std::span(lanes_).first(busy_lanes_)) {
-    for (; lane.slice < slices_; lane.slice += std::ssize(lanes_), lane.first = 0) {
-      while (lane.slice >= operations_[lane.operation].slices.end()) ++lane.operation;
-      if (!run_slice(lane)) break;
+  for (Cursor& cursor : std::span(cursors_).first(busy_cursors_)) {
+    for (; cursor.slice < slices_; cursor.slice += std::ssize(cursors_), cursor.first = 0) {
+      while (cursor.slice >= operations_[cursor.operation].slices.end()) ++cursor.operation;
+      if (!run_slice(cursor)) break;
     }
-    first_open = std::min(first_open, lane.slice);
+    first_open = std::min(first_open, cursor.slice);
   }
   if (first_open < operations_[reported_].slices.end()) return false;
   ++reported_;
@@ -76,38 +76,38 @@ bool Executor::advance() {
 }
 
 // Starts every step of the window that waits for nothing. True once the slice is done.
-bool Executor::run_slice(Lane& lane) {
+bool Executor::run_slice(Cursor& cursor) {
   const auto steps = static_cast<int>(plan_->steps.size());
   while (true) {
-    for (int b = 0; b < std::min(Plan::kWindow, steps - lane.first); ++b) {
-      const int index = lane.first + b;
+    for (int b = 0; b < std::min(Plan::kWindow, steps - cursor.first); ++b) {
+      const int index = cursor.first + b;
       const uint32_t bit = 1U << b;
-      if ((lane.started & bit) == 0) {
-        if ((plan_->waits_for[index] >> (Plan::kWindow - b) & ~lane.done) != 0) continue;
-        post(lane, index);
-        lane.started |= bit;
+      if ((cursor.started & bit) == 0) {
+        if ((plan_->waits_for[index] >> (Plan::kWindow - b) & ~cursor.done) != 0) continue;
+        post(cursor, index);
+        cursor.started |= bit;
       }
-      const Requests& requests = lane.requests[index % Plan::kWindow];
-      if (requests[0].done() && requests[1].done()) lane.done |= bit;
+      const Requests& requests = cursor.requests[index % Plan::kWindow];
+      if (requests[0].done() && requests[1].done()) cursor.done |= bit;
     }
-    const int retired = std::countr_one(lane.done);
-    lane.first += retired;
-    lane.started >>= retired;
-    lane.done >>= retired;
-    if (retired == 0 || lane.first == steps) return lane.first == steps;
+    const int retired = std::countr_one(cursor.done);
+    cursor.first += retired;
+    cursor.started >>= retired;
+    cursor.done >>= retired;
+    if (retired == 0 || cursor.first == steps) return cursor.first == steps;
   }
 }
 
-void Executor::post(Lane& lane, int index) {
+void Executor::post(Cursor& cursor, int index) {
   const Step& step = plan_->steps[index];
-  const auto& [data, slice_count, slices] = operations_[lane.operation];
-  const Range slice = Range{0, data.count}.block(lane.slice - slices.begin, slice_count);
+  const auto& [data, slice_count, slices] = operations_[cursor.operation];
+  const Range slice = Range{0, data.count}.block(cursor.slice - slices.begin, slice_count);
   const Buffer chunk = data.slice(elements_of(slice, step.chunks, plan_->cut.chunks));
   if (chunk.count == 0) return;  // fewer elements than chunks; the peers skip it too
 
   Transport& transport = context_.transport;
-  Requests& requests = lane.requests[index % Plan::kWindow];
-  const Tag tag{context_.channel, lane.first_tag + Plan::tag_of(step)};
+  Requests& requests = cursor.requests[index % Plan::kWindow];
+  const Tag tag{context_.channel, cursor.first_tag + Plan::tag_of(step)};
   switch (step.kind) {
     using enum Step::Kind;
     case send: return transport.send(requests[0], step.peers[0], tag, chunk);

@@ -44,8 +44,8 @@ class Executor final : public AllReduce {
     Range slices;         // numbered on from the operation before
   };
 
-  // Runs slices lane, lane + lanes, ... one after another.
-  struct Lane {
+  // One for each slice in flight. Of n, the i-th runs slices i, i + n, ... one after another.
+  struct Cursor {
     int first_tag = 0;
     int64_t slice = 0;
     size_t operation = 0;
@@ -55,20 +55,20 @@ class Executor final : public AllReduce {
     std::vector<Requests> requests;  // by step, modulo the window
   };
 
-  bool run_slice(Lane& lane);
-  void post(Lane& lane, int index);
+  bool run_slice(Cursor& cursor);
+  void post(Cursor& cursor, int index);
 
   CollectiveContext context_;
   Collective collective_;
   Plan no_plan_;
   const Plan* plan_ = &no_plan_;
-  std::vector<Lane> lanes_;
+  std::vector<Cursor> cursors_;
 
   // Since the latest start().
   std::vector<Operation> operations_;
   size_t reported_ = 0;
   int64_t slices_ = 0;
-  int64_t busy_lanes_ = 0;
+  int64_t busy_cursors_ = 0;
 };
 
 }  // namespace synclab

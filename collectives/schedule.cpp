@@ -18,7 +18,7 @@ const char* name_of(Collective collective) {
 // Slices are of nearly equal size, and their chunks begin on cache lines where the size allows.
 int64_t Cut::slice_count(int64_t count, int64_t element_bytes, int64_t chunk_bytes) const {
   constexpr int64_t kLineCount = 16;       // a cache line in fp32; other formats are cut alike
-  constexpr int64_t kMostChunkSizes = 16;  // in one message, which bounds the receive slots
+  constexpr int64_t kMostChunkSizes = 16;  // in one message, which bounds the receive buffers
   const int64_t chunk_count = chunk_bytes / element_bytes / ceil_div(widest, kMostChunkSizes);
   const int64_t largest = chunks * std::max<int64_t>(1, chunk_count);
   const int64_t even = ceil_div(count, ceil_div(count, largest));

@@ -7,11 +7,8 @@
 #include "experiments/cli/launcher_line.h"
 #include "experiments/cli/option_table.h"
 #include "experiments/cli/options.h"
-#include "experiments/commands/balance.h"
 #include "experiments/commands/calibrate/calibration.h"
-#include "experiments/commands/plan/plan.h"
-#include "experiments/commands/sweep/sweep.h"
-#include "experiments/commands/verify.h"
+#include "experiments/commands/commands.h"
 #include "experiments/launch/mpi_launch.h"
 #include "experiments/launch/process.h"
 #include "experiments/launch/shape/shape.h"
@@ -19,9 +16,9 @@
 #include "experiments/options/network_options.h"
 #include "experiments/options/sync_options.h"
 #include "experiments/report/report.h"
+#include "runtime/bootstrap/launcher.h"
 #include "runtime/build_info.h"
 #include "runtime/exchanges.h"
-#include "runtime/launcher.h"
 
 namespace synclab {
 namespace {

@@ -34,7 +34,7 @@ struct Setup {
   Group group(int index) const;
   int layer_of(int index) const { return config.dense_layers + index; }
 
-  // Of one slice, as all that follows.
+  // Of one tensor-parallel rank, as all that follows.
   int64_t expert_width() const { return config.expert_width / transformer.tp_size; }
 
   // The place of a worker's rank, and the layers with experts of its stage.

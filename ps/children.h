@@ -1,5 +1,5 @@
 // The side of a server or a delegate that faces those who push to it: it sums their pushes, chunk
-// by chunk, and sends them the answers. Receive slots are bounded by the chunks in flight.
+// by chunk, and sends them the answers. Receive buffers are bounded by the chunks in flight.
 #pragma once
 
 #include <algorithm>
@@ -62,8 +62,8 @@ class Children {
   int64_t answered() const { return answered_; }
 
  private:
-  // For each lane, as many as it hears at once. More would crowd this rank's own pushes off its
-  // port.
+  // For each chunk in flight, as many as it hears at once. More would crowd this rank's own pushes
+  // off its port.
   int answers_at_once() const {
     if (!pulls_apart_ || stagger_) return 1;
     return static_cast<int>(std::min(count_, Transport::kPeersAtOnce));

@@ -140,7 +140,8 @@ std::vector<int> choose_depths(const Transport& transport, const Options& option
            kMostBlocks - 1);
   }
   int64_t usual = transport.pipeline_depth();
-  if (options.consistency.kind != Consistency::Kind::bsp) usual = 4;  // each lane needs a copy
+  if (options.consistency.kind != Consistency::Kind::bsp)
+    usual = 4;               // each chunk in flight needs a copy
   if (needs_few) usual = 2;  // the second hides the latency of the first
 
   const int64_t largest = std::ranges::max(shares);

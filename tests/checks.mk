@@ -14,16 +14,16 @@ BASE_OBJECTS := $(call units,$(call sources,src/core src/io src/network src/devi
   $(call objects,$(filter-out %/nearest_port.cpp,$(wildcard src/device/*.cpp)) src/compat/gemm src/compat/reduction \
     src/model/optimizer src/model/parameters src/runtime/backends src/runtime/own_backend experiments/launch/process)
 
-BASE_TESTS := $(filter-out %/nearest_port_test.cpp %/ucx_settings_test.cpp,$(call sources,tests/src/core tests/src/device \
+BASE_TESTS := $(filter-out %/nearest_port_test.cpp %/ucx_settings_test.cpp,$(call sources,tests/src/core tests/src/io tests/src/sim tests/src/device \
     tests/src/network tests/src/comm tests/collectives)) tests/ps/ps_test
-QUICK_TESTS := $(patsubst %,tests/%_test,src/core/files src/device/device src/device/model_kernels \
+QUICK_TESTS := $(patsubst %,tests/%_test,src/io/files src/device/device src/device/model_kernels \
     src/comm/transport collectives/plan ps/ps)
 
 $(BUILD)/tests/base: $(call objects,$(BASE_TESTS) $(addprefix moe/,routing/choices routing/placement dispatch/row_map dispatch/sorter) \
-    tests/support/attention_reference src/runtime/pair_times)
+    tests/support/attention_reference src/runtime/hardware/pair_times)
 $(BUILD)/tests/quick: $(call objects,$(QUICK_TESTS))
 $(BUILD)/tests/base $(BUILD)/tests/quick: \
-    $(call objects,tests/support/ranks tests/support/no_libraries) $(BASE_OBJECTS)
+    $(call objects,tests/support/ranks tests/support/programs/no_libraries) $(BASE_OBJECTS)
 	@mkdir -p $(@D) && echo "link $@"
 	@$(CXX) $(CODE) $(LDFLAGS) $^ -lgmock_main -lgmock -lgtest -lfmt -lboost_context -licuuc -licui18n -o $@
 
@@ -68,7 +68,7 @@ WITH_THREADS := tests/experiments/test_threads.py tests/experiments/test_faults.
   --deselect tests/experiments/test_faults.py::test_a_few_faults_of_the_campaign
 
 ifneq ($(filter -fsanitize=thread,$(CXXFLAGS)),)
-$(BUILD)/synclab: $(call objects,tests/support/openmp_order)
+$(BUILD)/synclab: $(call objects,tests/support/programs/openmp_order)
 override LDFLAGS += -Wl,--wrap=GOMP_parallel
 endif
 

@@ -26,11 +26,11 @@ $(call objects,$(call sources,tests)) $(BUILD)/precompiled/tests.h.gch: | test-p
 $(BUILD)/tests/unit: $(call objects,$(TEST_SOURCES)) $(COMMAND_OBJECTS) $(STANDIN) $(BUILD)/libsynclab.a
 	$(call link,-rdynamic -lgmock -lgtest -pthread)
 
-$(BUILD)/tests/dump-model: $(call objects,tests/support/dump_model.cpp) $(COMMAND_OBJECTS) \
+$(BUILD)/tests/dump-model: $(call objects,tests/support/programs/dump_model.cpp) $(COMMAND_OBJECTS) \
     $(BUILD)/libsynclab.a
 	$(link)
 
-$(BUILD)/tests/faulty-synclab: $(call objects,tests/support/faulty_synclab.cpp) $(COMMAND_OBJECTS) \
+$(BUILD)/tests/faulty-synclab: $(call objects,tests/support/programs/faulty_synclab.cpp) $(COMMAND_OBJECTS) \
     $(BUILD)/libsynclab.a
 	$(link)
 

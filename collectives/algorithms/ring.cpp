@@ -1,5 +1,5 @@
-// Ring all-reduce (Patarasuk and Yuan, 2009). Chunk c collects its sum on one lap and is handed
-// round on a second. Each rank sends 2(n-1)/n of the buffer, the least that is possible, in
+// Ring all-reduce (Patarasuk and Yuan, 2009). Chunk c collects its sum in one phase and is handed
+// round in a second. Each rank sends 2(n-1)/n of the buffer, the least that is possible, in
 // 2(n-1) messages.
 #include "collectives/schedule.h"
 

@@ -1,4 +1,5 @@
-// The two laps of a ring, for algorithms that are made of several. `ring` lists its ranks in order.
+// The two phases of a ring, for algorithms that are made of several. `ring` lists its ranks in
+// order.
 #pragma once
 
 #include <span>

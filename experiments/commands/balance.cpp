@@ -1,4 +1,4 @@
-#include "experiments/commands/balance.h"
+#include "experiments/commands/commands.h"
 
 #include <algorithm>
 #include <filesystem>

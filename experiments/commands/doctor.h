@@ -1,7 +1,8 @@
 // `synclab doctor`: what this launch really has, and what to change.
 #pragma once
 
-#include "runtime/rank_hardware.h"
+#include "runtime/hardware/rank_hardware.h"
+#include "runtime/mpi_world.h"
 
 namespace synclab {
 

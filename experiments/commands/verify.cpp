@@ -1,4 +1,4 @@
-#include "experiments/commands/verify.h"
+#include "experiments/commands/commands.h"
 
 #include <optional>
 #include <set>

@@ -9,7 +9,7 @@
 
 #include "experiments/launch/experiment.h"
 #include "network/topology.h"
-#include "runtime/rank_hardware.h"
+#include "runtime/hardware/rank_hardware.h"
 
 namespace synclab {
 

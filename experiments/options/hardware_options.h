@@ -2,7 +2,7 @@
 #pragma once
 
 #include "experiments/cli/options.h"
-#include "runtime/rank_hardware.h"
+#include "runtime/hardware/rank_hardware.h"
 
 namespace synclab {
 

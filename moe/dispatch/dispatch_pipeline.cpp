@@ -32,8 +32,8 @@ void DispatchPipeline::then(StageKind kind, std::function<void()> stage) {
   stages_.push_back({kind, opening_.times, std::exchange(opening_.input, {}), std::move(stage)});
 }
 
-DispatchPipeline::PeerBuffers& DispatchPipeline::rows(AllToAllKind carrier) {
-  rows_all_to_all_ = all_to_alls_[static_cast<int>(carrier)].get();
+DispatchPipeline::PeerBuffers& DispatchPipeline::rows(AllToAllKind kind) {
+  rows_all_to_all_ = all_to_alls_[static_cast<int>(kind)].get();
   if (rows_all_to_all_ == nullptr)
     fail(
         "the exchange has a hop with AllToAllKind::library, but its line in the table of exchanges "

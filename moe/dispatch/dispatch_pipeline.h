@@ -69,7 +69,7 @@ class DispatchPipeline : public Interface {
 
   // For a stage to fill. Notes are not counted as traffic.
   PeerBuffers& notes() { return notes_; }
-  PeerBuffers& rows(AllToAllKind carrier);
+  PeerBuffers& rows(AllToAllKind kind);
 
   // The notes that the stage before has received.
   std::span<const PeerBuffer> came() const { return came_; }

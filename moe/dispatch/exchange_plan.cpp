@@ -23,7 +23,8 @@ void check_hops(const Scheme& scheme) {
     require(!hop.reserves || (scheme.size() == 1 && hop.cargo == Payload::each_route),
             "reserves, which only a single hop of each_route can");
     require(!hop.reserves || hop.pads || hop.carrier != AllToAllKind::library,
-            "reserves, but a library must know each message's size; pad, or take another carrier");
+            "reserves, but a library must know each message's size; pad, or take another kind of "
+            "all-to-all");
     ++index;
   }
 }

@@ -322,7 +322,7 @@ void HopExecutor::sum_by_token() {
   if (has_inbox_) unpacking_.gather(kStream, {&landing_, 1}, inbox_);
 }
 
-// The values, or else empty notes, tell near partners that the results can be read.
+// The values, or else empty notes, tell near peers that the results can be read.
 void HopExecutor::send_back(bool with_values) {
   DispatchPipeline::PeerBuffers& rows = pipeline_.rows(hop_.carrier);
   if (with_values) {
@@ -352,7 +352,7 @@ void HopExecutor::sum(const Buffer& to, float* values) {
       kStream, kernels::Unsort{values_received_.floats(), sending_.places, values, sending_.size});
 }
 
-// Where room is reserved, only the partner that has just read it writes there next.
+// Where room is reserved, only the peer that has just read it writes there next.
 void HopExecutor::release() {
   if (!hop_.reserves) signal(out_, in_);
   count_near(in_, out_);
@@ -374,7 +374,7 @@ void HopExecutor::expect(Peer& peer, const Buffer& room, bool is_at_most) {
                                      : PeerBuffer{peer.member, room, is_at_most});
 }
 
-// `list` is this rank's own, which lies where the partner's does.
+// `list` is this rank's own, which lies where the peer's does.
 void HopExecutor::fetch(const Peer& peer, const Buffer& list, int64_t item_bytes,
                         const Buffer& room) {
   if (!peer.shares_lists || peer.counts.routes == 0) return;

@@ -1,8 +1,8 @@
 // One member's part in one hop: what it sends to whom, what comes to it, and the steps that move
 // that. Exchange puts the steps in order; each is a stage of the DispatchPipeline.
 //
-// A partner is *near* if this rank can write its landing: the rank itself, or one whose memory it
-// maps. Rows for a near partner are not packed and sent but written straight to their places, and
+// A peer is *near* if this rank can write its landing: the rank itself, or one whose memory it
+// maps. Rows for a near peer are not packed and sent but written straight to their places, and
 // on the way back summed straight from there. Notes tell when those places are free, and filled.
 //
 // Routes never leave the planner's memory but as messages. The host works from their counts.
@@ -70,7 +70,7 @@ class HopExecutor {
     int64_t rows = 0;  // of the message
   };
 
-  // What goes to one partner, or comes from one.
+  // What goes to one peer, or comes from one.
   struct Peer {
     int member = 0;
     bool is_near = false;
@@ -114,7 +114,7 @@ class HopExecutor {
   std::vector<Peer> in_;
   std::vector<kernels::SlotWay> ways_;
 
-  // The outbox, each near partner's landing, and the outbox again for the copies of all_tokens.
+  // The outbox, each near peer's landing, and the outbox again for the copies of all_tokens.
   std::vector<Buffer> targets_;
 
   std::shared_ptr<Lists> lists_;

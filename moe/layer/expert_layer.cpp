@@ -54,7 +54,7 @@ class ExpertLayer final : public Block {
     return state;
   }
 
-  // Every slice has the whole router.
+  // Every tensor-parallel rank has the whole router.
   double flops_per_token(int64_t length) const override {
     return gate_.flops_per_token() / setup_.transformer.tp_size +
            6.0 * config_.top_k * static_cast<double>(setup_.expert_floats()) +

@@ -19,7 +19,7 @@ std::pair<int64_t, int64_t> most_loans(const Setup& setup, int member) {
   return most;
 }
 
-// One for each partner. `first` is the first loan's memory.
+// One for each peer. `first` is the first loan's memory.
 std::vector<PeerBuffer> parcels_of(const std::vector<Loans::Loan>& loans, const Buffer& first) {
   std::vector<PeerBuffer> buffers;
   for (int64_t i = 0; i < std::ssize(loans); ++i) {

@@ -121,7 +121,8 @@ void Runtime::record(int64_t step) {
   exchange_records_.clear();
   route_records_.clear();
   const Range mine = setup_.indices_of(transport_.rank());
-  const bool reports = setup_.tp_rank_of(transport_.rank()) == 0;  // all slices route alike
+  const bool reports =
+      setup_.tp_rank_of(transport_.rank()) == 0;  // all tensor-parallel ranks route alike
   for (auto index = static_cast<int>(mine.begin); index < mine.end(); ++index) {
     Layer& layer = layers_[index];
     if (reports)

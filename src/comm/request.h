@@ -48,7 +48,7 @@ struct Transfer : Message {
   Buffer contribution;           // where the peer's data can be read, once it is there
   std::optional<Buffer> answer;  // on the mapped path, where the peer wants its reply
   void* ticket = nullptr;        // on the mapped path, what `done` hands back
-  int scratch = -1;              // the receive slot in use
+  int scratch = -1;              // the receive buffer in use
 };
 
 // The caller owns a request, keeps it in place until it is done, and may then use it again; from

@@ -50,7 +50,7 @@ const char* name_of(MemoryPath path);
 
 class Transport : public Interface {
  public:
-  // One pass of a reduction sums this many peers. It also bounds the reduction's receive slots.
+  // One pass of a reduction sums this many peers. It also bounds the reduction's receive buffers.
   static constexpr int64_t kPeersAtOnce = kernels::Arrays<float>::kMost - 1;
 
   // Collective.
@@ -78,7 +78,7 @@ class Transport : public Interface {
   Stager& stager() { return stager_; }
 
   // How many messages to one peer a pipeline should keep in flight; the same on all ranks. On a
-  // fabric each may hold a receive slot, and a few fill the link. Offers of mapped memory cost
+  // fabric each may hold a receive buffer, and a few fill the link. Offers of mapped memory cost
   // nothing, and with many, a rank that looks in only between kernels finds a whole bucket.
   int pipeline_depth() const { return mapped_.is_complete() ? 32 : 4; }
 

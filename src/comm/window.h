@@ -1,5 +1,5 @@
-// Keeps a bounded number of a long sequence of operations in flight. Item i uses lane i % lanes,
-// which is free again once item i - lanes is done, so a lane can serve as a tag.
+// Keeps a bounded number of a long sequence of operations in flight. Item i uses slot i % depth,
+// which is free again once item i - depth is done, so a slot can serve as a tag.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@ namespace synclab {
 
 class Window {
  public:
-  explicit Window(int lanes) : requests_(lanes) {}
+  explicit Window(int depth) : requests_(depth) {}
 
   void announce_to(std::vector<int>* inbox, int ticket) {
     for (Request& request : requests_) request.announce_to(inbox, ticket);
@@ -20,22 +20,22 @@ class Window {
   // Starts over. Nothing may be in flight.
   void reset() { posted_ = finished_ = 0; }
 
-  // Calls post(request, item) for the items below `available` that have a free lane.
+  // Calls post(request, item) for the items below `available` that have a free slot.
   template <class Post>
   void advance(int64_t available, Post post) {
-    for (; posted_ - look() < lanes() && posted_ < available; ++posted_) {
-      post(requests_[lane_of(posted_)], posted_);
+    for (; posted_ - look() < depth() && posted_ < available; ++posted_) {
+      post(requests_[slot_of(posted_)], posted_);
     }
   }
 
   // Brings finished() up to date, and returns it.
   int64_t look() {
-    while (finished_ < posted_ && requests_[lane_of(finished_)].done()) ++finished_;
+    while (finished_ < posted_ && requests_[slot_of(finished_)].done()) ++finished_;
     return finished_;
   }
 
-  int64_t lanes() const { return std::ssize(requests_); }
-  int lane_of(int64_t item) const { return static_cast<int>(item % lanes()); }
+  int64_t depth() const { return std::ssize(requests_); }
+  int slot_of(int64_t item) const { return static_cast<int>(item % depth()); }
 
   // All items below this are done.
   int64_t finished() const { return finished_; }

@@ -14,7 +14,8 @@ void Device::gemm(Stream stream, const Gemm& product) {
     convert(*this, stream, View(operand.data).buffer(count, copy.kind), copy);
     return {copy, operand.transposed};
   };
-  multiply(stream, {matrix(a, batch * m * k), matrix(b, batch * k * n), {c}, m, n, k, batch, accumulate});
+  multiply(stream,
+           {matrix(a, batch * m * k), matrix(b, batch * k * n), {c}, m, n, k, batch, accumulate});
   if (!rounded.empty()) synchronize(stream);
 }
 

@@ -11,8 +11,8 @@ namespace synclab {
 
 class BatchBuffers {
  public:
-  // Tokens are numbered within `words`, this slice's part of the vocabulary, and are negative
-  // outside it.
+  // Tokens are numbered within `words`, this tensor-parallel rank's part of the vocabulary, and are
+  // negative outside it.
   BatchBuffers(Device& device, int64_t most_tokens, Range words);
 
   void upload(const Batch& batch);

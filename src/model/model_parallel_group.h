@@ -17,7 +17,8 @@ struct MeshCoordinate {
 // The calls that communicate return once the compute stream may use the result.
 class ModelParallelGroup : public Interface {
  public:
-  // Room for a micro-batch's residual stream. all_reduce() adds part of it up over the slices.
+  // Room for a micro-batch's residual stream. all_reduce() adds part of it up over the
+  // tensor-parallel ranks.
   virtual float* term() = 0;
   virtual void all_reduce(View part, int64_t count, int layer, Phase phase);
 
@@ -42,7 +43,8 @@ class Repeater : public Interface {
 
 struct ModelContext {
   MeshCoordinate coordinate;
-  ModelParallelGroup* group = nullptr;  // needed by a model with several stages or slices
+  ModelParallelGroup* group =
+      nullptr;  // needed by a model with several stages or tensor-parallel ranks
   Repeater* repeater = nullptr;
 };
 

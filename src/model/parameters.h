@@ -38,8 +38,8 @@ struct Tensor {
   int layer = 0;
   int stage = 0;
 
-  // The tensor is this sequence of lengths, over and over, and each slice of tensor parallelism has
-  // an equal part of each. Empty if every slice has all of it.
+  // The tensor is this sequence of lengths, over and over, and each tensor-parallel rank has
+  // an equal part of each. Empty if every tensor-parallel rank has all of it.
   std::vector<int64_t> segments;
 };
 
@@ -49,7 +49,8 @@ struct Slicing {
 
   static Slicing by_columns() { return {Axis::columns}; }
 
-  // `stacked` has a slice's rows of each of several matrices that lie one above the other.
+  // `stacked` has a tensor-parallel rank's rows of each of several matrices that lie one above the
+  // other.
   static Slicing by_rows(std::vector<int64_t> stacked = {}) {
     return {Axis::rows, std::move(stacked)};
   }
@@ -84,11 +85,11 @@ class ParameterLayout {
     stage_ = stage;
   }
 
-  // Returns the tensor's number. The sizes are those of one slice.
+  // Returns the tensor's number. The sizes are those of one tensor-parallel rank.
   int add(std::string name, int64_t rows, int64_t columns, Initial initial = Initial::normal,
           int holder = kEveryWorker, const Slicing& slicing = {});
 
-  // One slice of some tensors, end to end. It refers to this layout.
+  // One tensor-parallel rank of some tensors, end to end. It refers to this layout.
   ParameterLayout part(const std::vector<int>& numbers, int tp_rank) const;
 
   const std::vector<Tensor>& tensors() const { return tensors_; }

@@ -1,9 +1,9 @@
 // A decoder-only transformer: pre-norm RMSNorm, RoPE, causal attention, a gated feed-forward, and
 // no biases.
 //
-// Under tensor parallelism (Shoeybi and others, 2019) each slice has some of every block's heads or
-// inner width, and some of the vocabulary. What a slice adds to the residual stream, or to its
-// gradient, is one term of a sum over the slices.
+// Under tensor parallelism (Shoeybi and others, 2019) each rank has some of every block's heads or
+// inner width, and some of the vocabulary. What a rank adds to the residual stream, or to its
+// gradient, is one term of a sum over those ranks.
 #pragma once
 
 #include <functional>
@@ -60,7 +60,7 @@ class Transformer final : public Model {
     Norm::Saved final_normed;
     View logits;  // of some of the tokens; then their gradient
     View d_stream;
-    View branch;  // what a block returns, forward or backward; slices have
+    View branch;  // what a block returns, forward or backward; tensor parallelism has
                   // ModelParallelGroup::term()
     float* norm_scratch = nullptr;
   };
@@ -71,11 +71,11 @@ class Transformer final : public Model {
 
   std::span<const Residual> residuals_of(int stage) const;
   const Linear& output() const { return output_ ? *output_ : embedding_; }
-  int64_t words() const { return config_.vocabulary / config_.tp_size; }  // of one slice
+  int64_t words() const { return config_.vocabulary / config_.tp_size; }  // of one rank
 
   int64_t loss_rows(Shape shape) const { return std::min(shape.tokens(), config_.loss_rows); }
 
-  // ModelParallelGroup::term() has a block's result, and from this float on the slices' shares of a
+  // ModelParallelGroup::term() has a block's result, and from this float on the ranks' shares of a
   // softmax.
   int64_t shares_offset(Shape largest) const;
 

@@ -84,7 +84,7 @@ class Transformer::Run final : public MicroBatch {
   bool uses_table_twice() const { return config_.ties_embeddings && config_.pp_size == 1; }
   int64_t vectors() const { return shape_.tokens() * config_.hidden; }
 
-  // Every slice adds a block's own loss to its term, so each weighs that much less.
+  // Every tensor-parallel rank adds a block's own loss to its term, so each weighs that much less.
   Pass pass_with(ParameterStore& store) const {
     return {.device = device_,
             .store = store,
@@ -128,7 +128,8 @@ class Transformer::Run final : public MicroBatch {
   void backward_residual(const Pass& pass, size_t i) {
     const Residual& residual = residuals_[i];
     const auto& [normed, memory] = a_.residuals[i];
-    if (config_.recomputes) {  // only what the block saves is wanted, so slices have nothing to sum
+    if (config_.recomputes) {  // only what the block saves is wanted, so tensor-parallel ranks have
+                               // nothing to sum
       Pass again = pass;
       again.is_recomputing = true;
       residual.norm.forward(again, a_.stream[i], normed);

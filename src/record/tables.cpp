@@ -40,7 +40,7 @@ const Table& table_of<StepRecord>() {
       {column("step", &R::step, "index", "the step, from 0"),
        column("rank", &R::rank, "index", "the worker's rank"),
        column("samples", &R::samples, "count",
-              "sequences that this worker computed; of the slices and stages of a replica, one "
+              "sequences that this worker computed; of the workers that share one replica, one "
               "counts them"),
        column("loss", &R::loss, "nat", "mean loss of this worker's tokens; NaN if it had none"),
        column("reported", &R::reported, "flag",
@@ -76,7 +76,7 @@ const Table& table_of<MemoryRecord>() {
       {column("rank", &R::rank, "index", "the rank"),
        column("replica", &R::replica, "index", "its part of the batch; -1 if it only serves"),
        column("stage", &R::stage, "index", "its stage of the pipeline"),
-       column("slice", &R::slice, "index", "its slice under tensor parallelism"),
+       column("slice", &R::slice, "index", "its tensor-parallel rank"),
        column("parameters", &R::parameters, "B",
               "the weights that it computes with, and any master weights"),
        column("gradients", &R::gradients, "B", "gradients"),

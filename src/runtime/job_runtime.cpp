@@ -1,7 +1,7 @@
 #include "runtime/job_runtime.h"
 
 #include "core/host.h"
-#include "runtime/pair_times.h"
+#include "runtime/hardware/pair_times.h"
 
 namespace synclab {
 

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "collectives/plan_cache.h"
-#include "runtime/rank_hardware.h"
+#include "runtime/hardware/rank_hardware.h"
 #include "runtime/result_file.h"
 
 namespace synclab {

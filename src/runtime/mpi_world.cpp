@@ -4,9 +4,9 @@
 #include <cstdlib>
 
 #include "comm/mpi/mpi_calls.h"
+#include "runtime/bootstrap/launcher.h"
+#include "runtime/bootstrap/mpi_bootstrap.h"
 #include "runtime/faults/watchdog.h"
-#include "runtime/launcher.h"
-#include "runtime/mpi_bootstrap.h"
 
 namespace synclab {
 

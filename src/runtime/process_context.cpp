@@ -9,7 +9,7 @@
 
 #include "core/host.h"
 #include "core/text.h"
-#include "runtime/mpi_bootstrap.h"
+#include "runtime/bootstrap/mpi_bootstrap.h"
 
 namespace synclab {
 namespace {

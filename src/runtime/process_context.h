@@ -6,7 +6,7 @@
 
 #include "comm/context.h"
 #include "core/attributes.h"
-#include "runtime/bootstrap.h"
+#include "runtime/bootstrap/bootstrap.h"
 
 namespace synclab {
 

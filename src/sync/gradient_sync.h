@@ -4,6 +4,9 @@
 // borrows each bucket's parameters and gradients, and releases the gradients in bucket order. After
 // finish_step() its parameters are those of its next turn: the backend decides where the optimiser
 // runs. Without an optimiser, as in a benchmark, each worker's gradients hold the sum instead.
+//
+// A backend must write five functions: on_begin_step(), advance(), on_finish_step(), state() and
+// operation(). The other virtual ones are for ZeRO, for workers out of step, and for NCCL.
 #pragma once
 
 #include <optional>

@@ -177,16 +177,18 @@ void JobState::wait(const Operation& operation) {
   });
 }
 
-// A communicator's collectives run one at a time. A stage may itself wait, which calls this again.
+// A communicator's collectives run one at a time; under NCCL, which needs one order on all ranks,
+// those of all communicators do. A stage may itself wait, which calls this again.
 void JobState::advance() {
   if (open_.empty() || std::exchange(is_advancing_, true)) return;
   for (bool again = true; std::exchange(again, false);) {
     const uint64_t activity = transport().activity();
-    uint32_t busy = 0;  // by channel
+    uint32_t busy = 0;  // by queue
     for (auto place = open_.begin(); place != open_.end();) {
       Operation& operation = **place;
-      const uint32_t bit =
-          operation.is_collective ? 1U << static_cast<int>(operation.communicator->channel()) : 0;
+      const int queue =
+          backend_->is_nccl() ? 0 : static_cast<int>(operation.communicator->channel());
+      const uint32_t bit = operation.is_collective ? 1U << queue : 0;
       if ((busy & bit) == 0 && recorder_ && operation.next == 0 && !operation.has_started)
         operation.record.start_s = context_.now_s();
       if ((busy & bit) != 0 || !operation.advance()) {

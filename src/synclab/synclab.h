@@ -13,7 +13,7 @@
 
 #include "core/error.h"
 #include "device/buffer.h"
-#include "runtime/bootstrap.h"
+#include "runtime/bootstrap/bootstrap.h"
 
 namespace synclab {
 

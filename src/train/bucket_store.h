@@ -28,7 +28,7 @@ class BucketStore final : public ParameterStore {
   // How long the compute stream was held up by the backend since the last call.
   double take_sync_s() { return in_sync_.take_s(); }
 
-  DivergenceDetector& witness() { return divergence_; }
+  DivergenceDetector& divergence() { return divergence_; }
 
  private:
   struct Home {

@@ -48,7 +48,7 @@ void Worker::fill_in(StepRecord& record) {
   record.samples = reports ? samples_.count : 0;
   const auto tokens = static_cast<double>(record.samples * job_.options.batch.length);
   record.loss = tokens > 0 ? losses / tokens : kUnknown;
-  store_.witness().check(record);
+  store_.divergence().check(record);
   record.exposed_s += store_.take_sync_s() + links_.exposed().take_s();
   if (job_.experts != nullptr) record.exposed_s += job_.experts->exposed().take_s();
   if (reused_) record.exposed_s += reused_->take_exposed_s();

@@ -1,8 +1,8 @@
 // The product's CUDA path, over the stand-in.
 #include <gmock/gmock.h>
 
-#include "runtime/gpu_choice.h"
-#include "runtime/requirements.h"
+#include "runtime/hardware/gpu_choice.h"
+#include "runtime/hardware/requirements.h"
 #include "tests/cuda/gpu_ranks.h"
 #include "tests/cuda/standin/standin.h"
 #include "tests/support/exchange_case.h"

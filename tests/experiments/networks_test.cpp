@@ -5,7 +5,7 @@
 #include "experiments/launch/shape/shape.h"
 #include "experiments/networks/presets.h"
 #include "network/topology.h"
-#include "runtime/pair_times.h"
+#include "runtime/hardware/pair_times.h"
 #include "tests/support/values.h"
 
 namespace synclab::testing {

@@ -69,6 +69,13 @@ def test_the_examples_run_outside_the_tree(prefix, library):
     assert sorted(call("sh", "-c", ranks).splitlines()) == ["rank 0: 2", "rank 1: 1", "rank 2: 2"]
 
 
+def test_the_manuals_first_program_runs(prefix):
+    Path("first.cpp").write_text((ROOT / "docs/library.md").read_text().split("```")[1][3:])
+    compile_against(prefix, "first.cpp", "-o", "first")
+    call(MPIRUN, "-np", 3, "./first")
+    assert "all-reduce  ps" in call(prefix / "bin/synclab", "show", "run.h5")
+
+
 def test_the_model_of_the_first_release_trains_unchanged(prefix):
     build(prefix, RELEASED / "own-model")
     for options in (["ring"], ["tree"], ["ps"], ["ps", "--placement", "dedicated"]):

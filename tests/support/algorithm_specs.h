@@ -1,4 +1,4 @@
-// Recipes on the first ranks, in nodes of equal size.
+// Algorithms on the first ranks, in nodes of equal size.
 #pragma once
 
 #include "runtime/backends.h"

@@ -5,7 +5,7 @@
 
 namespace synclab::testing {
 
-// Every size has room for 2, 4 and 8 slices.
+// Every size has room for 2, 4 and 8 tensor-parallel ranks.
 inline SimulatedTraining sliceable() {
   SimulatedTraining training;
   training.model = {.vocabulary = 24,

@@ -5,7 +5,7 @@
 #include "core/text.h"
 #include "experiments/report/report.h"
 #include "io/output_file.h"
-#include "runtime/pair_times.h"
+#include "runtime/hardware/pair_times.h"
 
 namespace synclab {
 

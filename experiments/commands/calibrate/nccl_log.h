@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/timing.h"
+#include "runtime/hardware/pair_times.h"
 
 namespace synclab {
 

@@ -10,8 +10,8 @@
 namespace synclab::plan {
 namespace {
 
-constexpr int kMostSlices = 8;
-constexpr int kMostStages = 16;
+constexpr int kMostTpSize = 8;
+constexpr int kMostPpSize = 16;
 constexpr int64_t kMostMicroBatches = 64;
 
 // Enough to overlap all but a small part, and few enough to simulate quickly.
@@ -70,8 +70,8 @@ Layouts::Layouts(const Question& question) : question_(question) {
 std::vector<Layout> Layouts::find() {
   std::vector<Layout> found;
   const int ranks = question_.topology.ranks();
-  for (const int tensor : ways_to_divide(ranks, kMostSlices)) {
-    for (const int pipeline : ways_to_divide(ranks / tensor, kMostStages)) {
+  for (const int tensor : ways_to_divide(ranks, kMostTpSize)) {
+    for (const int pipeline : ways_to_divide(ranks / tensor, kMostPpSize)) {
       Layout cut{ranks, tensor, pipeline};
       if (cut.dp_size() > question_.batch) continue;
       if (experts_ == 0) {

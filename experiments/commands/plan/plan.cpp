@@ -1,4 +1,4 @@
-#include "experiments/commands/plan/plan.h"
+#include "experiments/commands/commands.h"
 
 #include <algorithm>
 #include <atomic>

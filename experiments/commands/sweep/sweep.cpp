@@ -1,4 +1,4 @@
-#include "experiments/commands/sweep/sweep.h"
+#include "experiments/commands/commands.h"
 
 #include <algorithm>
 #include <cmath>

@@ -27,7 +27,7 @@ class Attention final : public Block {
   Linear output_;
 };
 
-// Of one slice's attention, of either kind.
+// Of one tensor-parallel rank's attention, of either kind.
 AttentionShape attention_shape(const TransformerConfig& config, Shape tokens = {});
 
 // The arrays of both passes, for so many tokens; and one pass on them.

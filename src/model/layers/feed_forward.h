@@ -25,7 +25,7 @@ struct Gate {
 
 class FeedForward final : public Block {
  public:
-  // `width` is that of one slice.
+  // `width` is that of one tensor-parallel rank.
   FeedForward(ParameterLayout& layout, const std::string& name, int64_t hidden, int64_t width,
               Activation activation);
 

@@ -38,7 +38,7 @@ struct Pass {
 // y[tokens, out] = x[tokens, in] W^T, with W[out, in].
 class Linear {
  public:
-  // The sizes are those of one slice.
+  // The sizes are those of one tensor-parallel rank.
   Linear(ParameterLayout& layout, std::string name, int64_t in, int64_t out,
          const Slicing& slicing = {});
 
@@ -74,7 +74,7 @@ class Norm {
     View branch;
   };
 
-  // If the norm lies on several slices of tensor parallelism, each finds the whole gradient of its
+  // If the norm lies on several tensor-parallel ranks, each finds the whole gradient of its
   // gain and hands in an equal part.
   Norm(ParameterLayout& layout, std::string name, int64_t width, float epsilon, int tp_size = 1);
 
@@ -110,7 +110,7 @@ class Block : public Interface {
   // For what a micro-batch must keep beside `saved`: things on the host, or of no fixed size.
   virtual std::unique_ptr<Interface> make_state() const { return nullptr; }
 
-  // As Model's, for one token and one slice.
+  // As Model's, for one token and one tensor-parallel rank.
   virtual double flops_per_token(int64_t length) const = 0;
 
   virtual void measure(Shape shape, Memory& memory) const = 0;

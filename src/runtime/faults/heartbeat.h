@@ -1,8 +1,8 @@
 // How the ranks of a job that has gone wrong agree on one message.
 //
-// A rank in trouble sends its rank_state to the others, which puts them in trouble too. The lowest
-// rank that anybody hears of is the coordinator, and from then on the others tell only that one.
-// Once it knows where all stand, or has waited a moment, the coordinator speaks and dismisses them.
+// A rank in trouble sends heartbeats with its state to the others, which puts them in trouble too.
+// The lowest rank that anybody hears of is the coordinator, and from then on the others tell only
+// that one. Once it knows all states, or has waited a moment, it speaks and dismisses them.
 #pragma once
 
 #include <functional>

@@ -54,13 +54,13 @@ std::set<int> follow_waits(const RankStates& states) {
 // The place of the waiter that knows best: it names a culprit, and has waited the longest.
 const std::string& place_of_wait(const RankStates& states, const Ranks& waiters,
                                  const Ranks& culprits) {
-  const int witness = std::ranges::min(waiters, {}, [&](int rank) {
+  const int first_waiter = std::ranges::min(waiters, {}, [&](int rank) {
     const RankState& rank_state = states.at(rank);
     const bool is_direct = std::ranges::any_of(
         rank_state.peers, [&](int peer) { return std::ranges::binary_search(culprits, peer); });
     return std::tuple(!is_direct, rank_state.state != timed_out);
   });
-  return states.at(witness).place;
+  return states.at(first_waiter).place;
 }
 
 Ranks waiters_but(const RankStates& states, const Ranks& culprits) {

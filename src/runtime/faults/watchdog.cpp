@@ -10,8 +10,8 @@
 #include <utility>
 
 #include "core/host.h"
+#include "runtime/bootstrap/launcher.h"
 #include "runtime/faults/heartbeat.h"
-#include "runtime/launcher.h"
 
 namespace synclab {
 namespace {

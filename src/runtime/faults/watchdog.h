@@ -1,8 +1,8 @@
 // The thread that ends a job that has gone wrong, whatever the rank's own work is doing.
 //
 // It sleeps until there is trouble: an error, a signal, word from another rank, or a call that
-// cannot be polled, such as MPI_Allreduce, running out of time. Then it raises the alarm, stands
-// for its rank in the roll call, saves what was measured, and ends the process.
+// cannot be polled, such as MPI_Allreduce, running out of time. Then it raises the alarm, sends
+// its rank's heartbeats, saves what was measured, and ends the process.
 #pragma once
 
 #include <atomic>

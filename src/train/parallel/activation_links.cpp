@@ -191,7 +191,8 @@ void ActivationLinks::wait_for(Event event) {
   transport_.wait_until([&] { return device.reached(event); }, [] { return "computing"; });
 }
 
-// The slices of a group count their operations alike, so the first can stand for all in a sum.
+// The tensor-parallel ranks of a group count their operations alike, so the first can stand for all
+// in a sum.
 int64_t ActivationLinks::next_id(int worker) {
   return kFirstId + operations_++ * mesh_.workers.size() + worker;
 }

@@ -1,4 +1,4 @@
-// Carries a worker's activations to its partners: sums over the slices of tensor parallelism, and
+// Carries a worker's activations to its partners: sums over the tensor-parallel ranks, and
 // messages between the stages of a pipeline.
 #pragma once
 

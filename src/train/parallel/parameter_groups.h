@@ -1,7 +1,8 @@
 // A model's tensors, sorted by who holds them. Each group is one gradient, which its workers sum.
 //
-// Under tensor parallelism a tensor that is not cut gets a part of its gradient on each slice, so
-// its group has the workers of all slices. Likewise for a table at both ends of a pipeline.
+// Under tensor parallelism a tensor that is not cut gets a part of its gradient on each
+// tensor-parallel rank, so its group has the workers of all tensor-parallel ranks. Likewise for a
+// table at both ends of a pipeline.
 #pragma once
 
 #include <vector>

@@ -204,6 +204,7 @@ int main(int argc, char** argv) try {
                     .transport = argv[4],
                     .device = argv[5],
                     .ranks_per_node = std::stoi(argv[6]),
+                    .shards = std::stoi(argv[1]) % 3,
                     .chunk_bytes = 64 << 10});
   synclab::Trial trial(job, std::stoi(argv[1]), std::string(argv[5]) == "cuda");
   int wrong = 0;

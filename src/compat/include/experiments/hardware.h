@@ -1,4 +1,4 @@
-// Deprecated; see runtime/rank_hardware.h.
+// Deprecated; see runtime/hardware/rank_hardware.h.
 #pragma once
 
 #include "experiments/cli/options.h"
@@ -7,7 +7,7 @@
 #include "experiments/requirements.h"
 #include "experiments/run_setup.h"
 #include "network/topology.h"
-#include "runtime/rank_hardware.h"
+#include "runtime/hardware/rank_hardware.h"
 #include "transport/mpi/mpi_world.h"
 #include "transport/transport.h"
 

@@ -1,5 +1,5 @@
-// Deprecated; see runtime/requirements.h.
+// Deprecated; see runtime/hardware/requirements.h.
 #pragma once
 
-#include "runtime/requirements.h"
+#include "runtime/hardware/requirements.h"
 #include "transport/transport.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/attributes.h"
-#include "runtime/bootstrap.h"
+#include "runtime/bootstrap/bootstrap.h"
 
 namespace synclab {
 

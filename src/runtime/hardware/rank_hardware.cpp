@@ -1,4 +1,4 @@
-#include "runtime/rank_hardware.h"
+#include "runtime/hardware/rank_hardware.h"
 
 #include <algorithm>
 

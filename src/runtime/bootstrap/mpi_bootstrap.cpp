@@ -1,4 +1,4 @@
-#include "runtime/mpi_bootstrap.h"
+#include "runtime/bootstrap/mpi_bootstrap.h"
 
 #include <algorithm>
 #include <atomic>
@@ -7,7 +7,7 @@
 
 #include "comm/mpi/mpi_calls.h"
 #include "core/host.h"
-#include "runtime/launcher.h"
+#include "runtime/bootstrap/launcher.h"
 
 namespace synclab {
 namespace {

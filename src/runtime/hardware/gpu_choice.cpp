@@ -1,4 +1,4 @@
-#include "runtime/gpu_choice.h"
+#include "runtime/hardware/gpu_choice.h"
 
 #include <map>
 

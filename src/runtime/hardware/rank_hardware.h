@@ -7,9 +7,9 @@
 
 #include "comm/transport.h"
 #include "network/topology.h"
-#include "runtime/gpu_choice.h"
+#include "runtime/hardware/gpu_choice.h"
+#include "runtime/hardware/requirements.h"
 #include "runtime/process_context.h"
-#include "runtime/requirements.h"
 
 namespace synclab {
 

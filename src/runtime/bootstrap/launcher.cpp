@@ -1,4 +1,4 @@
-#include "runtime/launcher.h"
+#include "runtime/bootstrap/launcher.h"
 
 #include <unistd.h>
 

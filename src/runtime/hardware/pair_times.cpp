@@ -1,4 +1,4 @@
-#include "runtime/pair_times.h"
+#include "runtime/hardware/pair_times.h"
 
 #include <algorithm>
 #include <array>

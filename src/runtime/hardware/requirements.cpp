@@ -1,4 +1,4 @@
-#include "runtime/requirements.h"
+#include "runtime/hardware/requirements.h"
 
 #include <algorithm>
 

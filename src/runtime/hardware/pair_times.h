@@ -7,9 +7,16 @@
 
 #include "comm/transport.h"
 #include "network/topology.h"
-#include "runtime/timing.h"
 
 namespace synclab {
+
+// How long something of a size took.
+struct Timing {
+  int64_t bytes = 0;
+  double time_s = 0;
+
+  bool operator==(const Timing&) const = default;
+};
 
 // On rank 0: its times with a node mate and with a rank of another node, where there is one. Both
 // ranks send at once, as they do in a collective.

@@ -1,7 +1,7 @@
 #include <utility>
 
 #include "core/error.h"
-#include "runtime/bootstrap.h"
+#include "runtime/bootstrap/bootstrap.h"
 
 namespace synclab {
 namespace {

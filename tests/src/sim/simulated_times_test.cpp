@@ -1,5 +1,5 @@
 // The real backends on a simulated network, against the closed formulas.
-#include "runtime/pair_times.h"
+#include "runtime/hardware/pair_times.h"
 #include "sim/modelled_on.h"
 #include "sim/simulation.h"
 #include "tests/support/syncs.h"
