@@ -16,6 +16,7 @@
 #include "experiments/options/network_options.h"
 #include "experiments/options/sync_options.h"
 #include "experiments/report/report.h"
+#include "record/hdf5_file.h"
 #include "runtime/bootstrap/launcher.h"
 #include "runtime/build_info.h"
 #include "runtime/exchanges.h"
@@ -125,6 +126,7 @@ int dispatch(const std::string& command, const std::vector<std::string>& argumen
 }  // namespace
 
 int run_program(int argc, char** argv, const Backends& backends) {
+  Hdf5File::skip_clean_up_at_exit();
   try {
     if (launcher_rank() == 0) {
       require_usable_names<Backend>(backends);

@@ -13,6 +13,7 @@
 #include "core/text.h"
 #include "core/units.h"
 #include "device/nearest_port.h"
+#include "experiments/cli/options.h"
 #include "experiments/report/report.h"
 
 namespace synclab {

@@ -35,15 +35,17 @@ std::string to_utf8(std::string_view raw, std::string_view encoding) {
   if (std::ssize(raw) > INT32_MAX)
     refuse("a file in {} may have 2 GiB; save it as UTF-8", encoding);
   std::string text;
-  return icu::UnicodeString(raw.data(), static_cast<int32_t>(raw.size()), encoding.data())
+  return icu::UnicodeString(raw.data(), static_cast<int32_t>(raw.size()),
+                            std::string(encoding).c_str())
       .toUTF8String(text);
 }
 
 std::string_view without_mark(std::string_view raw) {
+  const std::string head(raw.substr(0, 4));
   UErrorCode status = U_ZERO_ERROR;
   int32_t bytes = 0;
-  const char* name = ucnv_detectUnicodeSignature(
-      raw.data(), static_cast<int32_t>(raw.substr(0, 4).size()), &bytes, &status);
+  const char* name =
+      ucnv_detectUnicodeSignature(head.data(), static_cast<int32_t>(head.size()), &bytes, &status);
   return raw.substr(name != nullptr && name == encoding_of(raw) ? bytes : 0);
 }
 

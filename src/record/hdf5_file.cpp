@@ -123,16 +123,12 @@ std::string path_of(const Table& table, const Column& column) {
 
 static_assert(H5_VERSION_GE(1, 10, 7), "synclab needs HDF5 1.10.7 or later; load a newer module");
 
-// Before any other call, or it is too late: after a failed write, the clean-up at exit can crash.
-void start_library() {
-  H5dont_atexit();
-  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
-}
-
 }  // namespace
 
+void Hdf5File::skip_clean_up_at_exit() { H5dont_atexit(); }
+
 Hdf5File::Hdf5File(const std::filesystem::path& path, Mode mode) {
-  start_library();
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
   const Id access(H5Pcreate(H5P_FILE_ACCESS));
   check(H5Pset_file_locking(access, false, true));
   limit_metadata_cache(access);
@@ -220,7 +216,6 @@ std::string Hdf5File::library_version() {
   unsigned major = 0;
   unsigned minor = 0;
   unsigned release = 0;
-  start_library();
   H5get_libversion(&major, &minor, &release);
   return fmt::format("{}.{}.{}", major, minor, release);
 }

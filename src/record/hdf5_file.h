@@ -71,6 +71,10 @@ class Hdf5File {
 
   static std::string library_version();
 
+  // For a program in which nobody else uses HDF5, before any other call: after a failed write, the
+  // library's clean-up at exit can crash.
+  static void skip_clean_up_at_exit();
+
  private:
   bool has(const std::string& path) const;
   void create_table(const Table& table);

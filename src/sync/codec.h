@@ -23,7 +23,7 @@ class Codec : public Interface {
                       const Buffer& values) const = 0;
 };
 
-// All that there are.
+// All that there are. Each has a type of its own, by which a buffer says how it is encoded.
 std::span<const Codec* const> codecs();
 
 const Codec& codec_of(ElementType wire);

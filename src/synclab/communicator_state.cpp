@@ -155,14 +155,23 @@ std::shared_ptr<Operation> CommunicatorState::message(bool sends, const Buffer& 
                            .participants = 2,
                            .bucket = -1,
                            .bytes = data.bytes()}});
-  const auto request = std::make_shared<Request>();
+  // In pieces, each of which counts as progress. The last is shorter, if need be empty, so that
+  // sizes cannot differ unseen.
+  static constexpr int64_t kPieceBytes = 16 << 20;
+  const auto requests = std::make_shared<std::vector<Request>>(data.bytes() / kPieceBytes + 1);
   operation->then(
-      [this, request, sends, data = unmapped(data), rank = group_[peer]] {
+      [this, requests, sends, all = unmapped(data.as_type(ElementType::byte)),
+       rank = group_[peer]] {
         const Tag tag{channel_, kMessageSlot};
-        sends ? transport_.send(*request, rank, tag, data)
-              : transport_.receive(*request, rank, tag, data);
+        int64_t first = 0;
+        for (Request& request : *requests) {
+          const Buffer piece = all.slice({first, std::min(kPieceBytes, all.count - first)});
+          sends ? transport_.send(request, rank, tag, piece)
+                : transport_.receive(request, rank, tag, piece);
+          first += piece.count;
+        }
       },
-      [request] { return request->done(); });
+      [requests] { return std::ranges::all_of(*requests, &Request::done); });
   return operation;
 }
 

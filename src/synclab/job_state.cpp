@@ -53,13 +53,7 @@ JobState::JobState(const JobOptions& options)
       shards_(options.shards),
       chunk_bytes_(options.chunk_bytes > 0 ? options.chunk_bytes
                                            : default_chunk_bytes(options.device == "cuda")) {
-  try {
-    guarded([&] { start(options); });
-  } catch (const Error& error) {
-    // Until they connect, all ranks refuse alike, and may then go on with something else.
-    if (error.fault() == Fault::bad_input && !has_connected_) bootstrap_->close();
-    throw;
-  }
+  guarded([&] { start(options); });
 }
 
 void JobState::start(const JobOptions& options) {
@@ -258,6 +252,9 @@ void JobState::close_quietly() {
 void JobState::abandon(const Error& error) {
   if (ended_) return;
   ended_ = error;
+  // Until they connect, all ranks refuse alike, and may then go on with something else.
+  error.fault() == Fault::bad_input && !has_connected_ ? bootstrap_->close()
+                                                       : bootstrap_->abandon();
   if (!runtime_) return;
   runtime_->hardware.abandon();
   if (runtime_->file) runtime_->file->salvage(error);

@@ -68,9 +68,10 @@ void Work::wait() {
 }
 
 Communicator SplitWork::wait() {
-  Work::wait();
-  job_->guarded([&] { operation_->made->connect(); });
-  return {job_, operation_->made};
+  work_.wait();
+  const std::shared_ptr<CommunicatorState>& made = work_.operation_->made;
+  work_.job_->guarded([&] { made->connect(); });
+  return {work_.job_, made};
 }
 
 Communicator::Communicator(std::shared_ptr<JobState> job, std::shared_ptr<CommunicatorState> state)
@@ -138,7 +139,7 @@ Work Communicator::barrier() { return {job_, state_->barrier()}; }
 SplitWork Communicator::split(int color, int key) {
   job_->require_open();
   if (job_->is_splitting()) refuse("a split is under way; wait for it before the next");
-  return {job_, state_->split(color, key)};
+  return SplitWork({job_, state_->split(color, key)});
 }
 
 Job::Job(const JobOptions& options)

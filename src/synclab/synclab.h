@@ -85,8 +85,9 @@ class Work {
   bool is_completed();
   void wait();
 
- protected:
+ private:
   friend class Communicator;
+  friend class SplitWork;
   Work(std::shared_ptr<JobState> job, std::shared_ptr<Operation> operation);
 
   std::shared_ptr<JobState> job_;
@@ -95,13 +96,18 @@ class Work {
 
 class Communicator;
 
-class SplitWork : public Work {
+class SplitWork {
  public:
+  bool is_completed() { return work_.is_completed(); }
+
+  // Under mpi and nccl this also waits for the new members to call it.
   Communicator wait();
 
  private:
   friend class Communicator;
-  using Work::Work;
+  explicit SplitWork(Work work) : work_(std::move(work)) {}
+
+  Work work_;
 };
 
 // Some ranks of a job, numbered from 0. Copies are the same communicator. Its members must start

@@ -63,7 +63,7 @@ def test_the_example_of_the_docs_is_built_and_works():
 
 def test_each_algorithm_is_one_short_file():
     for name in ALGORITHMS:
-        assert len((ROOT / "collectives" / f"{name}.cpp").read_text().splitlines()) < 60
+        assert len((ROOT / "collectives/algorithms" / f"{name}.cpp").read_text().splitlines()) < 60
 
 
 @pytest.mark.parametrize(("ranks", "network"), [(8, "10gbit"), (24, "100gbit"), (32, "h100")])

@@ -14,7 +14,16 @@ PLOT_COMMANDS = ["report", "trace", "pack"]
 UNITS = {"K": 1 << 10, "M": 1 << 20, "s": 1}
 
 # Options of mpirun, Slurm, Docker, WSL and hf, which the pages also show.
-FOREIGN = {"bind-to", "map-by", "cpus-per-task", "kill-on-bad-exit", "mpi", "ntasks-per-node"}
+FOREIGN = {
+    "cflags",
+    "libs",
+    "bind-to",
+    "map-by",
+    "cpus-per-task",
+    "kill-on-bad-exit",
+    "mpi",
+    "ntasks-per-node",
+}
 FOREIGN |= {"ipc", "shm-size", "ulimit", "include", "local-dir", "rm", "build-arg", "install"}
 
 

@@ -1,7 +1,6 @@
 // The bookkeeping of a token exchange: from choices of experts to routes, and from routes to the
-// lists that travel and the links that rows follow. moe/routing/choices.cpp and
-// moe/dispatch/hop_executor.cpp launch these in turn with the sort of sort.h, and the host learns
-// only the sort's counts.
+// lists that travel and the links that rows follow. moe/choices.cpp and moe/leg.cpp launch these
+// in turn with the sort of sort.h, and the host learns only the sort's counts.
 //
 // In every list of routes, those that share a row stand together.
 #pragma once
@@ -137,17 +136,17 @@ struct Sending {
   SYNCLAB_ANYWHERE bool sorts_rows() const {
     return rule == RowRule::shared || rule == RowRule::padded;
   }
-  SYNCLAB_BODY int32_t slot_of(int64_t i) const {
+  SYNCLAB_BODY int32_t lane_of(int64_t i) const {
     return held[i].slot == kNone ? kNone : ways[held[i].slot].lane;
   }
   SYNCLAB_BODY int32_t turn_of(int64_t item) const { return places[item] - starts[keys[item]]; }
 
   // The first route with the row and the lane of route i.
   SYNCLAB_BODY int64_t leader_of(int64_t i) const {
-    const int32_t lane = slot_of(i);
+    const int32_t lane = lane_of(i);
     int64_t leader = i;
     for (int64_t j = i - 1; j >= 0 && held[j].row == held[i].row; --j)
-      leader = slot_of(j) == lane ? j : leader;
+      leader = lane_of(j) == lane ? j : leader;
     return leader;
   }
 };
@@ -163,7 +162,7 @@ struct KeyRoutes {
   template <class Team>
   SYNCLAB_BODY void operator()(Team team, int64_t block) const {
     for_block(team, count, block, [&](int64_t i) {
-      const int32_t lane = s.keys[i] = s.slot_of(i);
+      const int32_t lane = s.keys[i] = s.lane_of(i);
       if (!s.sorts_rows()) return;
       const bool pads = s.rule == RowRule::padded;
       const bool has_row = lane != kNone && (pads || s.leader_of(i) == i);

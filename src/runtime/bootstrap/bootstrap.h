@@ -31,6 +31,9 @@ class Bootstrap : public Interface {
   // After the last all_gather() of a job that has ended in good order.
   virtual void close() {}
 
+  // The other end, after which the ranks may never meet again.
+  virtual void abandon() {}
+
   // Where the ranks are MPI's: MPI_Comm_c2f() of a communicator of them all, for the job alone.
   virtual std::optional<int> mpi_communicator() const { return std::nullopt; }
 };

@@ -13,7 +13,7 @@ namespace synclab {
 namespace {
 
 // MPI_Finalize waits for all ranks, so a process with a job that failed must leave without it.
-std::atomic<int> unclosed_jobs = 0;
+std::atomic<bool> a_job_has_failed = false;
 
 bool mpi_has(int (*state)(int*)) {
   int flag = 0;
@@ -27,7 +27,6 @@ class MpiBootstrap final : public Bootstrap {
   explicit MpiBootstrap(bool duplicates) : all_(duplicates ? MPI_COMM_NULL : MPI_COMM_WORLD) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
     MPI_Comm_size(MPI_COMM_WORLD, &size_);
-    ++unclosed_jobs;
   }
 
   int rank() const override { return rank_; }
@@ -88,8 +87,9 @@ class MpiBootstrap final : public Bootstrap {
 
   void close() override {
     if (all_ != MPI_COMM_WORLD && all_ != MPI_COMM_NULL) MPI_Comm_free(&all_);
-    --unclosed_jobs;
   }
+
+  void abandon() override { a_job_has_failed = true; }
 
  private:
   struct Swap {
@@ -142,9 +142,10 @@ std::shared_ptr<Bootstrap> make_mpi_bootstrap() {
   if (mpi_has(MPI_Finalized)) refuse("MPI has ended; make the job before MPI_Finalize");
   if (!mpi_has(MPI_Initialized)) {
     check_mpi(init_mpi(MPI_THREAD_SERIALIZED), "MPI_Init", launcher_rank());
-    std::atexit([] {
-      if (unclosed_jobs == 0 && !mpi_has(MPI_Finalized)) MPI_Finalize();
-    });
+    const auto finalize = [](int status, void* /*unused*/) {
+      if (status == 0 && !a_job_has_failed && !mpi_has(MPI_Finalized)) MPI_Finalize();
+    };
+    ::on_exit(finalize, nullptr);
   }
   auto bootstrap = std::make_shared<MpiBootstrap>(true);
   refuse_foreign_launcher(bootstrap->size());

@@ -4,6 +4,7 @@
 
 #include "comm/mpi/mpi_fabric.h"
 #include "comm/ucx/ucx_fabric.h"
+#include "core/error.h"
 #include "core/host.h"
 #include "core/units.h"
 #include "device/cpu/cpu_device.h"

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <sys/stat.h>
 
+#include "core/text.h"
 #include "io/ini.h"
 #include "io/text_file.h"
 #include "tests/support/values.h"
@@ -23,6 +24,17 @@ TEST(TextFile, EveryWayOfSavingGivesTheSameText) {
 
 TEST(TextFile, Utf16BecomesUtf8) {
   EXPECT_EQ(clean_text("\xff\xfe\xe9\0\xac\x20\x3d\xd8\x00\xde"s), "é€😀");
+}
+
+TEST(TextFile, OtherBytesStayAsTheyAreButForAMark) {
+  const std::string latin = "# the time of the step is given in \xb5s\n";
+  EXPECT_EQ(clean_text(latin), latin);
+  EXPECT_EQ(clean_text("\xef\xbb\xbf" + latin), latin);
+  EXPECT_EQ(clean_text("5\xb5s\n"), "5\xb5s\n");
+}
+
+TEST(Narrow, ChangesOnlyFullWidthLetters) {
+  EXPECT_EQ(narrow("１０ｍｓ 10² µ\xb5"), "10ms 10² µ\xb5");
 }
 
 TEST(TextFile, WhatCannotBeReadIsRefusedWithoutWaiting) {

@@ -176,5 +176,9 @@ INSTANTIATE_TEST_SUITE_P(Backends, SyncSuite, ::testing::ValuesIn(all_sync_cases
 INSTANTIATE_TEST_SUITE_P(Backends, PlainSyncSuite, ::testing::ValuesIn(sync_cases()),
                          ::testing::PrintToStringParamName());
 
+TEST(Codecs, EachIsFoundByItsType) {
+  for (const Codec* codec : codecs()) EXPECT_EQ(&codec_of(codec->type()), codec) << codec->name();
+}
+
 }  // namespace
 }  // namespace synclab::testing

@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <cstdlib>
 #include <functional>
 #include <map>
+#include <numeric>
 #include <thread>
 
 #include "synclab/synclab.h"
@@ -60,6 +62,26 @@ void sizes(const JobOptions& options, size_t first_count) {
   attempt([&] { job.world().all_reduce(std::span(values)).wait(); });
 }
 
+// The last is of two sizes that are whole pieces.
+void messages(const JobOptions& options) {
+  Job job(options);
+  Communicator& world = job.world();
+  for (const size_t count : {0, 4 << 20, 10'000'001, (8 << 20) >> world.rank()}) {
+    std::vector<int32_t> values(count);
+    if (world.rank() == 0) std::iota(values.begin(), values.end(), 1);
+    attempt([&] {
+      if (world.rank() == 0) return world.send(std::span(values), 1).wait();
+      world.receive(std::span(values), 0).wait();
+      fmt::print("{}\n", std::reduce(values.begin(), values.end(), int64_t{0}));
+    });
+  }
+}
+
+void exits(const JobOptions& options) {
+  const Job job(options);
+  std::exit(0);
+}
+
 void absent(const JobOptions& options) {
   Job job(options);
   std::vector<float> values(1000);
@@ -97,11 +119,14 @@ int main(int argc, char** argv) try {
       {"refusals", refusals},
       {"small-sizes", [](const JobOptions& options) { sizes(options, 1000); }},
       {"large-sizes", [](const JobOptions& options) { sizes(options, 100'000); }},
+      {"messages", messages},
+      {"exits", exits},
       {"absent", absent},
       {"splits", splits},
       {"signals", signals}};
   if (argc != 3) return 2;
-  const bool waits = std::string(argv[1]).ends_with("sizes") || std::string(argv[1]) == "absent";
+  const std::string name = argv[1];
+  const bool waits = name.ends_with("sizes") || name == "absent" || name == "messages";
   cases.at(argv[1])({.sync = argv[2], .out = "run.h5", .timeout_s = waits ? 1.0 : 60});
 } catch (const std::exception& error) {
   fmt::print(stderr, "{}\n", error.what());

@@ -84,6 +84,18 @@ def test_a_rank_that_does_not_come_is_named_and_the_file_says_so(sync):
     assert (again, shown["status"], shown["error"]) == (error, "failed", error)
 
 
+def test_large_messages_arrive_whole_or_are_refused():
+    lines = case("messages").stdout.splitlines()
+    sums = [str(n * (n + 1) // 2) for n in (0, 4 << 20, 10_000_001)]
+    assert [line for line in lines if line.isdigit()] == sums
+    assert any("must use the same sizes" in line for line in lines)
+
+
+def test_a_job_that_is_open_at_a_successful_exit_is_closed():
+    assert case("exits").returncode == 0
+    assert result("show", "run.h5")["status"] == "complete"
+
+
 def test_communicators_that_are_let_go_make_room_for_others():
     printed = case("splits").stdout
     assert (printed.count("kept 9"), printed.count("which is the most")) == (2, 2)
