@@ -48,7 +48,7 @@ std::string lower(std::string_view text) {
 
 // NFKC for these letters alone: on all, it would turn 10² into 102.
 std::string narrow(std::string_view text) {
-  static const icu::UnicodeSet kFullWidth(U'！', U'～');
+  static const auto& kFullWidth = *new icu::UnicodeSet(U'！', U'～');  // it outlasts exit()
   UErrorCode status = U_ZERO_ERROR;
   std::string result;
   icu::StringByteSink<std::string> sink(&result);

@@ -30,10 +30,11 @@ Table Table::only(const std::vector<std::string>& names) const {
   return part;
 }
 
+// The tables are never destroyed, since a job can end while the process exits.
 template <>
 const Table& table_of<StepRecord>() {
   using R = StepRecord;
-  static const Table table{
+  static const Table& table = *new Table{
       "/steps",
       "a row for each step and worker",
       sizeof(R),
@@ -68,7 +69,7 @@ const Table& table_of<StepRecord>() {
 template <>
 const Table& table_of<MemoryRecord>() {
   using R = MemoryRecord;
-  static const Table table{
+  static const Table& table = *new Table{
       "/memory",
       "in training, a row for each rank: its place, and the sizes of its arrays, computed from the "
       "options",
@@ -92,7 +93,7 @@ const Table& table_of<MemoryRecord>() {
 template <>
 const Table& table_of<UpdateRecord>() {
   using R = UpdateRecord;
-  static const Table table{
+  static const Table& table = *new Table{
       "/updates",
       "under ssp and async, a row for each gradient of a worker and server that applied it",
       sizeof(R),
@@ -108,7 +109,7 @@ const Table& table_of<UpdateRecord>() {
 template <>
 const Table& table_of<OperationRecord>() {
   using R = OperationRecord;
-  static const Table table{
+  static const Table& table = *new Table{
       "/operations",
       "a row for each operation and participating rank",
       sizeof(R),
@@ -139,7 +140,7 @@ const Table& table_of<OperationRecord>() {
 template <>
 const Table& table_of<TrafficRecord>() {
   using R = TrafficRecord;
-  static const Table table{
+  static const Table& table = *new Table{
       "/traffic",
       "a row for each pair of ranks that talked and purpose; a library's own collective is not "
       "seen",
@@ -158,30 +159,30 @@ const Table& table_of<TrafficRecord>() {
 template <>
 const Table& table_of<MessageRecord>() {
   using R = MessageRecord;
-  static const Table table{
-      "/messages",
-      "with --trace, a row for each message of payload",
-      sizeof(R),
-      {column("row", &R::row, "index", "the row of /bench; 0 in training"),
-       column("step", &R::step, "index", "the step or iteration"),
-       column("src", &R::src, "index", "the sending rank"),
-       column("dst", &R::dst, "index", "the receiving rank"),
-       column("bytes", &R::bytes, "B", "payload"),
-       column("purpose", &R::purpose, "text", "as in /traffic"),
-       column("send_s", &R::send_s, "s", "when the sender posted it, aligned clocks"),
-       column("receive_s", &R::receive_s, "s", "when the receiver posted it"),
-       column("start_s", &R::start_s, "s",
-              "when both had, and the pair's previous message had left"),
-       column("end_s", &R::end_s, "s", "when the receiver saw it complete"),
-       column("contention_s", &R::contention_s, "s",
-              "end_s - start_s, less its time alone on its path")}};
+  static const Table& table =
+      *new Table{"/messages",
+                 "with --trace, a row for each message of payload",
+                 sizeof(R),
+                 {column("row", &R::row, "index", "the row of /bench; 0 in training"),
+                  column("step", &R::step, "index", "the step or iteration"),
+                  column("src", &R::src, "index", "the sending rank"),
+                  column("dst", &R::dst, "index", "the receiving rank"),
+                  column("bytes", &R::bytes, "B", "payload"),
+                  column("purpose", &R::purpose, "text", "as in /traffic"),
+                  column("send_s", &R::send_s, "s", "when the sender posted it, aligned clocks"),
+                  column("receive_s", &R::receive_s, "s", "when the receiver posted it"),
+                  column("start_s", &R::start_s, "s",
+                         "when both had, and the pair's previous message had left"),
+                  column("end_s", &R::end_s, "s", "when the receiver saw it complete"),
+                  column("contention_s", &R::contention_s, "s",
+                         "end_s - start_s, less its time alone on its path")}};
   return table;
 }
 
 template <>
 const Table& table_of<PortRecord>() {
   using R = PortRecord;
-  static const Table table{
+  static const Table& table = *new Table{
       "/ports",
       "a row for each stretch of a step or iteration, rank and direction",
       sizeof(R),
@@ -201,7 +202,7 @@ const Table& table_of<PortRecord>() {
 template <>
 const Table& table_of<LinkRecord>() {
   using R = LinkRecord;
-  static const Table table{
+  static const Table& table = *new Table{
       "/links",
       "a row for each direction of each link: means over the steps or iterations",
       sizeof(R),
@@ -222,7 +223,7 @@ const Table& table_of<LinkRecord>() {
 template <>
 const Table& table_of<BenchRecord>() {
   using R = BenchRecord;
-  static const Table table{
+  static const Table& table = *new Table{
       "/bench",
       "a row for each timed iteration and rank",
       sizeof(R),
@@ -248,7 +249,7 @@ const Table& table_of<BenchRecord>() {
 template <>
 const Table& table_of<ExchangeRecord>() {
   using R = ExchangeRecord;
-  static const Table table{
+  static const Table& table = *new Table{
       "/exchange",
       "a row for each dispatch with its combine, and rank; skew_s, counts_s, dispatch_s, "
       "compute_s, "
@@ -302,7 +303,7 @@ const Table& table_of<ExchangeRecord>() {
 template <>
 const Table& table_of<ExpertRecord>() {
   using R = ExpertRecord;
-  static const Table table{
+  static const Table& table = *new Table{
       "/experts",
       "a row for each step, layer and expert, over all workers",
       sizeof(R),
@@ -318,7 +319,7 @@ const Table& table_of<ExpertRecord>() {
 template <>
 const Table& table_of<RouteRecord>() {
   using R = RouteRecord;
-  static const Table table{
+  static const Table& table = *new Table{
       "/routes",
       "with --trace-routes, a row for each step, layer, token and expert that it chose",
       sizeof(R),
@@ -335,7 +336,7 @@ const Table& table_of<RouteRecord>() {
 template <>
 const Table& table_of<RankRecord>() {
   using R = RankRecord;
-  static const Table table{
+  static const Table& table = *new Table{
       "/ranks",
       "a row for each rank that reached the end",
       sizeof(R),

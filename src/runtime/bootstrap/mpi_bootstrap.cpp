@@ -7,6 +7,7 @@
 
 #include "comm/mpi/mpi_calls.h"
 #include "core/host.h"
+#include "record/hdf5_file.h"
 #include "runtime/bootstrap/launcher.h"
 
 namespace synclab {
@@ -145,6 +146,7 @@ std::shared_ptr<Bootstrap> make_mpi_bootstrap() {
     const auto finalize = [](int status, void* /*unused*/) {
       if (status == 0 && !a_job_has_failed && !mpi_has(MPI_Finalized)) MPI_Finalize();
     };
+    Hdf5File::library_version();  // starts it, so that it ends after a job that is still open
     ::on_exit(finalize, nullptr);
   }
   auto bootstrap = std::make_shared<MpiBootstrap>(true);
