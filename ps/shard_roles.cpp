@@ -102,8 +102,9 @@ int first_heard_by(int server, const Placement& placement, const Teams& teams) {
 
 // Whether dedicated servers, across a network, have more pushers than the transport sums in one
 // pass. A reduction then goes through its pushers batch by batch, and replies only after the last.
-// A server's depth would all push together and then all reply together, so its port would receive
-// and send by turns. It answers apart instead. Under hybrid, that pays only beyond four batches.
+// A server's chunks in flight would all push together and then all reply together, so its port
+// would receive and send by turns. It answers apart instead. Under hybrid, that pays only beyond
+// four batches.
 bool has_crowded_servers(const Placement& placement, const std::vector<int>& nodes, int pushers) {
   const int dedicated = placement.dedicated().size();
   const int batches = dedicated == placement.servers.size() ? 1 : 4;
@@ -129,7 +130,7 @@ int64_t depth_in_ratio(double ratio, int64_t fewest, int64_t limit) {
 }
 
 // By shard. Flows that share a port get rates in proportion to what they have in flight, so shards
-// of unequal share need depth in proportion too, or the small ones would finish first and leave
+// of unequal share need depths in proportion too, or the small ones would finish first and leave
 // their ports idle.
 std::vector<int> choose_depths(const Transport& transport, const Options& options, int blocks,
                                bool needs_few, std::span<const int64_t> shares) {

@@ -1,4 +1,4 @@
-// Recursive halving, then doubling (Rabenseifner, 2004). ModelParallelGroup split what they hold,
+// Recursive halving, then doubling (Rabenseifner, 2004). Partners split what they hold,
 // each sums one half, and so on down to one chunk a rank; the way back copies. That is the ring's
 // bytes in 2 log n hops. Ranks beyond a power of two hand in their data first, and are told last.
 #include <bit>

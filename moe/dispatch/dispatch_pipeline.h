@@ -25,7 +25,7 @@ struct ExchangeTimes {
   double end_s = 0;
 };
 
-// What a executor keeps in the planner's memory.
+// What a hop's executor keeps in the planner's memory.
 struct Lists {
   Sorter by_peer;
   Sorter by_slot;  // of what arrives at the last hop

@@ -20,7 +20,7 @@ std::vector<Buffer> allocate_arrays(Transport& transport, const ExchangeShape& s
                                     std::span<const int64_t> rows);
 
 // Collective. Each rank works its plan out by itself, so an algorithm that draws random numbers or
-// keeps state could leave ranks waiting for each other. Takes the sum of the plan' checksums.
+// keeps state could leave ranks waiting for each other. Takes the sum of the plans' checksums.
 void require_same_paths(Context& context, uint64_t checksum);
 
 // What has come for one slot.

@@ -89,7 +89,7 @@ class ParameterLayout {
   int add(std::string name, int64_t rows, int64_t columns, Initial initial = Initial::normal,
           int holder = kEveryWorker, const Slicing& slicing = {});
 
-  // One tensor-parallel rank of some tensors, end to end. It refers to this layout.
+  // One tensor-parallel rank's part of some tensors, end to end. It refers to this layout.
   ParameterLayout part(const std::vector<int>& numbers, int tp_rank) const;
 
   const std::vector<Tensor>& tensors() const { return tensors_; }

@@ -24,7 +24,7 @@ AlgorithmSpec spec_at(const BackendContext& site, const SyncSetup& setup, Algori
           RankLayout(setup.workers, site.transport.nodes(), site.settings.node_ports)};
 }
 
-// Around the one or two collectives that it needs, each from make(where, collective).
+// Around the one or two collectives that it needs, each from make(context, collective).
 template <class Make>
 std::unique_ptr<GradientSync> make_collective_sync(const BackendContext& site, SyncSetup setup,
                                                    Make make) {

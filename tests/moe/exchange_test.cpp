@@ -259,7 +259,7 @@ TEST(RowMap, ReachesARowThatBeginsAtTwoToThe31) {
   EXPECT_EQ(read(*device, row), Floats(kWidth, 6));
 }
 
-// Above 8 MiB, on and off the mesh that stores past the caches need.
+// Above 8 MiB, on and off the grid that stores past the caches need.
 TEST(RowMap, SpreadsLargeResultsRightAndSumsManyRows) {
   constexpr int64_t kRows = 100;
   const auto device = make_cpu_device(2);

@@ -6,7 +6,7 @@
 
 namespace synclab {
 
-// The members call this together; the group may be empty. PeerBuffers are whole rows
+// The members call this together; the group may be empty. Buffers are whole rows
 // of `row_bytes`, and those of one direction lie in one array, in the order of their members.
 // Device memory goes through pinned host memory.
 std::unique_ptr<AllToAll> make_mpi_all_to_all(Transport& transport, const Group& group,

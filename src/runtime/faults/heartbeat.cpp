@@ -100,7 +100,7 @@ void Heartbeat::dismiss(const Error& error) const {
 }
 
 void Heartbeat::take_turn() {
-  constexpr int kLookMs = 5;  // at this rank's own rank_state
+  constexpr int kLookMs = 5;  // at this rank's own state
   if (channel_ != nullptr) speak();
   pollfd wish{.fd = channel_ != nullptr ? channel_->descriptor() : -1, .events = POLLIN};
   ::poll(&wish, 1, kLookMs);

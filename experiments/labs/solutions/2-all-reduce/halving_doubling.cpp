@@ -1,4 +1,4 @@
-// ModelParallelGroup split what they hold and each sums one half, and so on down to one chunk a
+// Partners split what they hold and each sums one half, and so on down to one chunk a
 // rank. The way back copies. Ranks beyond a power of two hand in their data first, and are told
 // last.
 #include <bit>
