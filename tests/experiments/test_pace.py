@@ -66,6 +66,15 @@ def test_a_rank_that_waited_or_has_more_to_do_is_not_blamed(ranks, network, job,
     assert (summary["late_rank"], summary["verdict"]["bound"]) == (None, bound)
 
 
+def test_a_slow_stage_is_named_though_its_experts_are_not_compared():
+    network = "port-rate = 10gbit\nlatency = 30us\nmessage-cost = 2us\n[rank 1]\n"
+    network += "device-flops = 5tflops\ndevice-memory-rate = 250GB/s"
+    job = (
+        "--model tiny-moe --experts 12 --routing balanced --pipeline-parallel 2 --seq 64 --steps 4"
+    )
+    assert simulate(2, network, "train", *job.split())["late_rank"] == 1
+
+
 def test_no_port_of_a_pipelines_servers_is_above_its_rate():
     job = ("train", "--sync", "ps", "--pipeline-parallel", 2, "--seq", 512, "--steps", 2)
     assert_no_link_is_above_its_rate(simulate(16, "ethernet-10g", *job))

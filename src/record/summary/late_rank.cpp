@@ -80,7 +80,7 @@ class Stages {
 
 }  // namespace
 
-Arrivals find_slow_workers(const Hdf5File& file, const Summary& run, Range steps) {
+SlowWorkers find_slow_workers(const Hdf5File& file, const Summary& run, Range steps) {
   // A rank whose experts have more tokens has a verdict of its own. Reused times hide their share.
   if (run.root.integer("reused_times") != 0 && run.config.integer("experts") > 0 &&
       run.config.text("routing") != "balanced") {
@@ -99,19 +99,24 @@ Arrivals find_slow_workers(const Hdf5File& file, const Summary& run, Range steps
   Arrivals arrivals;
   std::vector<int64_t> ranks;
   std::vector<double> own_s;
+  std::vector<double> compute_s;
+  std::vector<double> left_out_s;
   file.for_each_step<StepRecord>([&](const StepRecord& row) {
     if (row.step < steps.begin || row.step >= steps.end()) return;
     const auto experts = experts_s.find({row.step, row.rank});
     ranks.push_back(row.rank);
+    compute_s.push_back(row.compute_s);
     own_s.push_back(row.compute_s - (updates_differ ? row.update_s : 0) -
                     (experts == experts_s.end() ? 0 : experts->second));
     if (std::ssize(ranks) < run.root.integer("workers")) return;
     const auto [excess_s, worker] = stages.slowest(own_s);
     arrivals.add(ranks[worker], excess_s);
+    left_out_s.push_back(compute_s[worker] - own_s[worker]);
     ranks.clear();
+    compute_s.clear();
     own_s.clear();
   });
-  return arrivals;
+  return {arrivals, left_out_s.empty() ? 0 : median(left_out_s)};
 }
 
 }  // namespace synclab

@@ -7,7 +7,12 @@
 
 namespace synclab {
 
+struct SlowWorkers {
+  Arrivals arrivals;
+  double left_out_s = 0;  // of the slowest one's computation in a step, which is not compared
+};
+
 // For each of these steps, the rank that worked longest beyond what its work should take.
-Arrivals find_slow_workers(const Hdf5File& file, const Summary& run, Range steps);
+SlowWorkers find_slow_workers(const Hdf5File& file, const Summary& run, Range steps);
 
 }  // namespace synclab

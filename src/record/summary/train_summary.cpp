@@ -209,10 +209,10 @@ TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
   // Under async nobody waits for anybody.
   const auto end = static_cast<int64_t>(steady.pooled ? 0 : steps);
   const int64_t first = end > 1 ? 1 : 0;
-  const Arrivals arrivals = find_slow_workers(file, run, {first, end - first});
+  const auto [arrivals, left_out_s] = find_slow_workers(file, run, {first, end - first});
   summary.late_s = arrivals.median_spread_s();
   summary.late_rank =
-      arrivals.late_rank(summary.step_s, run.environment.real("clock_error_bound_s"));
+      arrivals.late_rank(summary.step_s - left_out_s, run.environment.real("clock_error_bound_s"));
   summary.verdict = judge_training(file, run, summary);
 
   file.for_each<MemoryRecord>([&](const MemoryUse& row) {
