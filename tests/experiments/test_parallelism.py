@@ -50,7 +50,7 @@ def test_records_name_the_parallelism_and_count_its_bytes():
     assert list(stages) == [0] * 4 + [1] * 4
     sent = (traffic["purpose"] == b"activations") & (traffic["src"] == 0)
     stream_bytes = 3 * 128 * 128 * 4
-    # To the next stage once, and to the other tensor-parallel rank for the embedding and four times a layer.
+    # To the next stage once; to the tensor-parallel peer for the embedding and four times a layer.
     assert dict(zip(traffic["dst"][sent], traffic["bytes"][sent], strict=True)) == {
         4: stream_bytes,
         1: (1 + 2 * 4) * stream_bytes,

@@ -9,7 +9,8 @@ from program import BUILD, OVER_TCP, STANDIN, result, run
 import synclab
 
 AGAINST_MPI = BUILD / "tests" / "library-against-mpi"
-BACKENDS = "ps ring rings tree binomial doubling halving direct hierarchical auto mpi".split()
+BACKENDS = ["ps", "ring", "rings", "tree", "binomial", "doubling", "halving", "direct"]
+BACKENDS += ["hierarchical", "auto", "mpi"]
 
 
 def case(name, sync="ring", ranks=2):
