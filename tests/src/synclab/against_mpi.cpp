@@ -66,6 +66,7 @@ class Trial {
   int run_batch() {
     used_ = 0;
     std::vector<std::function<Work()>> calls;
+    calls.reserve(kAtOnce);
     expected_.clear();
     for (int i = 0; i < kAtOnce; ++i) calls.push_back(prepare(twins_[draw(shared_, 3)]));
     std::vector<Work> works;
