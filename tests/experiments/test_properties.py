@@ -84,7 +84,8 @@ def test_the_pace_does_not_depend_on_recording(job):
 
 def test_the_pace_does_not_depend_on_checkpoints(job):
     every = ("--checkpoint", "saved", "--checkpoint-every", 2 * job.local_steps)
-    plain, saving = (job.run(4, "--device", "cpu", *more, seq=1) for more in ((), every))
+    on_cpu = ("--device", "cpu", "--threads", 1)
+    plain, saving = (job.run(4, *on_cpu, *more, seq=1) for more in ((), every))
     # All ranks meet for a checkpoint, so stages whose steps overlapped begin the next together.
     within = 0.03 if job.plans_steps > 1 else 1e-6
     assert saving["samples_per_s"] == pytest.approx(plain["samples_per_s"], rel=within)
