@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from synclab.text import read_text
-
 import synclab
+from synclab.text import read_text
 
 from .failure import Failure
 from .limits import explain_signal, limit_this_process

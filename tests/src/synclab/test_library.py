@@ -4,9 +4,8 @@ import re
 
 import h5py
 import pytest
-from program import BUILD, OVER_TCP, STANDIN, result, run
-
 import synclab
+from program import BUILD, OVER_TCP, STANDIN, result, run
 
 AGAINST_MPI = BUILD / "tests" / "library-against-mpi"
 BACKENDS = ["ps", "ring", "rings", "tree", "binomial", "doubling", "halving", "direct"]
