@@ -1,4 +1,4 @@
-"""Prints docs/columns.md from what the files of a given synclab say of themselves."""
+"""Prints docs/reference/columns.md from what the files of a given synclab say of themselves."""
 
 import subprocess
 import sys

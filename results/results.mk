@@ -40,5 +40,5 @@ results: $(BUILD)/synclab $(BUILD)/venv-notebook/bin/jupyter-lab  ## make the re
 time-loading: plots  ## time load_study on a sweep of 1,000 runs
 	@$(BUILD)/venv-plots/bin/python results/time_loading.py $(BUILD)/synclab $(BUILD)/thousand
 
-columns: $(BUILD)/synclab test-packages  ## write docs/columns.md again
-	@$(PYTHON) results/describe_columns.py $< > $(BUILD)/columns.md && mv $(BUILD)/columns.md docs/
+columns: $(BUILD)/synclab test-packages  ## write docs/reference/columns.md again
+	@$(PYTHON) results/describe_columns.py $< > $(BUILD)/columns.md && mv $(BUILD)/columns.md docs/reference/

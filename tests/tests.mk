@@ -62,7 +62,7 @@ test: $(BUILD)/synclab $(BUILD)/plain-all-reduce $(TEST_PROGRAMS)  ## run the te
 	$(PYTEST) -m 'not slow'
 
 test-readme:  ## run the commands of the README
-	+@tests/support/readme-commands
+	+@tests/support/programs/readme-commands
 
 test-slow: $(BUILD)/synclab $(TEST_PROGRAMS)  ## run the tests that need minutes and 6 GiB
 	$(PYTEST) -m slow
@@ -72,4 +72,4 @@ faults: $(BUILD)/synclab $(filter %/standin/synclab,$(TEST_PROGRAMS)) test-packa
 
 transformers-check: all $(BUILD)/venv-torch/bin/torchrun  ## compare with transformers; downloads it, SmolLM2-135M and a small Qwen
 	$(TORCH_PYTHON) -m pip install -q transformers accelerate pytest
-	SYNCLAB_BUILD=$(BUILD) $(TORCH_PYTHON) -m pytest -q -s tests/experiments/transformers_check.py tests/pytorch/transformers_training.py
+	SYNCLAB_BUILD=$(BUILD) $(TORCH_PYTHON) -m pytest -q -s tests/experiments/models/transformers_check.py tests/pytorch/transformers_training.py

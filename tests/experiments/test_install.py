@@ -139,6 +139,6 @@ def test_the_cluster_check_does_not_pass_on_one_host():
 def test_the_cluster_check_passes_on_two_hosts_that_are_namespaces():
     Path("hosts").write_text("10.9.0.2 slots=2\n10.9.0.3 slots=2\n")
     check = [sys.executable, CLUSTER_CHECK, "--program", SYNCLAB, "--hostfile", "hosts"]
-    printed = call(ROOT / "tests" / "support" / "two-hosts", *check, "--sizes", "4K,4M")
+    printed = call(ROOT / "tests" / "support/programs/two-hosts", *check, "--sizes", "4K,4M")
     assert "on 4 ranks of 2 hosts" in printed
     assert {"ps", "ring", "mpi", "low-latency", "tiny-moe", "Passed;"} <= set(printed.split())

@@ -56,7 +56,7 @@ def helps(capsys):
 
 def test_the_manual_has_each_commands_options_with_their_values_and_defaults(helps):
     manual = {}
-    for line in re.findall(r"^\| `-.*", (ROOT / "docs" / "usage.md").read_text(), re.M):
+    for line in re.findall(r"^\| `-.*", (ROOT / "docs/reference/options.md").read_text(), re.M):
         plain = re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", line).replace("`", "")
         _, head, commands, default, *_ = (cell.strip() for cell in re.split(r"(?<!\\)\|", plain))
         for command in commands.replace("experiments", "train, bench, exchange").split(", "):

@@ -63,7 +63,7 @@ def test_its_pages_link_only_to_what_it_has(edition):
         prose = re.sub(r"```cpp.*?```", "", page.read_text(), flags=re.S)  # a lambda is no link
         for target in re.findall(r"\]\((?!https:)([^)#]+)", prose):
             assert (page.parent / target).exists(), f"{page}: {target}"
-    assert "](networks.md" in (edition / "docs/usage.md").read_text()
+    assert "](../networks.md" in (edition / "docs/reference/options.md").read_text()
 
 
 @pytest.fixture(scope="module")

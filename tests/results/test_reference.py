@@ -70,7 +70,7 @@ def test_every_notebook_runs_and_so_checks_its_statements():
 
 
 def test_the_manual_lists_every_column():
-    text = (ROOT / "docs" / "columns.md").read_text()
+    text = (ROOT / "docs/reference/columns.md").read_text()
     assert text == page(SYNCLAB), "run `make columns`"
     tables = re.findall(r'"(/[a-z_]+)"', TABLES.read_text())
     assert sorted(tables) == re.findall(r"## `(.*)`", text)

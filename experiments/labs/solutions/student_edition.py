@@ -53,7 +53,7 @@ README = """# synclab: student edition
 Is a parameter server or a collective faster, and why? [Five labs](experiments/labs/README.md) find
 out, on a laptop. Begin there.
 
-The [manual](docs/usage.md) is that of the full synclab. This edition leaves out the tests, the
+The [manual](docs/reference/options.md) is that of the full synclab. This edition leaves out the tests, the
 studies, and what the labs ask you to write: `--sync halving`, `--exchange hierarchical` and
 `synclab balance`.
 """
@@ -120,7 +120,7 @@ def main() -> None:
         ".commit": f"{commit}\n",
     }
     contents |= {name: text.encode() for name, text in written.items()}
-    for page in [name for name in contents if Path(name).match("docs/*.md")]:
+    for page in [name for name in contents if name.startswith("docs/") and name.endswith(".md")]:
         contents[page] = without_dead_links(page, contents[page], set(contents))
 
     Path(archive).parent.mkdir(parents=True, exist_ok=True)

@@ -6,7 +6,7 @@ import pandas as pd
 def diagnose(steps: pd.DataFrame, operations: pd.DataFrame) -> tuple[str, int | None]:
     """The cause and, if that is "slow rank", the rank; otherwise None.
 
-    The frames are a run's /steps and /operations, whose columns are in docs/columns.md.
+    The frames are a run's /steps and /operations, whose columns are in docs/reference/columns.md.
     """
     compute = steps.pivot(index="step", columns="rank", values="compute_s")
     if (compute.max(axis=1) / compute.min(axis=1)).median() > 1.2:
