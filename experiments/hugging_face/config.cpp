@@ -55,10 +55,9 @@ const Family& find_family(const JsonValue& given) {
   const auto listed = (given.find("architectures") ? given : json).find("architectures");
   const std::vector<JsonValue> classes = listed ? listed->items() : std::vector<JsonValue>();
   const auto all = families();
-  std::string name = type ? word(*type) : "";
-  if (name == "qwen3_vl_text") name = "qwen3";
-  if (name == "qwen3_vl_moe_text") name = "qwen3_moe";
-  auto family = std::ranges::find_if(all, [&](auto& one) { return name == one.type; });
+  const std::string name = type ? word(*type) : "";
+  auto family = std::ranges::find_if(
+      all, [&](auto& one) { return name == one.type || name == one.text_type; });
   if (family == all.end() && !classes.empty())
     family = std::ranges::find_if(
         all, [&](auto& one) { return word(classes[0]) == lower(one.model_class); });

@@ -46,6 +46,7 @@ constexpr auto kFamilies = std::to_array<Family>({
 
     {.type = "qwen3",
      .model_class = "Qwen3ForCausalLM",
+     .text_type = "qwen3_vl_text",
      .is_trained = true,
      .architecture = {.qk_norm = QkNorm::each_head},
      .keys = {.attention_bias = "attention_bias",
@@ -55,6 +56,7 @@ constexpr auto kFamilies = std::to_array<Family>({
 
     {.type = "qwen3_moe",
      .model_class = "Qwen3MoeForCausalLM",
+     .text_type = "qwen3_vl_moe_text",
      .is_trained = true,
      .architecture = {.qk_norm = QkNorm::each_head},
      .keys = {.attention_bias = "attention_bias",

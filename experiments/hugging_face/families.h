@@ -40,9 +40,10 @@ struct ExpertNames {
 };
 
 struct Family {
-  const char* type;         // model_type
-  const char* model_class;  // in `architectures`
-  bool is_trained = false;  // we compute it as `transformers` does; others are only simulated
+  const char* type;              // model_type
+  const char* model_class;       // in `architectures`
+  const char* text_type = type;  // of the same model, as the text part of one that also sees
+  bool is_trained = false;       // we compute it as `transformers` does; others are only simulated
   Architecture architecture;
   bool is_deepseek = false;  // with latent attention, and a router that can take groups
   Keys keys;
