@@ -79,6 +79,7 @@ def variable_of(option: str) -> str:
 def with_variables(message: str) -> str:
     """The library spells an option as the program's flag, or begins a message with its name."""
     names = "|".join(OPTIONS)
+    message = message.replace("pass --overwrite", "set --overwrite=1")
     flag = rf"--({names})\b|^({names})(?=:)"
     return "synclab: " + re.sub(flag, lambda found: variable_of(found[1] or found[2]), message)
 

@@ -156,7 +156,7 @@ def test_a_call_is_refused_by_name_and_the_job_goes_on(faults):
 
 def test_a_wrong_variable_is_named(faults):
     causes = ["SYNCLAB_SYNC: expected", "SYNCLAB_SERVERS is a count", "SYNCLAB_SERVERS: only"]
-    causes += ["SYNCLAB_CHUNK: ", "SYNCLAB_OVERWRITE", "not started by MPI", "SYNCLAB_LIBRARY"]
+    causes += ["SYNCLAB_CHUNK: ", "SYNCLAB_OVERWRITE=1", "not started by MPI", "SYNCLAB_LIBRARY"]
     causes += ["SYNCLAB_SERVER_LAUNCHER"]
     for cause, outcome in zip(causes, faults["options"], strict=True):
         assert cause in outcome["error"]

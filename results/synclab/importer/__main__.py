@@ -74,11 +74,12 @@ def summary(recording: Recording, table: Table, out: Path) -> str:
         "waiting, taken out": table.waiting_s,
         "recorded step": table.step_s,
     }
+    buckets = f"{len(table.buckets)} buckets" if len(table.buckets) > 1 else "1 bucket"
     workers = f", world size {recording.workers}" if recording.workers else ""
     command = f"synclab simulate -np {max(recording.workers, 2)} --network ethernet-10g train"
     return "\n".join(
         [
-            f"{out}: {sum(table.buckets):,} parameters in {len(table.buckets)} buckets, "
+            f"{out}: {sum(table.buckets):,} parameters in {buckets}, "
             f"sent as {table.wire}",
             f"From {recording.source}{workers}; measured, medians of {table.steps} steps:",
             *(f"  {name:<19}{seconds * 1e3:>10,.1f} ms" for name, seconds in times_s.items()),

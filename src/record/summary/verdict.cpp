@@ -57,7 +57,8 @@ const char* advice_on_idling(const Evidence& evidence) {
   if (evidence.sync == "switch") return "the switches' slots hold it back; raise switch-sums";
   if (evidence.has_site_window)
     return "each connection between sites waits for its window; raise site-window";
-  return "it is busy but below its rate, so the hosts' memory or cores hold it back; try --chunk";
+  return "it is busy but below its rate, so the hosts hold it back: by what each message costs "
+         "them, or by their memory or cores; try --chunk";
 }
 
 const char* advice_on_sites(const Bottleneck& bottleneck, const Evidence& evidence) {
