@@ -186,6 +186,18 @@ def test_the_example_starts_under_each_launcher(launcher):
     assert (shown["status"], shown["workers"], len(shown["loss"])) == ("complete", 2, 4)
 
 
+def test_the_manuals_script_sums_its_gradients_through_the_server():
+    page = (ROOT / "docs" / "pytorch.md").read_text()
+    Path("train.py").write_text(re.search(r"```python\n(.*?)```", page, re.S)[1])
+    variables = ON_LOOPBACK | {"SYNCLAB_SYNC": "ps", "SYNCLAB_OUT": "ps.h5"}
+    done = run("-np", 2, PYTHON, "train.py", program=MPIRUN, env=variables, timeout=120)
+    assert done.returncode == 0, done.stderr
+    shown = " ".join(run("show", "ps.h5").stdout.split())
+    for promised in ("ps (2 colocated) 20", "all-reduce ps 2 1.01 MiB 40", "so auto did that"):
+        assert promised in shown
+        assert promised in " ".join(page.split())
+
+
 @pytest.mark.slow
 def test_the_notebook_goes_from_a_script_to_a_prediction(monkeypatch):
     for name, value in (ON_LOOPBACK | {"SYNCLAB_BUILD": str(BUILD)}).items():
