@@ -43,13 +43,15 @@ $(BUILD)/tests/library-cases: $(call objects,tests/src/synclab/cases) $(BUILD)/l
 	$(call link,$(RUN_BESIDE))
 RUN_BESIDE := -Wl,-rpath,$(abspath $(BUILD))
 
-# The program as a reader of docs/collectives.md and docs/policies.md has it.
+# The program as a reader of docs/collectives.md, policies.md and moe.md has it.
 $(BUILD)/tests/star.cpp: docs/collectives.md
 $(BUILD)/tests/damped.cpp: docs/policies.md
-$(BUILD)/tests/star.cpp $(BUILD)/tests/damped.cpp:
+$(BUILD)/tests/relay.cpp: docs/moe.md
+READERS_FILES := $(addprefix $(BUILD)/tests/,star.cpp damped.cpp relay.cpp)
+$(READERS_FILES):
 	@mkdir -p $(@D) && awk '/^```cpp/ { ++n; next } /^```/ && n == 1 { exit } n == 1' $< > $@
-$(call objects,$(BUILD)/tests/star $(BUILD)/tests/damped): $(call units,src/runtime/own_backend.cpp)
-$(BUILD)/tests/star-synclab: $(call objects,$(BUILD)/tests/star $(BUILD)/tests/damped) $(PROGRAM_OBJECTS) $(BUILD)/libsynclab.a
+$(call objects,$(READERS_FILES)): $(call units,src/runtime/own_backend.cpp)
+$(BUILD)/tests/star-synclab: $(call objects,$(READERS_FILES)) $(PROGRAM_OBJECTS) $(BUILD)/libsynclab.a
 	$(link)
 
 $(BUILD)/tests/kernels.ptx: $(CUDA_KERNELS) $(call objects,$(CUDA_KERNELS))

@@ -8,7 +8,7 @@ from statistics import mean
 
 import h5py
 import pytest
-from program import OVER_TCP, ROOT, refusal, result, run
+from program import BUILD, OVER_TCP, ROOT, refusal, result, run
 
 OURS = ["direct", "pairwise", "padded", "allgather", "hierarchical", "low-latency"]
 ALL = ",".join([*OURS, "mpi"])
@@ -393,3 +393,11 @@ def test_training_names_a_forced_hot_expert():
     verdict = simulated(8, "10gbit", "train", *options)["verdict"]
     assert verdict["bound"] == "hot-expert"
     assert "expert 0 " in verdict["reason"]
+
+
+def test_the_exchange_of_the_docs_works_and_is_bound_by_the_rank_that_forwards():
+    launch = ("simulate", "-np", 4, "--network", "10gbit")
+    options = ("--device", "cpu", "--threads", 1, "--model", "tiny-moe", "--exchange", "relay")
+    (row,) = result(*launch, "exchange", *options, program=BUILD / "tests" / "star-synclab")["rows"]
+    assert row["wrong"] == 0
+    assert "bound by rank 0's port" in row["verdict"]["reason"]

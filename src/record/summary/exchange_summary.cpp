@@ -173,7 +173,8 @@ Verdict judge_row(const ExchangeRow& row, const Summary& run, const std::optiona
                            .transfer_s = row.transfer_s(),
                            .spread_s = row.skew_s,
                            .late_rank = row.late_rank,
-                           .bottleneck = bottleneck});
+                           .bottleneck = bottleneck,
+                           .passes = bottleneck && bottleneck->stands_out() ? 2 : 1});
   if (row.late_rank) return verdict;
   if (hot) return *hot;
   if (verdict.bound == "stragglers" || verdict.bound == "cores") return verdict;

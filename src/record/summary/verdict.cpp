@@ -32,7 +32,7 @@ bool is_one_rail(const Bottleneck& bottleneck, const Evidence& evidence) {
   return evidence.sync == "ring" && evidence.ports_per_node > 1 &&
          bottleneck.link.kind.text() == "port" && !bottleneck.is_slower() &&
          bottleneck.equals * evidence.ports_per_node <= 2 * bottleneck.of_its_kind &&
-         2 * bottleneck.equals <= bottleneck.of_its_kind;
+         bottleneck.stands_out();
 }
 
 bool is_above_nodes(const LinkRecord& link) {
@@ -65,7 +65,7 @@ const char* advice_on_sites(const Bottleneck& bottleneck, const Evidence& eviden
   const bool has_mates = bottleneck.link.ranks > 1;
   if (evidence.sync == "ps" && has_mates && !evidence.sums_in_sites)
     return "--site-reduce sends one push for all the ranks of a site";
-  if (evidence.sync == "ps" && 2 * bottleneck.equals <= bottleneck.of_its_kind)
+  if (evidence.sync == "ps" && bottleneck.stands_out())
     return "give every site the same share of the servers";
   const bool crosses_least = evidence.chooses || evidence.sync == "ps" ||
                              evidence.sync == "hierarchical" || evidence.sync == "switch";
@@ -74,8 +74,8 @@ const char* advice_on_sites(const Bottleneck& bottleneck, const Evidence& eviden
 }
 
 // Null if there is none.
-const char* advice_on_servers(const Bottleneck& bottleneck, const Evidence& evidence,
-                              bool stands_out) {
+const char* advice_on_servers(const Bottleneck& bottleneck, const Evidence& evidence) {
+  const bool stands_out = bottleneck.stands_out();
   const std::string_view kind = bottleneck.link.kind.text();
   if (evidence.sync != "ps") return nullptr;
   if (stands_out && evidence.whole_tensors)
@@ -104,9 +104,8 @@ std::string advice_on(const Bottleneck& bottleneck, const Evidence& evidence) {
     return "--sync rings, hierarchical or auto uses all ports";
   if (evidence.tp_size > 1 && kind == "inside")
     return "tensor parallelism uses it too; try a lower --tensor-parallel";
-  const bool stands_out = 2 * bottleneck.equals <= bottleneck.of_its_kind;
-  if (const char* advice = advice_on_servers(bottleneck, evidence, stands_out)) return advice;
-  if (kind == "uplink" || kind == "pcie" || stands_out) {
+  if (const char* advice = advice_on_servers(bottleneck, evidence)) return advice;
+  if (kind == "uplink" || kind == "pcie" || bottleneck.stands_out()) {
     if (evidence.chooses || evidence.sync == "switch") return "a faster link or less data helps";
     return is_ring ? "another algorithm may cross it less; try --sync auto"
                    : "another backend may cross it less; try --sync ring or auto";

@@ -43,6 +43,7 @@ struct Bottleneck {
   double needs_s() const { return link.bytes / link.bytes_per_s; }
   double over_its_leaf() const { return link.bytes * static_cast<double>(spines) / leaf_bytes; }
   bool is_slower() const { return faster > 0 && 2 * faster >= of_its_kind; }
+  bool stands_out() const { return 2 * equals <= of_its_kind; }
   int64_t links_of_its_kind() const { return of_its_kind / 2; }  // each has two directions
 };
 
@@ -65,8 +66,10 @@ struct Evidence {
   double bubble_s = 0;
   int64_t tp_size = 1;
   std::optional<Bottleneck> slower_link{};
-  int passes =
-      1;  // 2 if the directions of a link take turns: servers that clip answer only at the end
+
+  // 2 if the directions of a link take turns: servers that clip answer only at the end, and a rank
+  // that forwards tokens sends them only once it has them.
+  int passes = 1;
 
   // What the run does already, or cannot do, is not advised.
   bool chooses = false;  // `sync` is the choice of auto
