@@ -16,7 +16,7 @@ CHECK_PYTHON := $(shell $(PYTHON) -c 'import importlib.util as u; assert all(map
   2>/dev/null && echo $(PYTHON))
 endif
 
-lab-N:  ## check lab N, from 1 to 5 (CHECK_FLAGS=...)
+lab-N:  ## check lab N, from 1 to 6 (CHECK_FLAGS=...)
 lab-%: all $(if $(CHECK_PYTHON),,notebook-packages)
 	@OPENBLAS_NUM_THREADS=1 PYTHONHASHSEED=0 PYTHONPATH=results:experiments/labs SYNCLAB_BUILD=$(BUILD) \
 	  $(or $(CHECK_PYTHON),$(BUILD)/venv-notebook/bin/python) -m labkit $* $(CHECK_FLAGS)

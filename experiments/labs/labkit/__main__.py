@@ -5,12 +5,12 @@ import re
 import sys
 from pathlib import Path
 
-from .checks import all_reduce, experts, latency, parameter_server, stragglers
+from .checks import all_reduce, experts, latency, parameter_server, slow_links, stragglers
 from .grading import Grade, for_gradescope, grade
 from .program import LABS
 from .submission import Submission
 
-CHECKS = [latency, all_reduce, parameter_server, stragglers, experts]
+CHECKS = [latency, all_reduce, parameter_server, stragglers, experts, slow_links]
 
 
 def parse_seeds(text: str) -> list[int]:

@@ -132,6 +132,11 @@ def rows(run: synclab.Run) -> pd.DataFrame:
     return pd.DataFrame(run.summary["rows"])
 
 
+def as_study(*runs: synclab.Run) -> pd.DataFrame:
+    """A row for each run, which is what `synclab.time_to_loss` and the plots of a frame take."""
+    return synclab.load_study(*(run.path.parent for run in runs))
+
+
 def read_source(path: Path) -> str:
     """A student's file, however an editor saved it."""
     if not path.is_file():

@@ -50,7 +50,7 @@ Balanced balance(std::span<const double> /*loads*/, const BalanceOptions& /*opti
 
 README = """# synclab: student edition
 
-Is a parameter server or a collective faster, and why? [Five labs](experiments/labs/README.md) find
+Is a parameter server or a collective faster, and why? [Six labs](experiments/labs/README.md) find
 out, on a laptop. Begin there.
 
 The [manual](docs/reference/options.md) is that of the full synclab. This edition leaves out the tests, the
