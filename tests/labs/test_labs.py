@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from labs import changed_solution, check, make
+from labs import NUMBERS, changed_solution, check, make
 from program import refusal, result
 
 UP = "if (!is_first) me.receive_and_add(me.rank() - 1);"
@@ -42,7 +42,7 @@ MISTAKES = {
         1,
         "predict",
         "lab1.py",
-        "Bandwidth rules",
+        "Bandwidth decides",
         ("size / ranks", "size"),
     ),
     "runs two whole rings": (
@@ -139,6 +139,67 @@ MISTAKES = {
         r"over 1 copies.* heaviest copy",
         ("copies[max(", "copies[min("),
     ),
+    "takes bits for bytes": (6, "step", "lab6.py", "in bits a second", ("8 * sent", "sent")),
+    "overlaps nothing": (
+        6,
+        "step",
+        "lab6.py",
+        "Buckets travel",
+        ("max(backward_s,", "(backward_s +"),
+    ),
+    "overlaps the forward pass": (
+        6,
+        "step",
+        "lab6.py",
+        "during the forward pass",
+        ("forward_s + max(", "max(forward_s + "),
+    ),
+    "forgets the scales": (6, "message", "lab6.py", "scale of each block", (" + 4 / 128", "")),
+    "forgets the positions": (6, "message", "lab6.py", "where a value goes", ("(4 + 4)", "4")),
+    "forgets the vectors": (
+        6,
+        "message",
+        "lab6.py",
+        "what is no matrix",
+        ("else shape[0]", "else 0"),
+    ),
+    "sums top-k in a ring": (
+        6,
+        "traffic",
+        "lab6.py",
+        "can a ring sum",
+        ("workers - 1 if gathers else ", ""),
+    ),
+    "gathers at a server": (6, "traffic", "lab6.py", "A server sums", (' and sync == "ring"', "")),
+    "sends in every local step": (6, "traffic", "lab6.py", "Only one of", (" / local_steps", "")),
+    "goes by steps a second": (
+        6,
+        "choose-slow",
+        "lab6.py",
+        r"gives 1\d\.\d times the steps.* no use if it learns too little",
+        ('"local_steps": 8, **diloco', '"local_steps": 160'),
+    ),
+    "compresses against latency": (
+        6,
+        "choose-far",
+        "lab6.py",
+        "how often must a step wait",
+        ('"local_steps": 16, **diloco', '"compress": "topk:0.02"'),
+    ),
+    "compresses on fast links": (
+        6,
+        "choose-fast",
+        "lab6.py",
+        "what is there to gain",
+        ('"fast": {}', '"fast": {"compress": "powersgd:4"}'),
+    ),
+    "takes no local steps": (
+        6,
+        "choose-slow",
+        "lab6.py",
+        "whole number from 1",
+        ('"local_steps": 8', '"local_steps": 0'),
+    ),
     "loops": (
         1,
         "fit",
@@ -169,7 +230,7 @@ def check_change(lab, task, file, changes):
     return check(lab, "--work", shlex.quote(str(folder)), "--task", task)
 
 
-@pytest.mark.parametrize("lab", range(1, 6))
+@pytest.mark.parametrize("lab", NUMBERS)
 def test_the_starter_builds_and_gets_no_points(lab):
     tests = check(lab).values()
     assert [test["score"] for test in tests] == [0] * len(tests)

@@ -7,7 +7,7 @@ import tarfile
 
 import nbformat
 import pytest
-from labs import LABS, check, folder_of, make
+from labs import LABS, NUMBERS, check, folder_of, make
 from nbclient import NotebookClient
 from program import BUILD, ROOT, refusal, result
 
@@ -102,13 +102,13 @@ def test_it_has_the_ring_but_not_what_the_labs_ask_for(finished):
     )
 
 
-@pytest.mark.parametrize("lab", range(1, 6))
+@pytest.mark.parametrize("lab", NUMBERS)
 def test_the_solution_gets_all_points(finished, lab):
     tests = check(lab, root=finished, build="build").values()
     assert sum(test["score"] for test in tests) == 100, tests
 
 
-@pytest.mark.parametrize("lab", range(1, 6))
+@pytest.mark.parametrize("lab", NUMBERS)
 def test_the_notebook_runs_on_the_solution_and_draws(finished, lab, monkeypatch):
     folder = finished / "experiments/labs" / folder_of(lab)
     monkeypatch.setenv("PYTHONPATH", str(finished / "results"))

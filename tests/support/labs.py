@@ -9,6 +9,7 @@ from pathlib import Path
 from program import BUILD, ROOT, environment
 
 LABS = ROOT / "experiments" / "labs"
+NUMBERS = sorted(int(folder.name.split("-")[0]) for folder in LABS.glob("[0-9]-*"))
 
 
 def folder_of(lab):

@@ -53,9 +53,9 @@ README = """# synclab: student edition
 Is a parameter server or a collective faster, and why? [Six labs](experiments/labs/README.md) find
 out, on a laptop. Begin there.
 
-The [manual](docs/reference/options.md) is that of the full synclab. This edition leaves out the tests, the
-studies, and what the labs ask you to write: `--sync halving`, `--exchange hierarchical` and
-`synclab balance`.
+The [manual](docs/reference/options.md) is that of the full synclab. This edition leaves out the
+tests, the studies, and what the labs ask you to write: `--sync halving`, `--exchange hierarchical`
+and `synclab balance`.
 """
 
 

@@ -112,7 +112,7 @@ def hot_expert(work: Submission, draw: Random) -> str:
         expect(
             answer == [layer, hot],
             f"you said {answer!r}, but it is expert {hot} of layer {layer}. Each layer has "
-            f"experts of its own: expert {warm} is warm in all of them, and hot in none",
+            f"experts of its own: expert {warm} is busy in all of them, but never this busy",
         )
     return "found in three runs"
 

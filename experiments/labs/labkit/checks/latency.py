@@ -58,9 +58,9 @@ def fit(work: Submission, draw: Random) -> str:
 def predict(work: Submission, draw: Random) -> str:
     counts = {"ring": draw.choice([5, 6, 7, 10, 12]), "doubling": draw.choice([8, 16, 32])}
     questions = [
-        "Latency rules here: how many hops follow each other?",
-        "Bandwidth rules here: how many bytes does one rank send in each hop, and in all?",
-        "Both ends are right. Does each hop pay for its latency and for its bytes?",
+        "Latency decides here: how many hops follow each other?",
+        "Bandwidth decides here: how many bytes does one rank send in each hop, and in all?",
+        "The other sizes are right. Does each hop pay for its latency and for its bytes?",
     ]
     for algorithm, ranks in counts.items():
         link = Link.drawn(draw)

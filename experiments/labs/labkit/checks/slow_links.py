@@ -142,7 +142,9 @@ def train_layers(program: Program, forward_s: float, backward_s: float, mbit: in
     count = 32
     costs = f"32768,{forward_s / count:.9f},{backward_s / count:.9f}"
     layers = [f"layer{number},{costs}\n" for number in range(count)]
-    table = program.write("layers.csv", "".join(["name,parameters,forward_s,backward_s\n", *layers]))
+    table = program.write(
+        "layers.csv", "".join(["name,parameters,forward_s,backward_s\n", *layers])
+    )
     return program.simulate(4, f"{mbit}mbit", "train", model=table, batch=4, steps=3, bucket="128K")
 
 

@@ -26,7 +26,7 @@ CAUSES = {
         "the same rank is last in every step",
         1.3,
         None,
-        "While every update waits for it, the slow rank sets the pace, however late it may be",
+        "As long as every update needs its gradient, the slow rank sets the pace",
     ),
     "jitter": Cause(
         "a different rank is last from step to step",
