@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from labs import NUMBERS, changed_solution, check, make
+from labs import NUMBERS, changed_solution, check, make, marked_slow
 from program import refusal, result
 
 UP = "if (!is_first) me.receive_and_add(me.rank() - 1);"
@@ -223,6 +223,7 @@ MISTAKES = {
         ("me.send(", "me.sent("),
     ),
 }
+SLOW_MISTAKES = {"compresses against latency", "compresses on fast links"}
 
 
 def check_change(lab, task, file, changes):
@@ -238,7 +239,7 @@ def test_the_starter_builds_and_gets_no_points(lab):
     assert not any("does not build" in test["output"] for test in tests)
 
 
-@pytest.mark.parametrize("mistake", MISTAKES)
+@pytest.mark.parametrize("mistake", marked_slow(MISTAKES, SLOW_MISTAKES))
 def test_a_mistake_fails_with_a_message_that_helps(mistake):
     lab, task, file, said, changes = MISTAKES[mistake]
     *earlier, last = check_change(lab, task, file, changes).values()

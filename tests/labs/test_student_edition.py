@@ -7,7 +7,7 @@ import tarfile
 
 import nbformat
 import pytest
-from labs import LABS, NUMBERS, check, folder_of, make
+from labs import LABS, NUMBERS, check, folder_of, make, marked_slow
 from nbclient import NotebookClient
 from program import BUILD, ROOT, refusal, result
 
@@ -108,7 +108,7 @@ def test_the_solution_gets_all_points(finished, lab):
     assert sum(test["score"] for test in tests) == 100, tests
 
 
-@pytest.mark.parametrize("lab", NUMBERS)
+@pytest.mark.parametrize("lab", marked_slow(NUMBERS, {6}))
 def test_the_notebook_runs_on_the_solution_and_draws(finished, lab, monkeypatch):
     folder = finished / "experiments/labs" / folder_of(lab)
     monkeypatch.setenv("PYTHONPATH", str(finished / "results"))

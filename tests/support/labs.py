@@ -6,10 +6,15 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
 from program import BUILD, ROOT, environment
 
 LABS = ROOT / "experiments" / "labs"
 NUMBERS = sorted(int(folder.name.split("-")[0]) for folder in LABS.glob("[0-9]-*"))
+
+
+def marked_slow(cases, slow):
+    return [pytest.param(case, marks=[pytest.mark.slow] * (case in slow)) for case in cases]
 
 
 def folder_of(lab):
