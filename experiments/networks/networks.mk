@@ -1,5 +1,5 @@
 # These are assembled into the program, which the compiler's list of includes does not show.
-$(call units,experiments/commands/calibrate/nccl_log.cpp): results/synclab/log_tables.py
+$(call units,experiments/commands/calibrate/nccl_log.cpp): results/synclab/logs/tables.py
 $(BUILD)/obj/experiments/networks/presets.o: $(wildcard experiments/networks/*.ini experiments/networks/devices/*.ini)
 
 .PHONY: validate validate-published

@@ -6,9 +6,9 @@ repeats, their intervals, and ratios.
 
 from .comparability import differences
 from .errors import ComparisonWarning, ResultError, StudyWarning
-from .held_out import losses, time_to_loss
+from .statistics.held_out import losses, time_to_loss
 from .logs import load_log
-from .predictions import predictions
+from .statistics.predictions import predictions
 from .run import Run, load
 from .statistics import medians, speedups
 from .study import load_study, measurements

@@ -1,4 +1,4 @@
-// The library as C functions, for results/synclab/library.py, which calls them through ctypes. That
+// The library as C functions, for results/synclab/library/, which calls them through ctypes. That
 // needs no compiler, and binds to no version of Python or PyTorch.
 //
 // A function that fails returns null or -1, and synclab_error() then has the message.

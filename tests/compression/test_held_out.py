@@ -11,7 +11,7 @@ from draws import HELD_OUT, key_of, run_of
 from program import refusal
 from simulated import table
 from small_llama import CONFIG, SEQ, TOKENS, command, train
-from synclab.held_out import cost_of_reaching
+from synclab.statistics.held_out import cost_of_reaching
 from torch_llama import loss_of, unpack
 
 matplotlib.use("agg")

@@ -5,7 +5,7 @@ import pytest
 import synclab
 from program import HOSTILE_NAME, ROOT, result
 from synclab import export, plots
-from synclab.answer import answer, verdicts
+from synclab.report.answer import answer, verdicts
 
 
 @pytest.fixture

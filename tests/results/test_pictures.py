@@ -6,7 +6,7 @@ import pytest
 import synclab
 from program import ROOT, result
 from synclab import plots
-from synclab.spans import fold, stage_spans
+from synclab.plots.spans import fold, stage_spans
 
 
 def simulated(ranks, network, settings, *options):

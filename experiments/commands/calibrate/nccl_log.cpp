@@ -14,7 +14,7 @@
 asm(R"(
   .pushsection .rodata
 synclab_log_reader:
-  .incbin "results/synclab/log_tables.py"
+  .incbin "results/synclab/logs/tables.py"
   .byte 0
   .popsection
 )");

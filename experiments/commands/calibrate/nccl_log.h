@@ -1,4 +1,4 @@
-// The all-reduce in a log of nccl-tests, as results/synclab/log_tables.py reads it.
+// The all-reduce in a log of nccl-tests, as results/synclab/logs/tables.py reads it.
 #pragma once
 
 #include <filesystem>

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from ..comparability import flag
 from ..errors import ResultError
-from ..held_out import cost_of_reaching, evaluated, losses
+from ..statistics.held_out import cost_of_reaching, evaluated, losses
 from .curves import add_line, curve
 from .labels import series_labels
 from .style import sheet_on

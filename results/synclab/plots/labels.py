@@ -6,7 +6,6 @@ import pandas as pd
 
 from ..errors import ResultError
 from ..statistics import points_of
-from ..units import time_unit as time_unit
 
 TITLES = {
     "algbw_gbs": "algorithm bandwidth (GB/s)",
@@ -20,6 +19,19 @@ SIZES = {"bytes", "bucket", "chunk"}
 
 # The axes of a study that a column stands for, besides the one of its name.
 STANDS_FOR = {"workers": {"ranks"}, "ranks": {"workers"}, "port_gbps": {"network"}}
+
+
+def time_unit(longest_s: float) -> tuple[str, float]:
+    """A unit for times up to this, and how many of it make a second."""
+    if longest_s < 1e-3:
+        return "µs", 1e6
+    return ("ms", 1e3) if longest_s < 1 else ("s", 1)
+
+
+def size_unit(size: float) -> tuple[str, float]:
+    """The largest unit that this size fills, and how many of it make a byte."""
+    power = sum(size >= 1024**power for power in range(1, 5))
+    return ["B", "KiB", "MiB", "GiB", "TiB"][power], 1024.0**-power
 
 
 def format_size(size: float) -> str:

@@ -6,7 +6,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from ..errors import ResultError
-from ..predictions import predictions
+from ..statistics.predictions import predictions
 from ..study import measurements
 from .labels import time_unit
 from .style import sheet_on

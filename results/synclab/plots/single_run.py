@@ -8,8 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ..errors import ResultError
 from ..run import Run
-from ..units import size_unit
-from .labels import format_size, time_unit
+from .labels import format_size, size_unit, time_unit
 from .style import COLOURS, EDGE, SKEW, TRANSFER, Sheet, circumstances, full_shade, sheet_on
 
 UNSEEN = "the messages of mpi and nccl are not seen, and one rank sends none"

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
 from ..run import Facts, Run
-from ..spans import Span, fold, stage_spans, step_totals
+from .spans import Span, fold, stage_spans, step_totals
 from .labels import format_size, time_unit
 from .single_run import finish, select, sheet_for
 from .style import COMPUTE, EDGE, SKEW, SMALL_POINTS, TRANSFER

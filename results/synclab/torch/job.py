@@ -15,7 +15,7 @@ import torch
 
 from .. import library
 from ..library import LibraryError
-from ..server import ServerProcess
+from ..library.server import ServerProcess
 from .buckets import Buckets
 from .launchers import MPICH, OPEN_MPI, launcher
 from .steps import StepClock

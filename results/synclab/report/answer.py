@@ -2,16 +2,16 @@
 
 import pandas as pd
 
-from .comparability import known_values, misfits
-from .errors import ResultError
-from .figures import scene_axes
-from .held_out import cost_of_reaching, evaluated, loss_that_all_reach
-from .plots.labels import axis_word, series_labels
-from .plots.winner_map import judge
-from .run import Facts
-from .statistics import heading_columns, main_figure, points_of
-from .study import WORKLOAD
-from .units import size_unit, time_unit
+from ..comparability import known_values, misfits
+from ..errors import ResultError
+from ..figures import scene_axes
+from ..statistics.held_out import cost_of_reaching, evaluated, loss_that_all_reach
+from ..plots.labels import axis_word, series_labels
+from ..plots.winner_map import judge
+from ..run import Facts
+from ..statistics import heading_columns, main_figure, points_of
+from ..study import WORKLOAD
+from ..plots.labels import size_unit, time_unit
 
 # Axes that a user is given, rather than chooses. Runs that differ in one never compete.
 GIVEN = {*WORKLOAD, "workers", "ranks", "bytes", "tokens", "routing", "jitter", "delay", "seed"}

@@ -12,17 +12,17 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pandas as pd
 
-from . import plots
+from .. import plots
 from .answer import SHORT_CUTS, answer, verdicts
-from .comparability import known_values, misfits
-from .errors import ComparisonWarning, ResultError
-from .export import text_cells, to_csv, to_latex, to_pdf
-from .figures import Figure, run_figures, study_figures
-from .held_out import loss_that_all_reach, time_to_loss
-from .plots.style import provenance
-from .predictions import predictions
-from .statistics import medians, speedups
-from .study import load_study, measurements, read_manifest
+from ..comparability import known_values, misfits
+from ..errors import ComparisonWarning, ResultError
+from ..export import text_cells, to_csv, to_latex, to_pdf
+from ..figures import Figure, run_figures, study_figures
+from ..statistics.held_out import loss_that_all_reach, time_to_loss
+from ..plots.style import provenance
+from ..statistics.predictions import predictions
+from ..statistics import medians, speedups
+from ..study import load_study, measurements, read_manifest
 
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 92rem; margin: 2rem auto; padding: 0 1rem;

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from .units import size_unit, time_unit
+from ..plots.labels import size_unit, time_unit
 
 NAMES = {
     "algbw_gbs": "Algorithm bandwidth",

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .comparability import differences, flag, misfits
-from .errors import ResultError
-from .run import Facts
-from .study import axis_names, measurements
+from ..comparability import differences, flag, misfits
+from ..errors import ResultError
+from ..run import Facts
+from ..study import axis_names, measurements
 
 
 def median_interval(

@@ -87,7 +87,7 @@ def find() -> str:
     """In this environment, in the checkout, beside the program, or wherever the loader looks."""
     if named := os.environ.get("SYNCLAB_LIBRARY"):
         return os.path.abspath(named)
-    folders = [Path(sys.prefix) / "lib", Path(__file__).resolve().parents[2] / "build"]
+    folders = [Path(sys.prefix) / "lib", Path(__file__).resolve().parents[3] / "build"]
     if program := shutil.which("synclab"):
         folders += [Path(program).resolve().parent / place for place in (".", "../lib")]
     paths = (folder / FILE_NAME for folder in folders)

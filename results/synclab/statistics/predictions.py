@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from .errors import ResultError
-from .statistics import heading_columns, interval_columns, main_figure, points_of, table_of
-from .study import WORKLOAD, measurements
+from ..errors import ResultError
+from . import heading_columns, interval_columns, main_figure, points_of, table_of
+from ..study import WORKLOAD, measurements
 
 SAME_JOB = ["name", "command", "ranks", "workers", "sync", "exchange", "bytes", "tokens", *WORKLOAD]
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from .run import Run
+from ..run import Run
 
 Span = tuple[str, float, float]  # what, from when, until when
 

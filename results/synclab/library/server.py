@@ -15,8 +15,8 @@ from collections.abc import Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from . import library
-from .library import LibraryError, Store
+from .. import library
+from . import LibraryError, Store
 
 
 class ServerProcess:
@@ -39,7 +39,7 @@ class ServerProcess:
                 [*prefix, sys.executable, "-m", __name__],
                 stdin=its_input,
                 stdout=its_output,
-                cwd=Path(__file__).parents[1],  # where Python finds this very package
+                cwd=Path(__file__).parents[2],  # where Python finds this very package
             )
         except (OSError, ValueError) as error:
             raise LibraryError(

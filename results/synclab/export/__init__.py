@@ -10,8 +10,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from .headings import heading_and_scale
-from .perfetto import to_perfetto
-from .run import AnyPath
+from ..perfetto import to_perfetto
+from ..run import AnyPath
 
 __all__ = ["to_csv", "to_latex", "to_pdf", "to_perfetto"]
 
