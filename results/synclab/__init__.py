@@ -6,11 +6,11 @@ repeats, their intervals, and ratios.
 
 from .comparability import differences
 from .errors import ComparisonWarning, ResultError, StudyWarning
-from .statistics.held_out import losses, time_to_loss
 from .logs import load_log
-from .statistics.predictions import predictions
 from .run import Run, load
 from .statistics import medians, speedups
+from .statistics.held_out import losses, time_to_loss
+from .statistics.predictions import predictions
 from .study import load_study, measurements
 
 __all__ = [

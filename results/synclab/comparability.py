@@ -20,15 +20,26 @@ HELD_FIXED = {
     "slurm_job": "allocation",
 }
 
+# Columns that say where the simulator did not follow every message.
+SHORT_CUTS = {
+    "used_coarse_flows": "coarse flows",
+    "reused_times": "reused times",
+    "nccl_model": "a model of NCCL",
+}
+
 
 def known_values(frame: pd.DataFrame, column: str) -> list[str]:
     values = frame[column].dropna() if column in frame else []
     return [text for text in dict.fromkeys(map(str, values)) if text]
 
 
+def is_misfit(runs: pd.DataFrame) -> pd.Series:
+    """Whether each needs more memory than its devices have."""
+    return runs.reindex(columns=["fits"])["fits"].map(str) == "False"
+
+
 def misfits(runs: pd.DataFrame) -> pd.DataFrame:
-    """Those that need more memory than their devices have."""
-    return runs[runs["fits"].map(str) == "False"] if "fits" in runs else runs.iloc[:0]
+    return runs[is_misfit(runs)]
 
 
 def differences(frame: pd.DataFrame) -> list[str]:

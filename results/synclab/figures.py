@@ -9,9 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from . import plots
-from .comparability import misfits
+from .comparability import is_misfit
 from .plots.labels import axis_word, series_labels
-from .plots.network import has_contention
 from .run import Run, load
 from .study import axis_names
 
@@ -29,6 +28,7 @@ class Figure:
     scene: str  # the values of the axes that it holds fixed
     draw: Callable[[], Axes]
     left_out: int = 0  # panels like it that are not drawn
+    is_optional: bool = False  # whether a sound run may lack what it needs
 
 
 def scene_axes(runs: pd.DataFrame) -> list[str]:
@@ -52,12 +52,13 @@ def panels(
 
 
 def maps(runs: pd.DataFrame, scene: list[str], ranks: str | None) -> Iterator[Figure]:
-    if ranks is None or "network" not in scene:
+    wiring = next((key for key in ("network", "set") if key in scene), None)
+    if ranks is None or wiring is None:
         return
-    fixed = [key for key in scene if key not in (ranks, "network")]
-    for kind, some in runs.drop(misfits(runs).index).groupby("kind", sort=False):
-        by_rate = kind != "measured" and some["port_gbps"].nunique() == some["network"].nunique()
-        draw = partial(plots.winner_map, x=ranks, y="port_gbps" if by_rate else "network")
+    fixed = [key for key in scene if key not in (ranks, wiring)]
+    for kind, some in runs.groupby("kind", sort=False):
+        by_rate = kind != "measured" and some["port_gbps"].nunique() == some[wiring].nunique()
+        draw = partial(plots.winner_map, x=ranks, y="port_gbps" if by_rate else wiring)
         if series_labels(some, *scene).nunique() > 1:
             yield from panels("winner-map", some, fixed, draw)
 
@@ -101,8 +102,9 @@ def study_figures(runs: pd.DataFrame, logs: list[pd.DataFrame]) -> Iterator[Figu
 
 
 def last_scene(runs: pd.DataFrame) -> dict[str, Run]:
-    """The first repeats at the last values of the axes, as far as their whole files are there."""
+    """The first repeats at the last values of the axes, of those that fit and have their file."""
     firsts = runs[runs["file"].map(lambda file: Path(file).is_file())]
+    firsts = firsts if is_misfit(firsts).all() else firsts[~is_misfit(firsts)]
     firsts = firsts.sort_values("repeat", kind="stable").drop_duplicates(["name", "point"])
     if firsts.empty:
         return {}
@@ -136,8 +138,7 @@ def run_figures(runs: pd.DataFrame) -> Iterator[Figure]:
     }
     for view, (table, draw) in views.items():
         for label, run in list(loaded.items())[-MOST_RUNS:]:
-            if view == "contention-by-pair" and not has_contention(run):
-                continue
-            if table in run.tables and not run.tables[table].empty:
+            # The network's place is where the page says why a run has no pictures of traffic.
+            if len(run.tables.get(table, ())) > 0 or view == "network":
                 run.config["name"] = label
-                yield Figure(view, label, partial(draw, run))
+                yield Figure(view, label, partial(draw, run), is_optional=True)

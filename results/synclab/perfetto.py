@@ -4,6 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -49,10 +50,24 @@ class Tracks:
             yield place | {"ph": "M", "name": "thread_name", "args": {"name": track}}
 
 
+def add_spans(tracks: Tracks, run: Run) -> None:
+    """What a rank does, and on a track of its own what it does as a server."""
+    by_track = defaultdict(list)
+    for row in rows(run, "spans"):
+        by_track[row["rank"], "server" if row["activity"] == "serve" else "activity"].append(row)
+    for (rank, track), spans in by_track.items():
+        for row, after in pairwise([*spans, {"start_s": math.inf}]):
+            name = row["activity"] + f": {row['operation']}" * bool(row["operation"])
+            end_s = min(row["start_s"] + row["duration_s"], after["start_s"])  # despite rounding
+            tracks.add(rank, track, name, row["start_s"], end_s, row)
+
+
 def use_counters(run: Run) -> Iterator[Facts]:
     """A port's belong to its rank, and those of the links above the nodes to process 0."""
     tracks = [(row["rank"] + 1, f"port {row['direction']}", row) for row in rows(run, "ports")]
-    if above := [(0, row["name"], row) for row in rows(run, "link_loads")]:
+    # Of the others, /link_loads has only each step's busiest, so their counters would have holes.
+    loads = [row for row in rows(run, "link_loads") if row["name"].startswith(("rack", "site"))]
+    if above := [(0, row["name"], row) for row in loads]:
         yield {"ph": "M", "pid": 0, "name": "process_name", "args": {"name": "links"}}
     values: dict[tuple[int, str, float], float] = {}
     for process, name, row in tracks + above:
@@ -65,13 +80,15 @@ def use_counters(run: Run) -> Iterator[Facts]:
 
 
 def to_perfetto(run: Run, path: AnyPath) -> None:
-    """Steps, operations as skew and then transfer, traced messages, and the use of the links."""
+    """Steps and their spans, operations as skew and then transfer, traced messages, and the use of
+    the links."""
     tracks = Tracks()
     for row in rows(run, "steps"):
         start_s = row["start_s"]
         tracks.add(
             row["rank"], "steps", f"step {row['step']}", start_s, start_s + row["step_s"], row
         )
+    add_spans(tracks, run)
     for row in rows(run, "operations"):
         begin_s = row["start_s"] + row["skew_s"]
         name = f"{row['operation']} ({row['algorithm']})"

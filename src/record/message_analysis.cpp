@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <tuple>
 
 #include "comm/request.h"
@@ -14,6 +15,7 @@ namespace {
 // A round is cut into up to this many stretches of time, with a few messages a rank in each.
 constexpr int64_t kMostStretches = 16;
 constexpr int64_t kMessagesPerStretch = 8;
+constexpr int kBusiestLinks = 8;
 
 constexpr std::array kDirections{"outbound", "inbound"};
 
@@ -25,6 +27,29 @@ void level(std::span<double> shares) {
       shares[i] = std::min(shares[i], 1.0);
     }
   }
+}
+
+bool is_above_nodes(const Link& link) {
+  return link.kind == LinkKind::uplink || link.kind == LinkKind::site;
+}
+
+// The links above the nodes, and of the many others the busiest few of each kind and direction.
+std::vector<size_t> links_to_record(const std::vector<Link>& links, std::span<const double> uses) {
+  const size_t stretches = uses.size() / links.size();
+  std::vector<std::pair<double, size_t>> by_use;
+  for (size_t i = 0; i < links.size(); ++i) {
+    const std::span use = uses.subspan(i * stretches, stretches);
+    by_use.emplace_back(-std::accumulate(use.begin(), use.end(), 0.0), i);
+  }
+  std::ranges::sort(by_use);
+  std::map<std::pair<LinkKind, Direction>, int> counts;
+  std::vector<size_t> chosen;
+  for (const auto& [less_use, i] : by_use) {
+    const int count = ++counts[{links[i].kind, links[i].direction}];
+    if (is_above_nodes(links[i]) || (less_use < 0 && count <= kBusiestLinks)) chosen.push_back(i);
+  }
+  std::ranges::sort(chosen);
+  return chosen;
 }
 
 auto channel_of(const MessageEnd& end) { return std::tie(end.src, end.dst, end.tag); }
@@ -286,14 +311,14 @@ void MessageAnalysis::write_link_loads(const std::vector<MessageRecord>& message
                                        const std::vector<Coarse>& coarse, const RoundEnd& mark,
                                        const Stretches& time) {
   const std::vector<Link>& links = topology_->links();
-  const auto is_above_nodes = [](const Link& link) {
-    return link.kind == LinkKind::uplink || link.kind == LinkKind::site;
-  };
-  if (std::ranges::none_of(links, is_above_nodes)) return;
+  // Where each rank uses one link of its own, /ports has those already.
+  const bool ports_tell = (topology_->nodes() == 1 || topology_->nodes() == ranks_) &&
+                          topology_->network().pcie_bytes_per_s == 0;
+  if (ports_tell && std::ranges::none_of(links, is_above_nodes)) return;
   std::vector<double> uses(links.size() * time.count);
   std::vector<double> flows(uses.size());
   const auto add = [&](int link, double bytes, int pairs, double start_s, double end_s) {
-    if (!is_above_nodes(links[link])) return;
+    if (ports_tell && !is_above_nodes(links[link])) return;
     time.spread(start_s, end_s, [&](int64_t s, double share, double within_s) {
       uses[link * time.count + s] += bytes * share / links[link].bytes_per_s / time.length_s;
       flows[link * time.count + s] += pairs * within_s / time.length_s;
@@ -302,7 +327,6 @@ void MessageAnalysis::write_link_loads(const std::vector<MessageRecord>& message
   for (const MessageRecord& message : messages) {
     const auto src = static_cast<int>(message.src);
     const auto dst = static_cast<int>(message.dst);
-    if (topology_->node_of(src) == topology_->node_of(dst)) continue;
     const double left_s = std::max(message.start_s, message.end_s - topology_->latency_s(src, dst));
     for (const int link : topology_->route(src, dst))
       add(link, static_cast<double>(message.bytes), 1, message.start_s, left_s);
@@ -313,8 +337,7 @@ void MessageAnalysis::write_link_loads(const std::vector<MessageRecord>& message
   }
 
   std::vector<LinkLoadRecord> records;
-  for (size_t i = 0; i < links.size(); ++i) {
-    if (!is_above_nodes(links[i])) continue;
+  for (const size_t i : links_to_record(links, uses)) {
     const std::span use = std::span(uses).subspan(i * time.count, time.count);
     if (rates_hold_) level(use);
     for (const Link& part : parts_of(links[i])) {

@@ -255,7 +255,7 @@ const Table& table_of<LinkLoadRecord>() {
   static const Table& table = *new Table{
       "/link_loads",
       "a row for each stretch of a step or iteration and each direction of an uplink or a site's "
-      "link",
+      "link; unless each rank uses one link of its own, also of the 8 busiest of each other kind",
       sizeof(R),
       {column("row", &R::row, "index", "the row of /bench; 0 in training"),
        column("step", &R::step, "index", "the step or iteration"),

@@ -9,29 +9,13 @@ import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
 
-from .headings import heading_and_scale
 from ..perfetto import to_perfetto
 from ..run import AnyPath
+from .headings import heading_and_scale
+from .latex import LATEX_ESCAPES as LATEX_ESCAPES
+from .latex import Column, tables
 
 __all__ = ["to_csv", "to_latex", "to_pdf", "to_perfetto"]
-
-LATEX_ESCAPES = str.maketrans(
-    {letter: "\\" + letter for letter in "#$%&_{}"}
-    | {letter: "{" + letter + "}" for letter in "[]*"}  # after \\, these would be its argument
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        '"': r"\texttt{\char34}",
-        "`": r"\textasciigrave{}",
-        "\n": " ",
-        "µ": r"$\mu$",
-        "\N{MULTIPLICATION SIGN}": r"$\times$",
-    }
-)
 
 
 def to_pdf(ax: Axes, path: AnyPath) -> None:
@@ -65,7 +49,8 @@ def format_number(value: float) -> str:
 def text_cells(table: pd.DataFrame) -> pd.DataFrame:
     """All as text under headings with units, and each interval beside its median: "1.5 [1.4, 1.7]".
 
-    `attrs["numeric"]` says which columns hold numbers.
+    `attrs["numeric"]` says which columns hold numbers, and `attrs["keys"]` how many lead up to the
+    last that is needed to tell the rows apart.
     """
 
     def text(value: Any) -> str:
@@ -92,27 +77,23 @@ def text_cells(table: pd.DataFrame) -> pd.DataFrame:
         columns.append(cells.rename(heading))
     cells = pd.concat(columns, axis=1) if columns else pd.DataFrame()
     cells.attrs["numeric"] = [pd.api.types.is_numeric_dtype(table[name]) for name in names]
+    distinct = [len(cells.iloc[:, :count].drop_duplicates()) for count in range(1, len(names) + 1)]
+    cells.attrs["keys"] = distinct.index(distinct[-1]) + 1 if names else 0
     return cells
 
 
 def to_latex(table: pd.DataFrame, path: AnyPath | None = None) -> str:
-    """A tabular for the booktabs package, with each column's unit under its heading."""
+    """A tabular for the booktabs package, with each column's unit under its heading.
 
-    def line(cells: Any) -> str:
-        return " & ".join(str(cell).translate(LATEX_ESCAPES) for cell in cells) + r" \\"
-
+    One that is wider than a column of a paper shrinks to fit, which takes graphicx. One wider than
+    a page is cut into parts, each with the columns that name a row. Over 40 lines make a longtable.
+    """
     cells = text_cells(table)
-    alignment = "".join(
-        "r" if is_numeric else "p{6cm}" if any(len(cell) > 60 for cell in column) else "l"
-        for is_numeric, (_, column) in zip(cells.attrs["numeric"], cells.items(), strict=True)
-    )
-    parts = [heading.partition(" (") for heading in cells.columns]
-    lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", line(name for name, *_ in parts)]
-    if any(unit for *_, unit in parts):
-        lines.append(line(unit and f"({unit}" for *_, unit in parts))
-    lines.append(r"\midrule")
-    lines += [line(row) for row in cells.itertuples(index=False)]
-    text = "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+    columns = [
+        Column(str(heading), list(texts), is_numeric)
+        for (heading, texts), is_numeric in zip(cells.items(), cells.attrs["numeric"], strict=True)
+    ]
+    text = tables(columns, keys=cells.attrs["keys"])
     if path is not None:
         Path(path).write_text(text, encoding="utf-8")
     return text

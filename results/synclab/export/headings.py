@@ -25,6 +25,7 @@ NAMES = {
     "step_p95_s": "Step, 95th percentile",
     "step_p99_s": "Step, 99th percentile",
     "sync": "Backend",
+    "too_large": "Does not fit",
     "tokens_per_s": "Tokens/s",
 }
 UNITS = {"_gbs": "GB/s", "_gbps": "Gbit/s", "loss": "nats"}

@@ -7,11 +7,11 @@ from pathlib import Path
 import pandas as pd
 
 from ..errors import ResultError
-from .tables import LogError, Series, read_series
 from ..records import digest
 from ..run import AnyPath, Facts, as_text
 from ..study import frame_of
 from ..text import read_text
+from .tables import LogError, Series, read_series
 
 MOST_BYTES = 256 << 20
 

@@ -7,9 +7,10 @@ unfair.
 
 from .curves import bandwidth, curve, loss, scaling
 from .held_out import held_out_loss, time_to_loss
-from .network import contention, network
+from .link_use import contention, links
+from .network import network
 from .predicted import predicted
-from .single_run import experts, links, ports, traffic
+from .single_run import experts, ports, traffic
 from .split import step_split
 from .timeline import timeline
 from .winner_map import winner_map, winners

@@ -7,12 +7,20 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, NullFormatter, NullLocator
 
-from ..comparability import flag
+from ..comparability import flag, is_misfit, misfits
 from ..errors import ComparisonWarning, ResultError
 from ..run import Run
 from ..statistics import main_figure, median_interval, require_columns
 from ..study import measurements
-from .labels import SIZES, format_size, series_labels, short_name, time_unit, title_and_scale
+from .labels import (
+    SIZES,
+    format_count,
+    format_size,
+    series_labels,
+    short_name,
+    time_unit,
+    title_and_scale,
+)
 from .style import Sheet, circumstances, literal, sheet_on
 
 CONFIDENCE = 0.95
@@ -60,10 +68,10 @@ def scale_y(ax: Axes, log: bool | None) -> None:
         ax.autoscale(axis="y")
         if high < 100 * low:
             ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         ax.yaxis.set_minor_formatter(NullFormatter())
     else:
         ax.set_ylim(min(low, 0), high * 1.06 if high > 0 else 1)
+    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: format_count(value)))
     ax.grid(axis="y", linewidth=0.3, color="0.85")
 
 
@@ -76,7 +84,8 @@ def curve(
 ) -> Axes:
     """Column `y` (by default the time of a step or an operation) against column `x`.
 
-    A point is the median over the repeats, and its bar the interval that `medians` gives.
+    A point is the median over the repeats, and its bar the interval that `medians` gives. One
+    that does not fit in memory is crossed out.
     """
     runs = measurements(frame)
     y = y or main_figure(runs)
@@ -91,7 +100,8 @@ def curve(
         _, y_title, scale = sheet.unit
     sheet.unit = y, y_title, scale
 
-    for (label, kind), series in runs.assign(place=places).groupby(["label", "kind"], sort=False):
+    runs = runs.assign(place=places)
+    for (label, kind), series in runs.groupby(["label", "kind"], sort=False):
         by_place = series.groupby("place")[y]
         at = [place for place, _ in by_place]
         middle, low, high, _ = np.transpose(
@@ -100,6 +110,9 @@ def curve(
         add_line(sheet, label, kind, at, middle)
         colour = sheet.look(label, kind)["color"]
         sheet.ax.vlines(at, low, high, color=colour, linewidth=0.9)
+    if not (too_large := misfits(runs)).empty:
+        points = too_large.groupby(["label", "kind", "place"])[y].median() * scale
+        sheet.cross_out(points.index.get_level_values("place"), points)
 
     drawn = pd.concat(sheet.runs)
     sheet.flags = flag(group for _, group in drawn.groupby(drawn[x].map(str).to_numpy()))
@@ -138,6 +151,7 @@ def scaling(frame: pd.DataFrame, ax: Axes | None = None) -> Axes:
         first = workload[workload["workers"] == fewest]
         if first.empty:
             raise ResultError(f"not every workload has run on {fewest:g} workers; select one")
+        first = first if is_misfit(first).all() else first[~is_misfit(first)]
         best = first.groupby("point")["pace"].median().max()
         runs.loc[workload.index, "efficiency"] = workload["pace"] / best
     ax = curve(runs, "workers", "efficiency", ax, log=False)

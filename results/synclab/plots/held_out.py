@@ -49,7 +49,7 @@ def time_to_loss(
     if not all_reach.any():
         raise ResultError(f"no point reaches a loss of {loss:g} with all its seeds; raise it")
     ax = curve(runs[all_reach], x, "time_to_loss_s", ax)
-    ax.set_ylabel(ax.get_ylabel().replace("time to loss", f"time to loss {loss:g}"))
+    ax.set_ylabel(ax.get_ylabel().replace("time to loss", f"time to loss {loss:.4g}"))
     if short := runs[~all_reach]["point"].nunique():
         ax.synclab_sheet.finish(remark=f"; points that do not get there: {short}")
     return ax

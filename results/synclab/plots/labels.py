@@ -11,14 +11,14 @@ TITLES = {
     "algbw_gbs": "algorithm bandwidth (GB/s)",
     "busbw_gbs": "bus bandwidth (GB/s)",
     "bytes": "buffer size",
+    "mfu": "MFU",
     "port_gbps": "port rate (Gbit/s)",
-    "samples_per_s": "samples a second",
     "tokens": "tokens a rank",
 }
 SIZES = {"bytes", "bucket", "chunk"}
 
 # The axes of a study that a column stands for, besides the one of its name.
-STANDS_FOR = {"workers": {"ranks"}, "ranks": {"workers"}, "port_gbps": {"network"}}
+STANDS_FOR = {"workers": {"ranks"}, "ranks": {"workers"}, "port_gbps": {"network", "set"}}
 
 
 def time_unit(longest_s: float) -> tuple[str, float]:
@@ -42,6 +42,14 @@ def format_size(size: float) -> str:
     return f"{size:.4g}T"
 
 
+def format_count(value: float) -> str:
+    """Such as 2,500 and 1.5M."""
+    for suffix, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if abs(value) >= max(size, 1e4):
+            return f"{value / size:g}{suffix}"
+    return f"{value:,g}"
+
+
 def short_name(value: object) -> str:
     """A value, but of a file only the stem."""
     path = Path(str(value))
@@ -51,6 +59,11 @@ def short_name(value: object) -> str:
 def title_and_scale(column: str, largest: float) -> tuple[str, float]:
     if column in TITLES:
         return TITLES[column], 1
+    if column.endswith("_per_s"):
+        return f"{column.removesuffix('_per_s').replace('_', ' ')} a second", 1
+    if "bytes" in column:
+        unit, scale = size_unit(largest)
+        return f"{column.removesuffix('_bytes').replace('_', ' ')} ({unit})", scale
     if column.endswith("_s") or column == "jitter":
         unit, scale = time_unit(largest)
         return f"{column.removesuffix('_s').replace('_', ' ')} ({unit})", scale
@@ -73,7 +86,16 @@ def series_labels(runs: pd.DataFrame, *along: str) -> pd.Series:
             words = [word for word in words if word]
             labels[index] = ", ".join([name] * (named or not words) + words)
 
-    for column in ("study", "workers", "network", "transport", "memory_path", "commit", None):
+    for column in (
+        "study",
+        "workers",
+        "network",
+        "set",
+        "transport",
+        "memory_path",
+        "commit",
+        None,
+    ):
         places = runs.assign(label=labels).groupby(["label", "kind", *along], dropna=False)
         clashes = [place for _, place in places if len(points_of(place)) > 1]
         if not clashes:

@@ -1,71 +1,70 @@
-"""What a result file tells of one step: where its parts lay, and which ranks are alike."""
+"""What a timeline draws: the blocks of a lane, and which ranks are alike."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..run import Run
+from ..run import Facts
 
 Span = tuple[str, float, float]  # what, from when, until when
 
 ALIKE = 0.02  # of a step
+MOST_IN_WINDOW = 3  # more spans could not be told apart in print
 
 
-def stage_spans(run: Run, operations: pd.DataFrame, rank: int, start_s: float) -> list[Span]:
-    """The forward, backward and idle spans of a pipeline's stage, as far as its sends prove them.
+class Block(NamedTuple):
+    """A rectangle in a lane whose height is 1. Its area is the time spent on `name`."""
 
-    A file has no times of passes. But a pass cannot begin before its input has come, and ends by
-    sending its output. The first stage's backward passes and the last one's forward passes send
-    nothing, so what lies around those stays unknown. The last backward pass includes the updates
-    of the buckets that finish during it.
-    """
-    sends = operations[operations["operation"] == "send"]
-    if sends.empty or "memory" not in run.tables or "pass" not in sends:
-        return []
-    places = run.memory.set_index("rank")
-    own = places.loc[rank]
-    line = places[(places["replica"] == own["replica"]) & (places["slice"] == own["slice"])]
-    sends = sends[sends["rank"].isin(line.index)].sort_values("start_s")
-    stages = sends["rank"].map(line["stage"])
-    stage, last = own["stage"], line["stage"].max()
-
-    def sent(by: int, phase: str) -> list[Span]:
-        some = sends[(stages == by) & (sends["pass"] == phase)]
-        ends_s = some["start_s"] + some["transfer_s"]
-        return [(phase, *times) for times in zip(some["start_s"], ends_s, strict=True)]
-
-    forward, backward = sent(stage, "forward"), sent(stage, "backward")
-    from_before, from_after = sent(stage - 1, "forward"), sent(stage + 1, "backward")
-    if stage == 0:
-        if not forward or not from_after:
-            return []
-        answered_s = from_after[0][1]
-        passes = [(out, ("", start_s, start_s)) for out in forward if out[1] <= answered_s]
-        tail = "idle", forward[-1][1], answered_s
-    else:
-        passes = list(zip(forward, from_before, strict=False))
-        passes += zip(backward, from_before if stage == last else from_after, strict=False)
-        passes.sort(key=lambda pair: pair[0][1])
-        done_s = max([start_s, *(out[1] for out, _ in passes)])
-        tail = "idle", done_s, sends["start_s"].max()  # no stage goes on before all are done
-
-    spans, free_s, left_s = [tail], start_s, {"forward": start_s, "backward": start_s}
-    for (phase, end_s, gone_s), (_, posted_s, arrived_s) in passes:
-        spans.append(("idle", free_s, posted_s))
-        begin_s = max(free_s, arrived_s)
-        # A send waits for the one before it, and then does not tell when its pass ended.
-        is_held_up = left_s[phase] > end_s - 0.1 * (end_s - begin_s)
-        if stage < last and not is_held_up:
-            spans.append((phase, begin_s, end_s))
-        free_s, left_s[phase] = end_s, gone_s
-    return [span for span in spans if span[2] > span[1]]
+    name: str
+    start_s: float
+    length_s: float
+    bottom: float = 0
+    height: float = 1
 
 
-def step_totals(steps: pd.DataFrame) -> pd.DataFrame:
-    """For each rank, the seconds of its step by what it did. They add up to `step_s`."""
-    columns = ["compute_s", "update_s", "exposed_s", "bubble_s"]
-    sums = steps.reindex(columns=columns).astype(float).groupby(steps["rank"]).sum()
-    sums["compute_s"] -= sums["update_s"]
-    return sums.set_axis(["compute", "update", "exposed", "idle"], axis=1)
+def stacked(seconds: dict[str, float], start_s: float, end_s: float) -> Iterator[Block]:
+    """Things that took so long within this time, one above the other."""
+    whole_s, bottom = max(end_s - start_s, sum(seconds.values())), 0.0
+    for name, own_s in seconds.items():
+        if own_s > 0:
+            yield Block(name, start_s, end_s - start_s, bottom, own_s / whole_s)
+            bottom += own_s / whole_s
+
+
+def blocks_of(spans: Iterable[Span], window_s: float, order: list[str]) -> Iterator[Block]:
+    """A block for each span. Many within `window_s` are stacked in `order` instead, since stripes
+    finer than print would show as a false pattern."""
+    windows: list[list[Span]] = []
+    for span in sorted((span for span in spans if span[2] > span[1]), key=lambda span: span[1]):
+        if windows and span[2] <= windows[-1][0][1] + window_s:
+            windows[-1].append(span)
+        else:
+            windows.append([span])
+    for window in windows:
+        if len(window) <= MOST_IN_WINDOW:
+            yield from (Block(name, start_s, end_s - start_s) for name, start_s, end_s in window)
+            continue
+        seconds = dict.fromkeys(order, 0.0)
+        for name, start_s, end_s in window:
+            seconds[name] += end_s - start_s
+        yield from stacked(seconds, window[0][1], max(span[2] for span in window))
+
+
+def blocks_of_totals(step: Facts) -> Iterator[Block]:
+    """For a row of /steps where there is no /spans, which says how long each part took but not
+    when. Only a PyTorch script knows where forward ended."""
+    start_s, forward_s = step["start_s"], np.nan_to_num(step.get("forward_s", 0))
+    if forward_s > 0:
+        yield Block("forward", start_s, forward_s)
+    seconds = {
+        "other": step["compute_s"] - step["update_s"] - forward_s,
+        "update": step["update_s"],
+        "wait": step["exposed_s"],
+        "bubble": step.get("bubble_s", 0),
+    }
+    yield from stacked(seconds, start_s + forward_s, start_s + step["step_s"])
 
 
 def fold(traits: pd.DataFrame, roles: pd.Series, most: int) -> tuple[pd.Series, float]:

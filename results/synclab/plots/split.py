@@ -6,12 +6,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from ..comparability import flag
+from ..comparability import flag, is_misfit
 from ..statistics import median_interval, require_columns
 from ..study import measurements
 from .curves import CONFIDENCE
 from .labels import series_labels, time_unit
-from .style import COMPUTE, EDGE, SKEW, TRANSFER, literal, sheet_on
+from .style import COMPUTE, EDGE, SKEW, SMALL_POINTS, TRANSFER, literal, sheet_on
 
 EXPOSED = {"facecolor": "white"}
 BUBBLE = {"facecolor": "white", "hatch": "...."}
@@ -49,11 +49,19 @@ def step_split(frame: pd.DataFrame, ax: Axes | None = None) -> Axes:
         mark = sheet.look("step", kind) | {"color": "black", "linestyle": ""}
         (step,) = sheet.ax.plot(middle, y - 0.19, **mark)
         sheet.ax.hlines(y - 0.19, low, high, color="black", linewidth=0.9)
-        labels.append(label if runs["kind"].nunique() == 1 else f"{label} ({kind})")
+        end = max(high, start + skew + transfer), y
+        text = f"{middle:.3g}" if middle < 1000 else f"{middle:.0f}"
+        sheet.ax.annotate(
+            text, end, (4, 0), textcoords="offset points", va="center", fontsize=SMALL_POINTS
+        )
+        label += f" ({kind})" * (runs["kind"].nunique() > 1)
+        labels.append(
+            textwrap.fill(label, 22) + "\n(does not fit)" * bool(is_misfit(repeats).any())
+        )
 
-    sheet.ax.set_yticks(range(len(labels)), [literal(textwrap.fill(text, 22)) for text in labels])
+    sheet.ax.set_yticks(range(len(labels)), list(map(literal, labels)))
     sheet.ax.set_ylim(len(labels) - 0.4, -0.6)
-    sheet.ax.set_xlim(left=0)
+    sheet.ax.set_xlim(0, 1.2 * sheet.ax.dataLim.x1)
     looks = {"compute": COMPUTE, "exposed": EXPOSED, "skew": SKEW, "transfer": TRANSFER}
     looks |= {"bubble": BUBBLE} if runs["bubble_s"].any() else {}
     sheet.entries = [(Patch(**look, **EDGE), name) for name, look in looks.items()]

@@ -5,13 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.patches import Patch
+from matplotlib.ticker import FuncFormatter
 from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
-from ..comparability import known_values, misfits
+from ..comparability import SHORT_CUTS, known_values, misfits
 from ..run import Facts, Run
 from .labels import short_name
 
@@ -36,11 +39,15 @@ TRANSFER: Facts = {"facecolor": "#0072B2"}
 EDGE: Facts = {"edgecolor": "black", "linewidth": 0.4}
 
 SHADES = "YlGnBu"  # its lightness falls steadily
+# Without the lightest, for lines and lone cells on white paper.
+VISIBLE_SHADES = ListedColormap(plt.get_cmap(SHADES)(np.linspace(0.2, 1, 200)))
 
 
-def full_shade(peak_percent: float) -> float:
-    """The top of a scale of use. On one up to 100%, little use would look like none."""
-    return peak_percent if 0 < peak_percent < 40 else max(100, peak_percent)
+def full_shade(peak_percent: float) -> tuple[float, str]:
+    """The top of a scale of use, and a remark on it. Up to 100%, little would look like none."""
+    if 0 < peak_percent < 40:
+        return peak_percent, f"; the darkest is only {peak_percent:.2g}%"
+    return max(100, peak_percent), ""
 
 
 def literal(text: Any) -> str:
@@ -65,17 +72,13 @@ def provenance(runs: pd.DataFrame) -> str:
         elif len(networks := known_values(some, "network")) == 1:
             text += f" on {short_name(networks[0])}"
             if "set" in some and some["set"].nunique() == 1 and known_values(some, "set"):
-                text += f" with {known_values(some, 'set')[0]}"
-        if "True" in known_values(some, "nccl_model"):
-            text += ", with a model of NCCL"
-        if "True" in known_values(some, "used_coarse_flows"):
-            text += ", with coarse flows"
-        if "True" in known_values(some, "reused_times"):
-            text += ", with reused times"
+                text += f" ({known_values(some, 'set')[0].replace(',', ', ')})"
+        notes = [name for key, name in SHORT_CUTS.items() if "True" in known_values(some, key)]
         if kind != "simulated" and known_values(some, "device") == ["modelled"]:
-            text += ", with modelled compute"
+            notes.append("modelled compute")
         if "True" in known_values(some, "oversubscribed"):
-            text += ", with more ranks than cores"
+            notes.append("more ranks than cores")
+        text += f", with {' and '.join(notes)}" * bool(notes)
         if count := len(misfits(some)):
             text += ", but it does not fit" if len(some) == 1 else f", where {count} do not fit"
             text += " in memory"
@@ -108,6 +111,7 @@ class Sheet:
     runs: list[pd.DataFrame] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
     unit: tuple[str, str, float] = ("", "", 1)  # of the first plot: its figure, title and scale
+    cross: Artist | None = None
     beside_inches: float = 0  # what is drawn to the right of the axes, and over the legend
 
     def look(self, series: str, kind: str) -> Facts:
@@ -124,16 +128,31 @@ class Sheet:
         self.ax.set_xlabel(literal(x), fontsize=FONT_POINTS)
         self.ax.set_ylabel(literal(y), fontsize=FONT_POINTS)
 
+    def tell_rows(self, texts: list[str], title: str) -> None:
+        """A column of figures to the right of rows 0, 1 and so on."""
+        right = self.ax.secondary_yaxis("right")
+        right.set_yticks(range(len(texts)), texts)
+        right.tick_params(length=0, labelsize=SMALL_POINTS)
+        right.spines[:].set_visible(False)
+        right.set_ylabel(title, fontsize=FONT_POINTS)
+        self.beside_inches = 0.35
+
+    def cross_out(self, x: Any, y: Any) -> None:
+        """Marks points that could not run."""
+        self.cross = self.ax.scatter(x, y, 60, "0.15", marker="x", linewidths=0.6, zorder=3)
+
     def shade(self, grid: Any, label: str, **options: Any) -> None:
-        """Draws a grid of values as shades from 0 up, beside a bar that tells them."""
+        """Draws a grid of values as shades, beside a bar that tells them."""
         image = self.ax.imshow(
-            grid, cmap=SHADES, vmin=0, interpolation="none", aspect="auto", **options
+            grid, interpolation="none", aspect="auto", **{"cmap": SHADES} | options
         )
         self.ax.spines[:].set_visible(True)
         self.tell_shades(image, label)
 
     def tell_shades(self, shades: Any, label: str) -> None:
         bar = self.ax.figure.colorbar(shades, ax=self.ax, fraction=0.06, pad=0.03)
+        if isinstance(shades.norm, LogNorm):
+            bar.formatter = FuncFormatter(lambda value, _: f"{value:g}")
         bar.set_label(label, fontsize=FONT_POINTS)
         bar.ax.tick_params(labelsize=SMALL_POINTS)
 
@@ -143,7 +162,8 @@ class Sheet:
         notes += [f"Caution: differs in {'; '.join(self.flags)}"] * bool(self.flags)
         width = int(self.ax.get_position().width * self.ax.figure.get_figwidth() * 17)
         width = max(min(width, 44), 24) if self.base_inches is None else 58
-        lines = [line for note in notes for line in textwrap.wrap(note, width)]
+        wrap = textwrap.TextWrapper(width, break_on_hyphens=False).wrap
+        lines = [line for note in notes for line in wrap(note)]
         title = self.ax.set_title(literal("\n".join(lines)), fontsize=SMALL_POINTS, loc="left")
         if self.base_inches is not None:  # from the figure's edge, however wide the ticks' labels
             upright = self.ax.transAxes + self.ax.titleOffsetTrans
@@ -155,15 +175,16 @@ class Sheet:
         return self.ax
 
     def draw_legend(self) -> int:
-        if not self.entries:
+        entries = self.entries + ([(self.cross, "does not fit")] if self.cross else [])
+        if not entries:
             return 0
-        labels = [textwrap.fill(label, 44) for _, label in self.entries]
+        labels = [textwrap.fill(label, 44) for _, label in entries]
         columns = max(1, min(len(labels), 60 // (max(map(len, labels)) + 6)))
         columns = -(-len(labels) // -(-len(labels) // columns))  # as few as give those rows
         inches = self.ax.figure.dpi_scale_trans
         below = self.ax.transAxes + ScaledTranslation(self.beside_inches, -0.4, inches)
         legend = self.ax.legend(
-            [handle for handle, _ in self.entries],
+            [handle for handle, _ in entries],
             ["."] * len(labels),
             loc="upper right",
             bbox_to_anchor=(1, 0),
@@ -174,7 +195,7 @@ class Sheet:
             borderaxespad=0,
             borderpad=0,
             columnspacing=1,
-            handlelength=1.4 if all(isinstance(h, Patch) for h, _ in self.entries) else 2.4,
+            handlelength=1.4 if all(isinstance(h, Patch) for h, _ in entries) else 2.4,
         )
         # Given to legend(), a label that begins with _ would be left out.
         for text, label in zip(legend.get_texts(), labels, strict=True):

@@ -6,7 +6,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
-from ..comparability import flag
+from ..comparability import flag, is_misfit
 from ..errors import ResultError
 from ..run import Facts
 from ..statistics import higher_is_better, main_figure, median_interval, require_columns
@@ -15,9 +15,13 @@ from .curves import CONFIDENCE
 from .labels import series_labels, short_name, title_and_scale
 from .style import SMALL_POINTS, literal, sheet_on
 
+DAGGER = "\N{DAGGER}"
+
 
 def judge(cell: pd.DataFrame, tie: float = 0.02) -> Facts:
     """Among runs with a `label` and a `cost`, as `winners` describes."""
+    if cell.empty:
+        return {"winners": [], "lead": float("nan"), "entrants": []}
     by_label = cell.groupby("label", sort=False)["cost"]
     ranked = {label: median_interval(values, CONFIDENCE) for label, values in by_label}
     best, _, best_high, _ = min(ranked.values())
@@ -41,7 +45,8 @@ def winners(
     """A row for each place: the `winners`, the `entrants`, and the `lead` over the next best.
 
     Whatever is within the share `tie` of the best, or has an interval that meets the best's, wins
-    too. `lead` is NaN where all tie.
+    too. `lead` is NaN where all tie. Only runs that fit in their devices' memory are entrants; the
+    others are named under `too_large`.
     """
     runs = measurements(frame)
     figure = figure or main_figure(runs)
@@ -55,7 +60,9 @@ def winners(
 
     records = []
     for place, cell in runs.groupby([x, y], sort=False):
-        records.append(dict(zip([x, y], place, strict=True)) | judge(cell, tie))
+        too_large = list(cell["label"][is_misfit(cell)].unique())
+        result = judge(cell[~cell["label"].isin(too_large)], tie) | {"too_large": too_large}
+        records.append(dict(zip([x, y], place, strict=True)) | result)
     return pd.DataFrame(records)
 
 
@@ -74,14 +81,15 @@ def winner_map(
 ) -> Axes:
     """A cell for each place, with the marks of its `winners` and their lead over the next best.
 
-    A cell in which some series is missing has a star.
+    A cell has a dagger where some series does not fit in memory, and a star where one is missing.
     """
     cells = winners(frame, x, y, figure, tie)
     runs = measurements(frame)
     columns, rows = ordered(cells[x]), ordered(cells[y])
     sheet = sheet_on(ax, runs, max(1.6, 0.55 + 0.34 * len(rows)))
     kind = runs["kind"].iloc[0]
-    entrants = dict.fromkeys(label for labels in cells["entrants"] for label in labels)
+    cells = cells.assign(ran=cells["entrants"] + cells["too_large"])
+    entrants = dict.fromkeys(series_labels(runs, x, y))
     looks = {label: sheet.look(label, kind) | {"linestyle": ""} for label in entrants}
 
     for cell in cells.to_dict("records"):
@@ -93,8 +101,8 @@ def winner_map(
             shift = (index - (len(won) - 1) / 2) * min(0.24, 0.85 / len(won))
             sheet.ax.plot(left + shift, bottom + 0.18, **looks[label])
         text = "tie" if pd.isna(cell["lead"]) else f"{cell['lead']:.2f}\N{MULTIPLICATION SIGN}"
-        text = text if len(cell["entrants"]) > 1 else "alone"
-        text += "*" * (len(cell["entrants"]) < len(entrants))
+        text = {0: "none", 1: "alone"}.get(len(cell["entrants"]), text)
+        text += DAGGER * bool(cell["too_large"]) + "*" * (len(cell["ran"]) < len(entrants))
         sheet.ax.text(left, bottom - 0.22, text, ha="center", va="center", fontsize=SMALL_POINTS)
 
     for axis, values in ((sheet.ax.xaxis, columns), (sheet.ax.yaxis, rows)):
@@ -109,5 +117,6 @@ def winner_map(
     sheet.entries = [(Line2D([], [], **look), label) for label, look in looks.items()]
     sheet.flags = flag(cell for _, cell in runs.groupby([x, y]))
     sheet.label_axes(title_and_scale(x, 1)[0], title_and_scale(y, 1)[0])
-    gaps = any(len(labels) < len(entrants) for labels in cells["entrants"])
-    return sheet.finish("Fastest, and its lead", " (* not all ran)" * gaps)
+    remark = f"; {DAGGER}: only those that fit compete" * any(cells["too_large"])
+    remark += "; *: not all ran" * any(len(labels) < len(entrants) for labels in cells["ran"])
+    return sheet.finish("Fastest, and its lead", remark)

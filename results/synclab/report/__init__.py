@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+import shlex
 import warnings
 from collections.abc import Iterable
 from functools import partial
@@ -13,16 +14,16 @@ import matplotlib.pyplot as plt
 import pandas as pd
 
 from .. import plots
-from .answer import SHORT_CUTS, answer, verdicts
-from ..comparability import known_values, misfits
+from ..comparability import SHORT_CUTS, is_misfit, known_values, misfits
 from ..errors import ComparisonWarning, ResultError
-from ..export import text_cells, to_csv, to_latex, to_pdf
+from ..export import latex, text_cells, to_csv, to_latex, to_pdf
 from ..figures import Figure, run_figures, study_figures
-from ..statistics.held_out import loss_that_all_reach, time_to_loss
 from ..plots.style import provenance
+from ..statistics import heading_columns, medians, speedups
+from ..statistics.held_out import loss_that_all_reach, time_to_loss
 from ..statistics.predictions import predictions
-from ..statistics import medians, speedups
 from ..study import load_study, measurements, read_manifest
+from .answer import answer, verdicts
 
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 92rem; margin: 2rem auto; padding: 0 1rem;
@@ -64,11 +65,22 @@ def html_table(table: pd.DataFrame) -> str:
     return f"<div class=table><table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table></div>"
 
 
+def pointer_to_explain(rows: pd.DataFrame) -> list[str]:
+    """With the last run that could be explained as the example."""
+    runs = rows[~is_misfit(rows) & (rows["command"] == "train")]
+    files = [file for file in runs["file"] if Path(file).is_file()]
+    text = "To see where a run's step goes, and which changes would shorten it:"
+    return (
+        [tag("p", text), tag("pre", shlex.join(["synclab", "explain", files[-1]]))] if files else []
+    )
+
+
 class Report:
     def __init__(self, out: Path) -> None:
         self.out = out
         self.answers: list[str] = []
         self.body: list[str] = []
+        self.document: list[str] = []  # the answers and the tables again, in LaTeX
         self.files: list[Path] = []
 
     def new_file(self, name: str, suffix: str) -> Path:
@@ -92,9 +104,9 @@ class Report:
                 ax = figure.draw()
             except ResultError as error:
                 self.body.append(tag("p", f"Not drawn: {error}", "class=caution"))
-                warnings.warn(
-                    f"{figure.name} is not drawn: {error}", ComparisonWarning, stacklevel=2
-                )
+                if not figure.is_optional:
+                    message = f"{figure.name} is not drawn: {error}"
+                    warnings.warn(message, ComparisonWarning, stacklevel=2)
                 continue
             pdf = self.new_file(f"{figure.name} {figure.scene}", ".pdf")
             to_pdf(ax, pdf)
@@ -114,6 +126,7 @@ class Report:
         to_latex(table, tex)
         links = f'<p><a href="{csv.name}">CSV</a> <a href="{tex.name}">LaTeX</a></p>'
         self.body += [tag("h2", title), html_table(table), links]
+        self.document += [rf"\section*{{{latex.escape(title)}}}", rf"\input{{{tex.name}}}"]
 
     def add_time_to_loss(self, runs: pd.DataFrame) -> None:
         try:
@@ -127,11 +140,22 @@ class Report:
         try:
             sentences, table = answer(rows)
             self.answers += [tag("p", sentence, "class=answer") for sentence in sentences]
+            self.document += map(latex.escape, sentences)
             if len(table) > 1:
                 self.add_table(f"{command}-winners", "Who wins where", table)
         except ResultError as error:
             self.answers.append(tag("p", f"No winner can be named: {error}", "class=caution"))
         self.add_table(f"{command}-verdicts", "Each point, and what bounds it", verdicts(rows))
+        self.body += pointer_to_explain(rows)
+
+    def write_document(self, title: str) -> str:
+        """Returns its name."""
+        opening = [r"\documentclass{article}", r"\usepackage[margin=1in]{geometry}", latex.PREAMBLE]
+        opening += [r"\begin{document}", rf"\section*{{{latex.escape(title)}}}"]
+        path = self.new_file("report", ".tex")
+        text = "\n\n".join([*opening, *self.document, "\\end{document}\n"])
+        path.write_text(text, encoding="utf-8")
+        return path.name
 
     def add_predictions(self, command: str, rows: pd.DataFrame) -> None:
         try:
@@ -182,9 +206,14 @@ def introduction(study: pd.DataFrame, complete: pd.DataFrame, cautions: list[str
             text = f"The simulator took a short cut in {count} of {len(complete)} runs: {name}."
             parts.append(tag("p", text, "class=caution"))
     if not (too_large := misfits(complete)).empty:
-        text = f"These do not fit in their devices' memory, and could not run: {len(too_large)}"
-        columns = [key for key in ("name", "workers", "memory_bytes", "file") if key in too_large]
-        parts += [tag("p", text, "class=caution"), html_table(too_large[columns])]
+        text = (
+            f"{len(too_large)} of {len(complete)} runs do not fit in their devices' memory, so "
+            "they could not run and do not compete."
+        )
+        table = html_table(
+            too_large[[*heading_columns(complete), "memory_bytes"]].drop_duplicates()
+        )
+        parts.append(f"<details class=caution>{tag('summary', text)}{table}</details>")
     broken = study[study["status"] != "complete"]
     if not broken.empty:
         parts.append(tag("p", f"Not complete, and left out: {len(broken)}", "class=caution"))
@@ -222,6 +251,8 @@ def write_report(
 
     title = " ".join(m["question"] for m in manifests).strip() or ", ".join(study["study"].unique())
     sources = [tag("h2", m["study"]) + tag("pre", m["text"]) for m in manifests]
+    document = report.write_document(title)
+    sources.append(f'<p>The answer and all tables as <a href="{document}">LaTeX</a>.</p>')
     head = "<!doctype html><html lang=en><meta charset=utf-8>"
     head += '<meta name=viewport content="width=device-width">'
     parts = [head, tag("title", title), f"<style>{STYLE}</style>", tag("h1", title)]

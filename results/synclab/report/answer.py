@@ -2,16 +2,15 @@
 
 import pandas as pd
 
-from ..comparability import known_values, misfits
+from ..comparability import SHORT_CUTS, known_values, misfits
 from ..errors import ResultError
 from ..figures import scene_axes
-from ..statistics.held_out import cost_of_reaching, evaluated, loss_that_all_reach
-from ..plots.labels import axis_word, series_labels
+from ..plots.labels import axis_word, series_labels, size_unit, time_unit
 from ..plots.winner_map import judge
 from ..run import Facts
 from ..statistics import heading_columns, main_figure, points_of
+from ..statistics.held_out import cost_of_reaching, evaluated, loss_that_all_reach
 from ..study import WORKLOAD
-from ..plots.labels import size_unit, time_unit
 
 # Axes that a user is given, rather than chooses. Runs that differ in one never compete.
 GIVEN = {*WORKLOAD, "workers", "ranks", "bytes", "tokens", "routing", "jitter", "delay", "seed"}
@@ -34,11 +33,6 @@ BOUNDS = {
     "site": "a site's link",
     "uplink": "an uplink",
     "unknown": "",
-}
-SHORT_CUTS = {
-    "used_coarse_flows": "coarse flows",
-    "reused_times": "reused times",
-    "nccl_model": "a model of NCCL",
 }
 MOST_WINNERS = 3  # in a sentence
 
@@ -118,10 +112,33 @@ def why(best: Facts, second: Facts) -> str:
     return text
 
 
+def contest(cell: pd.DataFrame) -> Facts:
+    """Of the runs of one setting that fit."""
+    if "batch" in cell and cell["batch"].nunique() > 1 and "held_out" not in cell:
+        cell = cell.assign(cost=cell["cost"] / cell["batch"])  # a sample's time
+    result = judge(cell)
+    order = cell.groupby("label")["cost"].median().sort_values(kind="stable").index
+    losers = [label for label in order if label not in result["winners"]]
+    runs = [typical(cell[cell["label"] == label], "cost") for label in [*order[:1], *losers[:1]]]
+    best, second = [*runs, {}, {}][:2]
+    is_tie = len(order) > 1 and not losers
+    return {
+        "fastest": "all tie" if is_tie else " = ".join(result["winners"]) or "none fits",
+        "bound": bound_of(best),
+        "lead": result["lead"],
+        "runner_up": second.get("label", ""),
+        "runner_up_bound": bound_of(second),
+        "winners": result["winners"],
+        "entrants": len(order),
+        "unlike": [key for key in JOB if len(known_values(cell, key)) > 1],
+        "why": why(best, second),
+    }
+
+
 def contests(runs: pd.DataFrame) -> pd.DataFrame:
-    """For runs with a `cost`, a row for each setting in which several that fit compete."""
+    """For runs with a `cost`, a row for each setting with rivals. Only those that fit compete."""
     records = []
-    for kind, some in runs.drop(misfits(runs).index).groupby("kind", sort=False):
+    for kind, some in runs.groupby("kind", sort=False):
         scene = scene_axes(some)
         if series_labels(some, *scene).nunique() == 1:  # then the study is about its options
             scene = [key for key in scene if key in GIVEN]
@@ -131,29 +148,12 @@ def contests(runs: pd.DataFrame) -> pd.DataFrame:
         for place, cell in some.dropna(subset=["cost"]).groupby("place", sort=False):
             if cell["label"].nunique() == 1:
                 continue
-            if "batch" in cell and cell["batch"].nunique() > 1 and "held_out" not in cell:
-                cell = cell.assign(cost=cell["cost"] / cell["batch"])  # a sample's time
-            result = judge(cell)
-            order = cell.groupby("label")["cost"].median().sort_values(kind="stable").index
-            losers = [label for label in order if label not in result["winners"]]
-            best, second = (
-                typical(cell[cell["label"] == label], "cost")
-                for label in (order[0], [*losers, order[-1]][0])
+            too_large = list(misfits(cell)["label"].unique())
+            record = {"kind": kind, "setting": place} | contest(
+                cell[~cell["label"].isin(too_large)]
             )
             records.append(
-                {
-                    "kind": kind,
-                    "setting": place,
-                    "fastest": " = ".join(result["winners"]) if losers else "all tie",
-                    "bound": bound_of(best),
-                    "lead": result["lead"],
-                    "runner_up": second["label"] if losers else "",
-                    "runner_up_bound": bound_of(second) if losers else "",
-                    "winners": result["winners"] if losers else [],
-                    "words": best["words"],
-                    "unlike": [key for key in JOB if len(known_values(cell, key)) > 1],
-                    "why": why(best, second),
-                }
+                record | {"too_large": ", ".join(too_large), "words": cell["words"].iloc[0]}
             )
     return pd.DataFrame(records)
 
@@ -202,7 +202,7 @@ def answer(runs: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
         if fitting.empty:
             sentences.append(f"None of the {kind} runs fits in its devices' memory, so none wins.")
             continue
-        if own.empty:
+        if own.empty or own["entrants"].max() < 2:
             clauses = [without_rivals(fitting)]
         else:
             decided = own.dropna(subset=["lead"])
@@ -211,8 +211,12 @@ def answer(runs: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
             clauses = [clause(won, own) for won in groups]
             if rest := len(decided) - sum(map(len, groups)):
                 clauses.append(f"others win in {rest}")
-            if ties := len(own) - len(decided):
-                clauses.append("all tie" + f" in {ties}" * bool(groups))
+            uncontested = own[own["entrants"] < 2]
+            if ties := len(own) - len(decided) - len(uncontested):
+                clauses.append("all tie" + f" in {ties}" * (ties < len(own)))
+            for name, count in uncontested["fastest"].value_counts().items():
+                fits = name if name == "none fits" else f"only {quoted(name)} fits"
+                clauses.append(f"{fits} in {count}")
         among = " that fit in memory" * (len(fitting) < len(some))
         sentences.append(f"In {kind} runs{among}, by {measure}, {'; '.join(clauses)}.")
     learning = [key for key in LEARNING if len(known_values(runs, key)) > 1]
@@ -227,4 +231,5 @@ def answer(runs: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
             f"Compared runs differ in {options(unlike)}, so their steps are not the same work"
             + ("; times are divided by the batch." if by_sample else ".")
         )
-    return sentences, table.drop(columns=["winners", "words", "unlike", "why"], errors="ignore")
+    inner = ["winners", "entrants", "words", "unlike", "why", *["too_large"] * misfits(runs).empty]
+    return sentences, table.drop(columns=inner, errors="ignore")

@@ -7,8 +7,8 @@ import pandas as pd
 from ..comparability import flag
 from ..errors import ResultError
 from ..run import Facts
-from . import heading_columns, interval_columns, points_of, table_of
 from ..study import measurements
+from . import heading_columns, interval_columns, points_of, table_of
 
 # What a run has spent by an evaluation.
 COSTS = ["time_s", "bytes_sent", "step"]

@@ -3,8 +3,8 @@
 import pandas as pd
 
 from ..errors import ResultError
-from . import heading_columns, interval_columns, main_figure, points_of, table_of
 from ..study import WORKLOAD, measurements
+from . import heading_columns, interval_columns, main_figure, points_of, table_of
 
 SAME_JOB = ["name", "command", "ranks", "workers", "sync", "exchange", "bytes", "tokens", *WORKLOAD]
 
