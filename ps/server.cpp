@@ -26,6 +26,7 @@ Server::Memory::Memory(Transport& transport, const SyncSetup& setup, const Shard
 Server::Server(Transport& transport, const SyncSetup& setup, const Options& options,
                const ShardRoles& roles, Memory memory)
     : device_(transport.device()),
+      spans_(transport.spans()),
       setup_(setup),
       roles_(roles),
       shard_(roles.serving->shard),
@@ -120,7 +121,7 @@ int64_t Server::count_updated() {
   if (setup_.clips()) return updates_.finished(device_);
   if (!optimizer_ || !setup_.converts()) return children_.summed();
   updates_.advance(device_, Stream::communication, children_.summed(),
-                   [&](int64_t at) { update(Stream::communication, at); });
+                   [&](int64_t at) { spans_.serving([&] { update(Stream::communication, at); }); });
   return updates_.finished(device_);
 }
 

@@ -63,6 +63,7 @@ class Server {
   Buffer answer_at(int64_t position) const;
 
   Device& device_;
+  SpanLog& spans_;
   const SyncSetup& setup_;
   const ShardRoles& roles_;
   const Shard& shard_;

@@ -69,6 +69,12 @@ Options::Setting Options::find(const std::string& name) const {
   return setting != given_.end() ? setting->second : Setting{defaults_.at(name), "--" + name};
 }
 
+Attributes Options::arguments() const {
+  Attributes written;
+  for (const auto& [name, setting] : given_) written[name] = setting.value;
+  return written;
+}
+
 void Options::give(const std::string& name, std::string value, std::string source) {
   given_[name] = {std::move(value), std::move(source)};
 }

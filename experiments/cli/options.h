@@ -65,6 +65,9 @@ class Options {
 
   void resolve(const std::string& name, Attribute value) { resolved_[name] = std::move(value); }
 
+  // Those that were given, on the command line or in --config, as they were written.
+  Attributes arguments() const;
+
   // Every option of the command.
   const Attributes& resolved() const { return resolved_; }
 

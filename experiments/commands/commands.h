@@ -13,6 +13,9 @@ void run_balance(Options options);
 // Ranks the ways to train a model on a network by their simulated step time.
 void run_plan(Options options, const Backends& backends);
 
+// Divides a recorded step along its critical path, and simulates the changes that may shorten it.
+void run_explain(Options options, const Backends& backends);
+
 // Runs what a study asks for and its folder lacks. Returns the exit status: 1 if a run failed.
 int run_sweep(const std::vector<std::string>& arguments, const Backends& backends);
 

@@ -16,9 +16,13 @@ constexpr double kLineS = 5;
 
 }  // namespace
 
-ProgressLine::ProgressLine(const Collector* collector)
-    : collector_(collector),
-      on_terminal_(::isatty(STDERR_FILENO) != 0),
+ProgressLine::ProgressLine(const Collector* collector) : ProgressLine() {
+  collector_ = collector;
+  speaks_ = collector != nullptr;
+}
+
+ProgressLine::ProgressLine()
+    : on_terminal_(::isatty(STDERR_FILENO) != 0),
       start_s_(monotonic_s()),
       next_s_(start_s_ + (on_terminal_ ? kRedrawS : kLineS)) {}
 
@@ -30,14 +34,15 @@ void ProgressLine::update(std::string_view unit, int64_t done, int64_t total, do
   if (!is_due() || share_done >= 1) return;
   const double spent_s = monotonic_s() - start_s_;
   std::string line = fmt::format("{} {}/{}", unit, done, total);
-  if (const double loss = collector_->latest_loss(); !std::isnan(loss)) {
+  if (const double loss = collector_ != nullptr ? collector_->latest_loss() : kUnknown;
+      !std::isnan(loss)) {
     line += fmt::format(", loss {:.3f}", loss);
   }
   if (share_done > 0) line += fmt::format(", about {:.0f} s left", spent_s / share_done - spent_s);
   show(line);
 }
 
-bool ProgressLine::is_due() const { return collector_ != nullptr && monotonic_s() >= next_s_; }
+bool ProgressLine::is_due() const { return speaks_ && monotonic_s() >= next_s_; }
 
 void ProgressLine::show(const std::string& line) {
   const double now_s = monotonic_s();

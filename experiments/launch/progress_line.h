@@ -12,6 +12,7 @@ class ProgressLine {
  public:
   // Only the rank with the collector speaks; the others pass null.
   explicit ProgressLine(const Collector* collector);
+  ProgressLine();  // for a command that records nothing
   ~ProgressLine();
   ProgressLine(const ProgressLine&) = delete;
   ProgressLine& operator=(const ProgressLine&) = delete;
@@ -24,7 +25,8 @@ class ProgressLine {
   void show(const std::string& line);
 
  private:
-  const Collector* collector_;
+  const Collector* collector_ = nullptr;
+  bool speaks_ = true;
   bool on_terminal_;
   bool drawn_ = false;
   double start_s_;

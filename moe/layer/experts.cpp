@@ -55,7 +55,7 @@ void Experts::fetch_replicas(const Pass& pass, Runtime& runtime) const {
       pass.store.release(number);
     }
   }
-  runtime.exposed().time([&] { room.lend_weights(index_); });
+  runtime.exposed().time({"replicas"}, [&] { room.lend_weights(index_); });
 }
 
 void Experts::forward(const Pass& pass, Runtime& runtime, const Exchange& exchange,
@@ -110,7 +110,7 @@ void Experts::release_gradients(const Pass& pass, Runtime& runtime,
   }
 
   ReplicaRoom& room = runtime.replicas();
-  runtime.exposed().time([&] { room.return_gradients(index_); });
+  runtime.exposed().time({"replicas"}, [&] { room.return_gradients(index_); });
   const std::vector<Loans::Loan>& lent = room.loans(index_).lent;
   for (int64_t loan = 0; loan < std::ssize(lent); ++loan) {
     for (const Matrix matrix : {gate_up, down}) {

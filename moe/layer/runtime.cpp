@@ -93,12 +93,14 @@ void Runtime::note_exchange(int index, const Exchange& exchange, ExchangeRecord 
 }
 
 void Runtime::progress() {
-  if (!pipeline_->has_done(pipeline_->ticket())) exposed_.time([&] { pipeline_->progress(); });
+  if (!pipeline_->has_done(pipeline_->ticket()))
+    exposed_.time({"progress"}, [&] { pipeline_->progress(); });
 }
 
 void Runtime::wait(int64_t ticket, int index, const char* operation) {
   const auto what = [&] { return fmt::format("layer {} ({})", setup_.layer_of(index), operation); };
-  exposed_.time([&] { pipeline_->wait(ticket, std::ref(what)); });
+  exposed_.time({operation, setup_.layer_of(index)},
+                [&] { pipeline_->wait(ticket, std::ref(what)); });
 }
 
 void Runtime::end_backward() {
@@ -107,7 +109,8 @@ void Runtime::end_backward() {
   for (const Layer& layer : layers_) {
     for (const ExpertLoad& load : layer.loads) loads.push_back(static_cast<double>(load.routed));
   }
-  exposed_.time([&] { control_.sum(setup_.workers, loads, "summing the experts' loads"); });
+  exposed_.time({"loads"},
+                [&] { control_.sum(setup_.workers, loads, "summing the experts' loads"); });
   const size_t experts = setup_.config.experts;
   for (size_t index = 0; index < layers_.size(); ++index) {
     update_bias(layers_[index].bias, std::span(loads).subspan(index * experts, experts),

@@ -215,10 +215,12 @@ void StaleServer::update_summed_chunks() {
 
 void StaleServer::update(int64_t chunk, const Buffer& sum) {
   const Buffer gradient = sum.type == ElementType::f32 ? sum : decoded_.slice({0, sum.count});
-  if (sum.type != ElementType::f32) codec_of(sum.type).decode(device_, kStream, sum, gradient);
-  optimizer_.begin_step(versions_[chunk]++);
-  optimizer_.update(kStream, chunk, gradient, parameters_of(chunk));
-  add_up(device_, kStream, {}, {{sum.data()}, 1}, sum.count, sum.type);
+  transport_.spans().serving([&] {
+    if (sum.type != ElementType::f32) codec_of(sum.type).decode(device_, kStream, sum, gradient);
+    optimizer_.begin_step(versions_[chunk]++);
+    optimizer_.update(kStream, chunk, gradient, parameters_of(chunk));
+    add_up(device_, kStream, {}, {{sum.data()}, 1}, sum.count, sum.type);
+  });
   ++updates_;
 }
 

@@ -332,6 +332,13 @@ void Transport::gather_batch(Request& request) {
   }
 }
 
+// On a server, the sums of gradients are its work.
+template <class Work>
+void Transport::launch_sum(const Request& request, Work work) {
+  const Channel channel = request.tag_.channel;
+  channel >= Channel::gradients&& channel <= Channel::experts ? spans_.serving(work) : work();
+}
+
 void Transport::sum_batch(Request& request) {
   const ReduceSpec& reduction = request.reduction_;
   const std::span<Transfer> transfers(request.transfers_);
@@ -357,9 +364,13 @@ void Transport::sum_batch(Request& request) {
 
   constexpr Stream kStream = Stream::communication;
   if (is_handed_over) {
-    last ? reduction.last_pass(kStream, terms, outputs) : reduction.earlier_pass(kStream, terms);
+    launch_sum(request, [&] {
+      last ? reduction.last_pass(kStream, terms, outputs) : reduction.earlier_pass(kStream, terms);
+    });
   } else if (terms.size != 1 || outputs.size != 1) {
-    add_up(device_, kStream, terms, outputs, reduction.sum.count, reduction.sum.type);
+    launch_sum(request, [&] {
+      add_up(device_, kStream, terms, outputs, reduction.sum.count, reduction.sum.type);
+    });
   } else if (terms.at[0] != outputs.at[0] && carries_payload(request.tag_.channel)) {
     device_.copy(kStream, batch[0].contribution, reduction.sum);
   } else {

@@ -22,6 +22,7 @@
 #include "comm/mapped/mapped_path.h"
 #include "comm/request.h"
 #include "comm/scratch_pool.h"
+#include "comm/span_log.h"
 #include "comm/staging/stager.h"
 #include "comm/traffic.h"
 #include "device/device.h"
@@ -65,6 +66,7 @@ class Transport : public Interface {
   bool maps(int peer) const { return peer != rank_ && mapped_.reaches(peer); }
   bool maps_all() const { return mapped_.is_complete(); }  // every rank every other
   Traffic& traffic() { return traffic_; }
+  SpanLog& spans() { return spans_; }
   MemoryPath path_to(int peer) const;
   std::vector<std::string> lanes_to(int peer) { return fabric_->lanes(peer); }
   std::optional<std::vector<std::string>> devices_for(MemoryKind kind) {
@@ -186,6 +188,8 @@ class Transport : public Interface {
 
   void gather_batch(Request& request);
   void sum_batch(Request& request);
+  template <class Work>
+  void launch_sum(const Request& request, Work work);
   void end_batch(Request& request);
   void reply_to_batch(Request& request);
   void count(const Transfer& transfer, bool incoming, bool is_reply, bool with_reply);
@@ -200,6 +204,7 @@ class Transport : public Interface {
   MappedPath mapped_;
   ScratchPool scratch_;
   Traffic traffic_;
+  SpanLog spans_{context_, device_};
 
   std::vector<Message*> completed_;
   std::vector<Request*> gathered_;   // whose batch is there to be summed

@@ -149,6 +149,9 @@ class ParameterStore : public Interface {
 
   // The gradient is complete. From here on the tensor itself may be updated at any moment.
   virtual void release_gradient(int tensor) = 0;
+
+  // Runs a part of forward again, within backward.
+  virtual void recompute(const std::function<void()>& work) { work(); }
 };
 
 }  // namespace synclab

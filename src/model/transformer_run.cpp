@@ -136,8 +136,10 @@ class Transformer::Run final : public MicroBatch {
                                // nothing to sum
       Pass again = pass;
       again.is_recomputing = true;
-      residual.norm.forward(again, a_.stream[i], normed);
-      residual.block->forward(again, memory, normed.y, a_.branch);
+      pass.store.recompute([&] {
+        residual.norm.forward(again, a_.stream[i], a_.residuals[i].normed);
+        residual.block->forward(again, a_.residuals[i].memory, a_.residuals[i].normed.y, a_.branch);
+      });
     }
     if (residual.after)
       residual.after->backward(pass, a_.branch, after, a_.d_stream, a_.branch, false,

@@ -63,7 +63,10 @@ Collector::Collector(const std::filesystem::path& path, bool overwrite, const st
             {"ranks", int64_t{ranks}}});
   // A reader finds the same tables however early the run ends.
   if (command == "bench") writer_.append<BenchRecord>({});
-  if (command == "train") writer_.append<StepRecord>({});
+  if (command == "train") {
+    writer_.append<StepRecord>({});
+    writer_.append<SpanRecord>({});
+  }
   if (command == "exchange") {
     writer_.append<ExchangeRecord>({});
     writer_.append<ExpertRecord>({});

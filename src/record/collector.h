@@ -45,6 +45,7 @@ class Collector {
  private:
   void take(const StepRecord& record);
   void take(const UpdateRecord& record) { writer_.append(std::span(&record, 1)); }
+  void take(const SpanRecord& record) { writer_.append(std::span(&record, 1)); }
   void take(const OperationRecord& record);
   void take(const MessageEnd& end) { messages_.add(end); }
   void take(const RoundEnd& mark) { messages_.add(mark); }

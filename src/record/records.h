@@ -29,6 +29,7 @@ class FixedText {
   std::array<char, kSize> letters_{};
 };
 
+using ShortLabel = FixedText<16>;
 using Label = FixedText<24>;
 using LongLabel = FixedText<56>;
 
@@ -61,6 +62,20 @@ struct StepRecord {
   int64_t late = 0;
 
   double encode_s = 0;
+};
+
+struct SpanRecord {
+  int64_t step = 0;
+  int64_t rank = 0;
+  int64_t micro_batch = -1;
+  int64_t bucket = -1;
+  int64_t layer = -1;
+  int64_t peer = -1;
+  double start_s = 0;
+  double duration_s = 0;
+  ShortLabel activity;
+  ShortLabel pass;
+  ShortLabel operation;
 };
 
 struct HeldOutRecord {
@@ -286,6 +301,6 @@ struct RankRecord {
 // What travels to rank 0.
 using Record =
     std::variant<StepRecord, UpdateRecord, OperationRecord, MessageEnd, RoundEnd, BenchRecord,
-                 RankRecord, ExchangeRecord, ExpertRecord, RouteRecord, MemoryRecord>;
+                 RankRecord, ExchangeRecord, ExpertRecord, RouteRecord, MemoryRecord, SpanRecord>;
 
 }  // namespace synclab

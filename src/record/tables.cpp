@@ -79,6 +79,35 @@ const Table& table_of<StepRecord>() {
 }
 
 template <>
+const Table& table_of<SpanRecord>() {
+  using R = SpanRecord;
+  static const Table& table = *new Table{
+      "/spans",
+      "in training, a row for each stretch of a step in which a rank did one thing; but for serve, "
+      "a worker's rows fill its step",
+      sizeof(R),
+      {column("step", &R::step, "index", "the step"), column("rank", &R::rank, "index", "the rank"),
+       column(
+           "activity", &R::activity, "text",
+           "forward, backward, recompute, update, encode, delay, other, wait (exposed_s), bubble, "
+           "or serve: a server's sums and updates, which run beside the rest"),
+       column("start_s", &R::start_s, "s", "since the run began, less pauses"),
+       column("duration_s", &R::duration_s, "s",
+              "its length; where a step has many short spans, neighbours of a kind are added up"),
+       column("pass", &R::pass, "text",
+              "forward, backward or recompute if it lies within one; else empty"),
+       column("micro_batch", &R::micro_batch, "index", "of that pass; else -1"),
+       column(
+           "operation", &R::operation, "text",
+           "what a wait or a bubble is for: as in /operations, or receive, barrier, norm, loads, "
+           "replicas, progress or reused"),
+       column("bucket", &R::bucket, "index", "of that operation; -1 for none, or for several"),
+       column("layer", &R::layer, "index", "likewise"),
+       column("peer", &R::peer, "index", "the rank of a bubble's send or receive; else -1")}};
+  return table;
+}
+
+template <>
 const Table& table_of<HeldOutRecord>() {
   using R = HeldOutRecord;
   static const Table& table = *new Table{

@@ -40,6 +40,8 @@ const Table& table_of();
 template <>
 const Table& table_of<StepRecord>();
 template <>
+const Table& table_of<SpanRecord>();
+template <>
 const Table& table_of<HeldOutRecord>();
 template <>
 const Table& table_of<UpdateRecord>();

@@ -23,7 +23,7 @@ GradientSync::GradientSync(Transport& transport, SyncSetup setup)
       times_(is_worker() ? setup_.buckets.size() : 0),
       releases_(times_.size()),
       ranges_(times_.size()),
-      updates_(transport) {
+      updates_(transport, Activity::update) {
   if (setup_.converts()) {
     misfit_ = transport.device().allocate(1, ElementType::fixed64);
     host_misfit_ = transport.device().allocate_pinned(misfit_.bytes());

@@ -38,7 +38,7 @@ ShardedSync::ShardedSync(Transport& transport, SyncSetup given,
       gathers_(transport, setup(), setup().zero >= 3, setup().parameters.type,
                gathered_in(setup().wire.type, setup().parameters.type), std::move(all_gather)),
       control_(transport),
-      encoding_(transport) {
+      encoding_(transport, Activity::encode) {
   if (!is_worker()) return;
   int64_t owned = 0;
   for (int bucket = 0; bucket < buckets(); ++bucket) {

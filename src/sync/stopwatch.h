@@ -27,17 +27,34 @@ class Stamp {
 };
 
 // Adds up stretches of the compute stream's time. Where those of two stopwatches nest, the time
-// counts only for the inner one, so a step's parts add up.
+// counts only for the inner one, so a step's parts add up. Each stretch is also a span of the step.
 class Stopwatch {
  public:
-  explicit Stopwatch(Transport& transport) : transport_(transport) {}
+  explicit Stopwatch(Transport& transport, Activity activity = Activity::wait)
+      : transport_(transport), activity_(activity) {}
 
   template <class Work>
   void time(Work work) {
+    time({}, work);
+  }
+
+  // What a wait is for, as in a Task.
+  struct Awaited {
+    std::string_view operation{};
+    int layer = -1;
+    int peer = -1;
+  };
+
+  template <class Work>
+  void time(const Awaited& what, Work work) {
+    SpanLog& spans = transport_.spans();
     const Stamp start(transport_);
     const Running running(*this);
+    const Task outer = spans.enter({activity_, what.operation, what.layer, what.peer},
+                                   start.event(), start.host_s());
     work();
     const Stamp end(transport_);
+    spans.leave(outer, end.event(), end.host_s());
     add({start, end, 1});
     if (running.outer != nullptr) running.outer->add({start, end, -1});
   }
@@ -88,6 +105,7 @@ class Stopwatch {
   }
 
   Transport& transport_;
+  Activity activity_;
   std::vector<Stretch> open_;
   double sum_s_ = 0;
 };

@@ -8,6 +8,7 @@ BucketStore::BucketStore(Transport& transport, const Model& model, SyncSet& sync
                          ActivationLinks& links)
     : context_(transport.context()),
       device_(transport.device()),
+      spans_(transport.spans()),
       precision_(model.precision()),
       syncs_(syncs),
       links_(links),

@@ -24,6 +24,9 @@ class BucketStore final : public ParameterStore {
   void release(int tensor) override;
   Gradient acquire_gradient(int tensor) override;
   void release_gradient(int tensor) override;
+  void recompute(const std::function<void()>& work) override {
+    spans_.during({Activity::recompute}, std::cref(work));
+  }
 
   // How long the compute stream was held up by the backend since the last call.
   double take_sync_s() { return in_sync_.take_s(); }
@@ -43,6 +46,7 @@ class BucketStore final : public ParameterStore {
 
   Context& context_;
   Device& device_;
+  SpanLog& spans_;
   ElementType precision_;
   SyncSet& syncs_;
   ActivationLinks& links_;

@@ -26,6 +26,7 @@ StepLog::StepLog(Transport& transport, Recorder& recorder, const SyncSet& syncs,
       syncs_(syncs),
       sync_(syncs.common()),
       algorithm_(std::move(algorithm)),
+      spans_(transport, recorder, sync_.setup().micro_batches),
       rhythm_(syncs.rhythm()),
       in_step_(rhythm_.servers_apart == 0),
       parts_(in_step_ ? transport.size() : sync_.setup().workers.size() + rhythm_.servers_apart),
@@ -52,6 +53,7 @@ void StepLog::add(StepRecord record) {
   const int64_t steps = sync_.setup().steps;
   recorder_.between_steps([&] {
     for (size_t part = 0; part < syncs_.parts().size(); ++part) add_operations(record.step, part);
+    spans_.record(record.step, sync_.is_worker());
     end_rounds(in_step_ ? record.step + 1 : std::min(record.step + 1, steps - 1));
     add_left_out(record.step);
     if (in_step_ || sync_.is_worker()) add_part(record);
@@ -74,12 +76,14 @@ void StepLog::add_operations(int64_t step, size_t part) {
     record_operations(recorder_, *sync, first * ids_a_bucket_, step,
                       islands > 0 && algorithm_ == "ps" ? "rings" : algorithm_, true,
                       group.buckets_before);
+    spans_.note_operations(*sync, group.buckets_before);
   }
   const GradientSync* between = islands > 0 ? syncs_.dilocos()[part]->take_ended() : nullptr;
   if (between == nullptr) return;
   const int64_t id =
       kFirstIdBetweenIslands + bucket * transport_.size() + between->setup().workers[0];
   record_operations(recorder_, *between, id, step, algorithm_, true, -1, "islands");
+  spans_.note_operations(*between, -1);
 }
 
 void StepLog::close() {

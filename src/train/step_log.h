@@ -5,6 +5,7 @@
 #include <string>
 
 #include "record/recorder.h"
+#include "train/span_records.h"
 #include "train/sync_set.h"
 
 namespace synclab {
@@ -32,6 +33,7 @@ class StepLog {
   const SyncSet& syncs_;
   GradientSync& sync_;  // the common one, which sets the rhythm
   std::string algorithm_;
+  SpanRecords spans_;
   Rhythm rhythm_;
   bool in_step_;
   int64_t parts_;         // the records that make a step

@@ -163,8 +163,10 @@ bool SyncSet::queue_finish() {
   if (norm_sum_) {
     auto* total = squares_.as<double>();
     device.launch(Stream::compute, kernels::SumRuns<double>{total + 1, total, std::ssize(parts_)});
-    device.wait_event(Stream::compute,
-                      norm_sum_->enqueue(squares_.slice({0, 1}), device.record(Stream::compute)));
+    transport_.spans().during({Activity::wait, "norm"}, [&] {
+      device.wait_event(Stream::compute,
+                        norm_sum_->enqueue(squares_.slice({0, 1}), device.record(Stream::compute)));
+    });
     all_squares = total;
   }
   for (const Part& part : parts_) part.sync->queue_finish(all_squares);
@@ -176,7 +178,9 @@ double SyncSet::finish_step() {
   if (!is_queued_ && parameter_groups_.groups().size() > 1 && common().setup().clips()) {
     double mine = 0;
     for (const Part& part : parts_) mine += part.sync->measure();
-    all_squares = control_.sum(in_step_, mine, "summing the gradient norm");
+    transport_.spans().during({Activity::wait, "norm"}, [&] {
+      all_squares = control_.sum(in_step_, mine, "summing the gradient norm");
+    });
   }
   double squares = 0;
   for (const Part& part : parts_) {

@@ -45,7 +45,7 @@ class Trainer : public Interface {
                    job.options.largest_micro_batch(job.parameter_groups.mesh().dp_size())),
                job.make_sum),
         finishing_(transport),
-        updating_(transport) {
+        updating_(transport, Activity::update) {
     if (syncs_.common().is_worker()) worker_.emplace(transport, job, syncs_, links_);
     if (resumed != nullptr) restore(*resumed);
     transport.in_background([this] {
@@ -102,7 +102,12 @@ class Trainer : public Interface {
   StepRecord run_step(Turn turn) {
     const double start_s = context_.now_s();
     context_.enter("its delay", turn.step);
-    be_late(context_, syncs_.common(), job_.options.lateness, turn.step);
+    SpanLog& spans = transport_.spans();
+    spans.begin_step(start_s, !worker_ || job_.backend.name == "ps");
+    if (job_.options.lateness.at(context_.rank(), turn.step) > 0) {
+      spans.during({Activity::delay},
+                   [&] { be_late(context_, syncs_.common(), job_.options.lateness, turn.step); });
+    }
     device_.begin_step();
     syncs_.begin_step(turn.step);
     if (!syncs_.dilocos().empty()) finishing_.time([&] { syncs_.begin_islands(turn.step); });
@@ -124,6 +129,7 @@ class Trainer : public Interface {
     if (!squares) squares = syncs_.finish_step();
     links_.wait_for(finished.event());
     device_.synchronize(Stream::compute);
+    spans.end_step(finished.time_s(device_));
 
     StepRecord record{.step = turn.step,
                       .rank = context_.rank(),

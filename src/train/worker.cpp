@@ -5,6 +5,7 @@ namespace synclab {
 Worker::Worker(Transport& transport, const TrainingJob& job, SyncSet& syncs, ActivationLinks& links)
     : context_(transport.context()),
       device_(transport.device()),
+      spans_(transport.spans()),
       job_(job),
       mesh_(job.parameter_groups.mesh()),
       coordinate_(mesh_.coordinate_of(mesh_.workers.index_of(transport.rank()))),
@@ -87,9 +88,12 @@ double Worker::evaluate(int64_t done) {
 void Worker::forward(int64_t step, int64_t number) {
   context_.enter("forward", step);
   if (reused_) reused_->begin_micro_batch(sizes_in_group(number));
-  job_.data.fill(batch_, step, samples_.part(number, job_.options.micro_batches));
   const uint64_t range = device_.begin_range("forward", step);
-  micro_batch(number).forward(batch_, 1 / static_cast<float>(job_.options.batch.tokens()), store_);
+  spans_.during({.activity = Activity::forward, .micro_batch = static_cast<int>(number)}, [&] {
+    job_.data.fill(batch_, step, samples_.part(number, job_.options.micro_batches));
+    micro_batch(number).forward(batch_, 1 / static_cast<float>(job_.options.batch.tokens()),
+                                store_);
+  });
   device_.end_range(range);
 }
 
@@ -98,7 +102,8 @@ void Worker::backward(int64_t step, int64_t number) {
   if (reused_) reused_->begin_micro_batch(sizes_in_group(number));
   store_.begin_micro_batch(number == 0, number + 1 == job_.options.micro_batches);
   const uint64_t range = device_.begin_range("backward", step);
-  micro_batch(number).backward(store_);
+  spans_.during({.activity = Activity::backward, .micro_batch = static_cast<int>(number)},
+                [&] { micro_batch(number).backward(store_); });
   device_.end_range(range);
 }
 

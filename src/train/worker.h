@@ -35,6 +35,7 @@ class Worker {
 
   Context& context_;
   Device& device_;
+  SpanLog& spans_;
   const TrainingJob& job_;
   const DeviceMesh& mesh_;
   MeshCoordinate coordinate_;

@@ -61,6 +61,11 @@ struct TrainSummary {
 
   double encode_s = 0;  // a mean over the workers
   std::vector<HeldOutRecord> held_out;
+
+  // The steps that the times are of, counted from first_step, and whether step_s is their pace
+  // rather than their median.
+  Range steady_steps;
+  bool is_pace = false;
 };
 
 // Times are medians over the iterations.

@@ -215,6 +215,9 @@ TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
   const auto workers = static_cast<double>(run.awaited_workers());
 
   const Steady steady(run, steps);
+  summary.steady_steps = {static_cast<int64_t>(steady.first),
+                          static_cast<int64_t>(steady.end - steady.first)};
+  summary.is_pace = steady.uneven;
   Series slowest(steps, steady);
   Series compute = slowest;
   Series exposed = slowest;

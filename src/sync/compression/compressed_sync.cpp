@@ -10,7 +10,7 @@ CompressedSync::CompressedSync(Transport& transport, const SyncSetup& given, con
     : GradientSync(transport, given.in_fp32()),
       scheme_(given.compression, given.wire.type),
       gathers_(gathers),
-      encoding_(transport) {
+      encoding_(transport, Activity::encode) {
   Device& device = transport.device();
   const int workers = given.workers.size();
   const std::vector<Tensor> matrices = unstacked(given.tensors);

@@ -31,7 +31,7 @@ ActivationLinks::ActivationLinks(Transport& transport, const DeviceMesh& mesh, i
       coordinate_(mesh.coordinate_of(std::max(0, worker_))),
       control_(transport),
       exposed_(transport),
-      bubble_(transport) {
+      bubble_(transport, Activity::bubble) {
   if (arrays(mesh) == 0) return;
   const int64_t stride = worker_ < 0 ? 0 : round_up(count, 64);
   const Buffer arena = transport.allocate(arrays(mesh) * stride);
@@ -70,7 +70,7 @@ void ActivationLinks::all_reduce(View part, int64_t count, int layer, Phase phas
   Device& device = transport_.device();
   const int64_t first = (part.data - term_.data()) / element_bytes(part.type);
   const Buffer data = term_.as_type(part.type).slice({first, count});
-  exposed_.time([&] {
+  exposed_.time({"all-reduce", layer}, [&] {
     if (!sum_->is_stream_ordered()) wait_for_device();
     const double start_s = transport_.context().now_s();
     const uint64_t range = device.begin_range("all-reduce", layer);
@@ -104,7 +104,8 @@ void ActivationLinks::all_reduce(View part, int64_t count, int layer, Phase phas
 
 void ActivationLinks::send_values(Phase phase, View values, int64_t count) {
   Way& way = ways_[static_cast<int>(phase)];
-  wait_for_stages([&] { transport_.wait(way.sending, "handing activations to the next stage"); });
+  wait_for_stages("send", neighbour(phase, 1),
+                  [&] { transport_.wait(way.sending, "handing activations to the next stage"); });
   look();
   const Buffer message = way.outgoing.slice({0, count * element_bytes(values.type)});
   copy_values(transport_.device(), values, message, count);
@@ -127,7 +128,8 @@ void ActivationLinks::send_values(Phase phase, View values, int64_t count) {
 // The next message may come while this one is computed on.
 void ActivationLinks::receive_values(Phase phase, View values, int64_t count) {
   Way& way = ways_[static_cast<int>(phase)];
-  wait_for_stages([&] { transport_.wait(way.receiving, "activations from another stage"); });
+  wait_for_stages("receive", neighbour(phase, -1),
+                  [&] { transport_.wait(way.receiving, "activations from another stage"); });
   copy_values(transport_.device(), {way.incoming.data(), values.type}, values, count);
   wait_for_device();
   listen(phase);
@@ -140,9 +142,10 @@ void ActivationLinks::progress() {
   look();
 }
 
-void ActivationLinks::wait_for_stages(const std::function<void()>& wait) {
+void ActivationLinks::wait_for_stages(std::string_view operation, int peer,
+                                      const std::function<void()>& wait) {
   wait_for_device();
-  bubble_.time(std::cref(wait));
+  bubble_.time({.operation = operation, .peer = peer}, std::cref(wait));
   wait_for_device();
 }
 
@@ -157,7 +160,7 @@ void ActivationLinks::look() {
 
 void ActivationLinks::flush() {
   if (mesh_.pp_size == 1) return;
-  wait_for_stages([&] {
+  wait_for_stages("barrier", -1, [&] {
     for (Way& way : ways_) transport_.wait(way.sending, "handing activations to the next stage");
     look();
     control_.barrier(mesh_.line(coordinate_, &MeshCoordinate::pp_rank, mesh_.pp_size),

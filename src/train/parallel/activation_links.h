@@ -90,7 +90,7 @@ class ActivationLinks final : public ModelParallelGroup {
   };
 
   int neighbour(Phase phase, int hops) const;
-  void wait_for_stages(const std::function<void()>& wait);
+  void wait_for_stages(std::string_view operation, int peer, const std::function<void()>& wait);
   void look();
   void expect(Phase phase, int64_t micro_batches);
   void listen(Phase phase);

@@ -4,6 +4,7 @@
 // The messages of those later ones do not exist, so they are in no record and contend with nothing.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <utility>
@@ -18,7 +19,7 @@ class ReusedTimes final : public Repeater {
  public:
   // `exposed_s` gives the total so far of the blocks' own communication.
   ReusedTimes(Transport& transport, std::function<double()> exposed_s)
-      : transport_(transport), exposed_s_(std::move(exposed_s)) {}
+      : transport_(transport), exposed_s_(std::move(exposed_s)), skipped_(transport) {}
 
   // Times hold for micro-batches of one size. Ranks that talk must pass the same `sizes`.
   void begin_micro_batch(const std::vector<int64_t>& sizes) { current_ = &by_sizes_[sizes]; }
@@ -27,8 +28,11 @@ class ReusedTimes final : public Repeater {
     Known& known = (*current_)[{kind, phase}];
     const bool is_needed = phase == Phase::forward && is_at_turn && known.at_turn++ < kRuns;
     if (++known.runs > kRuns && !is_needed) {
-      transport_.device().occupy(Stream::compute, {.exact_s = known.time_s});
-      skipped_exposed_s_ += known.exposed_s;
+      Device& device = transport_.device();
+      device.occupy(Stream::compute, {.exact_s = std::max(0.0, known.time_s - known.exposed_s)});
+      if (known.exposed_s > 0)
+        skipped_.time({"reused"},
+                      [&] { device.occupy(Stream::compute, {.exact_s = known.exposed_s}); });
       return false;
     }
     const double start_s = catch_up();
@@ -40,7 +44,7 @@ class ReusedTimes final : public Repeater {
   }
 
   // Of the blocks that were left out since the last call.
-  double take_exposed_s() { return std::exchange(skipped_exposed_s_, 0); }
+  double take_exposed_s() { return skipped_.take_s(); }
 
  private:
   struct Known {
@@ -60,10 +64,10 @@ class ReusedTimes final : public Repeater {
 
   Transport& transport_;
   std::function<double()> exposed_s_;
+  Stopwatch skipped_;
   using ByBlock = std::map<std::pair<int, Phase>, Known>;
   std::map<std::vector<int64_t>, ByBlock> by_sizes_;
   ByBlock* current_ = nullptr;
-  double skipped_exposed_s_ = 0;
 };
 
 }  // namespace synclab
