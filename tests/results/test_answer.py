@@ -1,10 +1,15 @@
 """The sentence with which a report opens, and the headings of its tables."""
 
+import shutil
+import subprocess
+from pathlib import Path
+
 import pandas as pd
 import pytest
 import synclab
 from program import HOSTILE_NAME, ROOT, result
 from synclab import export, plots
+from synclab.export.latex import PREAMBLE
 from synclab.report.answer import answer, verdicts
 
 
@@ -29,6 +34,35 @@ def test_a_run_that_does_not_fit_never_wins(runs):
     assert "that fit in memory" in sentence
     assert "ring" not in sentence
     assert "none wins" in answer(runs.assign(fits=False))[0][0]
+
+
+def test_a_setting_in_which_one_or_none_fits_is_counted_and_named(runs):
+    few = runs["workers"] == 2
+    (sentence,), table = answer(runs.assign(fits=few | (runs["name"] != "ring")))
+    assert "ring is fastest in 1 of 2 settings" in sentence
+    assert sentence.endswith(f'Elsewhere, only "{HOSTILE_NAME}" fits in 1 of 2 settings.')
+    assert list(table["too_large"]) == ["", "ring"]
+    assert "none fits in 1 of 2" in answer(runs.assign(fits=few))[0][0]
+
+
+def test_a_run_that_does_not_fit_wins_no_cell_of_a_map_and_is_marked_elsewhere(runs):
+    assert list(plots.winners(runs)["winners"]) == [["ring"]] * 2
+    runs = runs.assign(fits=(runs["workers"] == 2) & (runs["name"] != "ring"))
+    assert list(plots.winners(runs)["winners"]) == [[HOSTILE_NAME], []]
+    ax = plots.winner_map(runs)
+    assert [text.get_text() for text in ax.texts] == ["alone\N{DAGGER}", "none\N{DAGGER}"]
+    assert "only those that fit compete" in " ".join(ax.get_title("left").split())
+    assert len(plots.scaling(runs).collections[-1].get_offsets()) == 3
+    assert synclab.speedups(runs, "ring")["differs_in"].str.contains("does not fit").all()
+
+
+def test_bytes_are_given_as_the_cause_only_where_they_explain_the_lead(runs):
+    runs = runs.query("workers == 4").assign(bound="port", compute_s=0.0, bubble_s=0.0)
+    slow = 1.0 + (runs["name"] != "ring")
+    runs = runs.assign(step_s=slow, exposed_s=slow)
+    assert "sends 1 KiB a step, not 2" in answer(runs.assign(bytes_sent_per_step=1024 * slow))[0][0]
+    (sentence,), _ = answer(runs.assign(bytes_sent_per_step=10 + slow))
+    assert "waits for communication for 1 s a step, not 2" in sentence
 
 
 def test_a_lead_within_the_tie_is_none(runs):
@@ -77,3 +111,28 @@ def test_latex_has_headings_and_units_and_csv_the_frames_names():
     assert lines[5] == r"12.5 {[}12, 13{]} & 2 & 3 & 40 & no \\"
     export.to_csv(table, "a.csv")
     assert pd.read_csv("a.csv").equals(table)
+
+
+def long_and_wide(rows):
+    names = {"name": [f"{HOSTILE_NAME} {row}" for row in range(rows)]}
+    figures = {f"part_{letter}_s": 1.234e-3 for letter in "abcdefghijklmnop"}
+    return pd.DataFrame(names | figures | {"verdict": "bound by " + "a/long_path," * 6})
+
+
+def test_a_wide_table_is_cut_into_parts_that_each_name_their_rows():
+    parts = export.to_latex(long_and_wide(50)).split(r"\medskip")
+    assert len(parts) > 1
+    assert all(r"\endhead" in part and part.count("=1+1") == 50 for part in parts)
+    assert "".join(parts).count("1.234") == 50 * 16
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+@pytest.mark.parametrize(("rows", "layout"), [(3, "twocolumn"), (120, "onecolumn")])
+def test_latex_sets_a_table_within_its_pages(rows, layout):
+    table = export.to_latex(long_and_wide(rows))
+    Path("a.tex").write_text(
+        rf"\documentclass[{layout}]{{article}}{PREAMBLE}\begin{{document}}{table}\end{{document}}"
+    )
+    words = ["pdflatex", "-interaction=nonstopmode", "a.tex"]
+    log = subprocess.run(words, capture_output=True, text=True, check=True).stdout
+    assert "Overfull" not in log

@@ -1,12 +1,17 @@
 """The timeline, the network, contention and predictions, against runs with a planted cause."""
 
+from collections import defaultdict
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
 import synclab
+from matplotlib.text import Text
 from program import ROOT, result
 from synclab import plots
-from synclab.plots.spans import fold, stage_spans
+from synclab.plots.spans import blocks_of, fold
+from synclab.plots.timeline import ACTIVITIES
 
 
 def simulated(ranks, network, settings, *options):
@@ -18,6 +23,40 @@ def labels(ax):
     return [label.get_text() for label in ax.get_yticklabels()]
 
 
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def title(ax):
+    return " ".join(ax.get_title("left").split())
+
+
+def right_column(ax):
+    return labels(ax.child_axes[0])
+
+
+def drawn(ax, band):
+    """By name, the area of what a band of a timeline shows, over the height of its top lane."""
+    boxes = [
+        (shapes.get_label(), path.get_extents())
+        for shapes in ax.collections
+        if shapes.get_label() in ACTIVITIES
+        for path in shapes.get_paths()
+    ]
+    boxes = [(name, box) for name, box in boxes if round(box.y0) == band]
+    height = max(box.y1 for _, box in boxes) - min(box.y0 for _, box in boxes)
+    areas = defaultdict(float)
+    for name, box in boxes:
+        areas[name] += box.width * box.height / height
+    return areas
+
+
+def pipeline(settings, micro_batches, *options, ranks=4):
+    model = ["--model", "8b", "--layers", 4, "--seq", 1024, "--batch", 8, "--precision", "bf16"]
+    stages = ["--pipeline-parallel", 4, "--micro-batches", micro_batches, "--steps", 2]
+    return simulated(ranks, "h100", settings, "train", *model, *stages, *options)
+
+
 @pytest.mark.parametrize(
     "settings",
     [
@@ -27,20 +66,55 @@ def labels(ax):
     ],
 )
 @pytest.mark.parametrize("micro_batches", [2, 8])
-def test_a_stage_is_never_drawn_with_more_than_its_step_recorded(settings, micro_batches):
-    model = ["--model", "8b", "--layers", 4, "--seq", 1024, "--batch", 8, "--precision", "bf16"]
-    pipeline = ["--pipeline-parallel", 4, "--micro-batches", micro_batches, "--steps", 2]
-    run = simulated(4, "h100", settings, "train", *model, *pipeline)
-    operations = run.operations.query("step == 1")
-    for step in run.steps.query("step == 1").itertuples():
-        spans = stage_spans(run, operations, step.rank, step.start_s)
-        idle_s = sum(end - begin for name, begin, end in spans if name == "idle")
-        passes_s = sum(end - begin for name, begin, end in spans if name != "idle")
-        assert idle_s <= step.bubble_s * 1.001
-        assert passes_s <= (step.compute_s + step.exposed_s) * 1.001
-        if settings == "ranks-per-node=1" and step.rank in (1, 2):
-            assert idle_s > 0.8 * step.bubble_s
-            assert passes_s > 0.9 * (step.compute_s - step.update_s)
+def test_a_stage_is_drawn_with_what_its_step_recorded_with_or_without_spans(
+    settings, micro_batches
+):
+    run = pipeline(settings, micro_batches)
+    new = plots.timeline(run)
+    del run.tables["spans"]
+    old = plots.timeline(run)
+    assert {"forward", "backward", "update", "idle: bubble", "pipeline"} <= set(legend(new))
+    assert "order is not recorded" in title(old)
+    for ax, step in product((new, old), run.steps.query("step == 1").itertuples()):
+        scale = {"time (ms)": 1e3, "time (s)": 1}[ax.get_xlabel()]
+        areas = drawn(ax, step.rank)
+        assert areas["bubble"] == pytest.approx(step.bubble_s * scale, rel=1e-3)
+        assert areas["update"] == pytest.approx(step.update_s * scale, rel=1e-3)
+        assert sum(areas.values()) == pytest.approx(step.step_s * scale, rel=2e-3)
+        idle = (step.bubble_s + step.exposed_s) / step.step_s
+        assert right_column(ax)[step.rank] == f"{idle:.0%}"
+
+
+def test_a_pipelines_passes_are_numbered_in_the_order_of_its_schedule():
+    ax = plots.timeline(pipeline("", 2))
+    last_stage = [text for text in ax.texts if round(text.get_position()[1]) == 3]
+    assert [text.get_text() for text in sorted(last_stage, key=Text.get_position)] == list("0011")
+
+
+def test_spans_too_fine_to_print_become_few_blocks_of_the_same_area():
+    random = np.random.default_rng(1)
+    for _ in range(10):
+        ends = np.cumsum(
+            random.exponential(1, 3000) * random.choice([1, 200], 3000, p=[0.99, 0.01])
+        )
+        spans = list(zip(random.choice(["a", "b"], 2999), ends[:-1], ends[1:], strict=True))
+        blocks = list(blocks_of(spans, ends[-1] / 40, ["a", "b"]))
+        assert len(blocks) < 240
+        for name in "ab":
+            area = sum(block.length_s * block.height for block in blocks if block.name == name)
+            assert area == pytest.approx(sum(end - start for n, start, end in spans if n == name))
+
+
+def test_parameters_that_zero_gathers_have_a_lane_of_their_own():
+    options = ["train", "--model", "8b", "--layers", 1, "--seq", 128, "--batch", 2, "--steps", 1]
+    assert "parameters" in legend(plots.timeline(simulated(2, "h100", "", *options, "--fsdp")))
+
+
+def test_a_step_without_traffic_has_a_timeline():
+    options = ["train", "--model", "resnet50", "--steps", 4, "--local-steps", 4]
+    run = simulated(2, "10gbit", "", *options)
+    assert "gradients" not in legend(plots.timeline(run, step=1))
+    assert "gradients" in legend(plots.timeline(run))
 
 
 def test_folding_keeps_an_outlier_and_says_how_far_the_rest_are_apart():
@@ -64,6 +138,7 @@ def test_a_timeline_has_a_band_for_the_straggler_the_others_and_the_servers():
     assert [text.partition("+")[2] for text in labels(ax)] == ["10", "", "1"]
     assert labels(ax)[1] == "rank 7"
     assert labels(ax)[2].startswith("server")
+    assert {"delay", "receives", "sends", "server sums"} <= set(legend(ax))
 
 
 def test_a_thin_uplink_shows_in_every_picture_of_links():
@@ -76,12 +151,57 @@ def test_a_thin_uplink_shows_in_every_picture_of_links():
     assert [len(tier.get_segments()) for tier in drawing.collections] == [8, 2]
     assert labels(plots.contention(run))[0].startswith("rack")
     assert labels(plots.links(run, tier="all", most=2)) == ["rack 0", "rack 1"]
-    assert labels(plots.links(run, tier="port"))[0] == "rank 0"
-    assert "by an uplink" in " ".join(plots.ports(run).get_title("left").split())
+    assert labels(plots.links(run, tier="port"))[0] == "rank 0 port"
+    assert "by an uplink" in title(plots.ports(run))
     delays = plots.contention(run, by="pair").images[0].get_array()
     assert delays[:4, 4:].min() > delays[:4, :4].max()
     with pytest.raises(synclab.ResultError, match="no tier 'spine'"):
         plots.links(run, tier="spine")
+
+
+@pytest.mark.parametrize(
+    ("settings", "name"),
+    [
+        ("inside-rate=1gbit", "rank 0 in node"),
+        ("pcie-rate=1gbit", "node 0 PCIe"),
+        ("port-rate=1gbit", "node 0 port"),
+        ("nodes-per-rack=2,uplink-rate=1gbit", "rack 0"),
+        ("nodes-per-rack=2,uplink-rate=1gbit,spines=2,routing=spray", "rack 0 to spine 0"),
+        ("sites=2,site-rate=1gbit", "site 0"),
+    ],
+)
+@pytest.mark.parametrize("backend", ["direct", "nccl"])
+def test_a_slow_link_of_any_tier_is_drawn_as_full_under_its_own_name(settings, name, backend):
+    nodes = "ranks-per-node=2,inside-rate=100GB/s,"
+    options = ["bench", "--sync", backend, "--sizes", "16M", "-n", 1, "-w", 0]
+    run = simulated(8, "100gbit", nodes + settings, *options)
+    over_time = plots.links(run, most=4)
+    assert np.mean(over_time.images[0].get_array()[labels(over_time).index(name)]) > 90
+
+    shared = plots.contention(run)
+    busy, load = ([bar.get_width() for bar in bars] for bars in shared.containers)
+    assert labels(shared)[0].startswith(name + ",")
+    assert 90 < load[0] <= busy[0] * 1.001 < 101
+    assert load[-1] < 12.1  # at most, a port has 12 times the bytes at 100 times the rate
+
+
+def test_contention_at_a_server_is_that_of_equal_shares_of_its_port():
+    server = ["--sync", "ps", "--placement", "dedicated", "--shards", 1, "--chunk", "8M"]
+    run = simulated(5, "1gbit", "", "bench", *server, "--sizes", "8M", "-n", 3, "-w", 1)
+    by_link = plots.contention(run)
+    assert labels(by_link)[:3] == ["rank 4 port, out", "rank 4 port, in", "rank 0 port, out +3"]
+    assert right_column(by_link)[:3] == ["4.0", "4.0", "1.0"]
+    # Each of 4 messages has a quarter of the port, so it takes 3 times its own time longer.
+    delays = plots.contention(run, by="pair").images[0].get_array()
+    assert delays[:4, 4].tolist() == pytest.approx([3 * 8 * 2**20 / 125e3] * 4, rel=0.01)
+
+
+def test_a_file_that_has_ranks_rather_than_links_says_so():
+    run = simulated(4, "10gbit", "ranks-per-node=2", "bench", "--sizes", "1M", "-n", 1)
+    assert "older file" not in title(plots.links(run))
+    assert "ranks share ports" in title(plots.ports(run))
+    del run.tables["link_loads"]
+    assert "each rank's share" in title(plots.links(run))
 
 
 def test_many_ranks_are_summed_in_blocks_that_lose_no_byte():
@@ -95,6 +215,7 @@ def test_many_ranks_are_summed_in_blocks_that_lose_no_byte():
 def test_a_file_without_the_newer_columns_can_be_drawn(command):
     run = synclab.load(ROOT / f"tests/data/format-1-{command}.h5")
     assert labels(plots.network(run))
+    assert labels(plots.links(run))
     assert labels(plots.contention(run))[0].startswith("rank")
     assert len(labels(plots.timeline(run))) == run.attrs["ranks"]
 

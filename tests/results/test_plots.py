@@ -51,6 +51,18 @@ def test_a_curve_draws_the_medians_and_intervals_of_each_series(training):
     assert bars == pytest.approx(times_ms.agg(["min", "max"]).to_numpy() * 1e3)
 
 
+def test_a_rate_is_not_taken_for_a_time(training):
+    study = synclab.load_study(training).query("name == 'ring' and network == '100mbit'")
+    ax = plots.curve(study.assign(tokens_per_s=0.5), "workers", "tokens_per_s")
+    assert (ax.get_ylabel(), list(ax.lines[0].get_ydata())) == ("tokens a second", [0.5, 0.5])
+
+
+def test_a_port_rate_that_is_swept_by_set_makes_an_axis_and_no_more_series(training):
+    study = synclab.load_study(training).query("name == 'ring' and workers == 2")
+    axes = [{"set": f"port-rate={network}"} for network in study["network"]]
+    assert len(plots.curve(study.assign(axes=axes), "port_gbps").lines) == 1
+
+
 def test_scaling_is_against_the_best_series_on_the_fewest_workers(training):
     study = synclab.load_study(training).query("repeat == 0 and network == '100mbit'")
     ring, server = (line.get_ydata() for line in plots.scaling(study).lines)
@@ -121,6 +133,10 @@ def test_a_trace_has_every_step_and_message_and_no_overlap_on_a_thread(training)
         sum(e["args"]["bytes"] for e in slices if e["cat"] == "messages")
         == run.traffic["bytes"].sum()
     )
+    activities = [event for event in slices if event["cat"] == "activity"]
+    assert {"forward", "backward", "update", "wait: all-reduce"} <= {e["name"] for e in activities}
+    assert sum(event["dur"] for event in activities) == pytest.approx(sum(steps), rel=1e-3)
+    assert len({event["tid"] for event in activities}) == 4
     threads = defaultdict(list)
     for event in slices:
         threads[event["tid"]].append((event["ts"], event["ts"] + event["dur"]))
@@ -156,6 +172,15 @@ def test_one_command_writes_a_page_and_its_pdfs(training):
 
     refused = synclab_plot("report", "absent")
     assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
+
+
+def test_a_report_says_why_it_has_no_delays_of_pairs_and_points_to_explain():
+    launch = ["simulate", "-np", 2, "--network", "h100", "bench", "--sync", "nccl"]
+    result(*launch, "--sizes", "1M", "-n", 1, "--out", "runs/a b.h5")
+    texts = " ".join(Page(write_report([Path("runs")], Path("report"))[0]).texts)
+    assert "Not drawn: coarse flows and the model of NCCL simulate whole operations" in texts
+    assert "synclab explain 'runs/a b.h5'" in texts
+    assert r"\input{bench-verdicts.tex}" in Path("report/report.tex").read_text()
 
 
 def test_expert_loads_are_the_routed_and_dropped_tokens_of_a_mean_step():

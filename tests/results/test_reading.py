@@ -1,5 +1,6 @@
 """Runs, studies and logs as frames."""
 
+import importlib
 import shutil
 from pathlib import Path
 
@@ -181,3 +182,11 @@ def test_runs_on_different_files_of_one_name_are_no_repeats():
         job = ["train", "--steps", 1, "--data", f"{folder}/text.txt", "--out", f"out/{folder}.h5"]
         result("simulate", "-np", 1, "--network", "1gbit", *job)
     assert list(synclab.medians(synclab.load_study("out"))["repeats"]) == [1, 1]
+
+
+def test_the_modules_of_the_first_release_can_be_imported():
+    names = "comparability errors export figures logs pack perfetto records report run statistics"
+    names += " study tokens plots.curves plots.labels plots.single_run plots.split plots.style"
+    for name in [*names.split(), "plots.winner_map"]:
+        importlib.import_module(f"synclab.{name}")
+    assert synclab.plots.single_run.timeline is synclab.plots.timeline

@@ -10,6 +10,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ..perfetto import to_perfetto
+from ..plots.labels import short_name
+from ..records import INPUTS
 from ..run import AnyPath
 from .headings import heading_and_scale
 from .latex import LATEX_ESCAPES as LATEX_ESCAPES
@@ -61,6 +63,11 @@ def text_cells(table: pd.DataFrame) -> pd.DataFrame:
         return "-" if value is None else str(value)
 
     table = plain_columns(table).reset_index(drop=True)
+    for name in (name for name in INPUTS if name in table):
+        stems = table[name].map(
+            lambda value: short_name(value) if isinstance(value, str) else value
+        )
+        table[name] = stems if stems.nunique() == table[name].nunique() else table[name]
     ranged = [name for name in table if f"{name}_low" in table and f"{name}_high" in table]
     ends = {f"{name}_{end}" for name in ranged for end in ("low", "high")}
     names = [name for name in table if name not in ends]

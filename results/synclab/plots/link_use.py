@@ -94,6 +94,7 @@ def links(
     if tier == "auto":
         every = every[every["kind"].isin([*ABOVE_NODES, every["kind"][every["load"].idxmax()]])]
     shown = busiest(every, most)
+    shown = shown.sort_values("kind", key=lambda kinds: kinds.map(list(TIERS).index), kind="stable")
     grid = stretches.pivot_table("utilisation", "name", "start_s").reindex(shown.index)
 
     sheet = sheet_for(run, ax, max(1.6, 0.6 + 0.12 * len(grid)))
@@ -137,7 +138,7 @@ def contention(
     if not (every["bytes"] > 0).any():
         raise ResultError(f"no link of {run.name!r} carried anything; {UNSEEN}")
     shown = busiest(like_links(every[every["bytes"] > 0]), most)
-    sheet = sheet_for(run, ax, max(1.2, 0.65 + 0.125 * len(shown)))
+    sheet = sheet_for(run, ax, max(1.5, 0.65 + 0.125 * len(shown)))
     places = range(len(shown))
     for column, look, name in (
         ("busy", COMPUTE, "has messages"),

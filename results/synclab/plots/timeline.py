@@ -24,12 +24,13 @@ ACTIVITIES: dict[str, tuple[str, Facts]] = {
     "encode": ("encode", {"facecolor": "#8C6D31"}),
     "delay": ("delay", {"facecolor": "#707070"}),
     "other": ("compute", {"facecolor": "#BDBDBD"}),
-    "wait": ("idle: exposed", {"facecolor": "white", "hatch": "\\" * 6, "edgecolor": "#D55E00"}),
-    "bubble": ("idle: bubble", {"facecolor": "white", "hatch": "....", "edgecolor": "0.6"}),
+    "wait": ("idle: exposed", {"facecolor": "white", "hatch": "\\" * 6, "edgecolor": "#E8A070"}),
+    "bubble": ("idle: bubble", {"facecolor": "white", "hatch": "....", "edgecolor": "0.7"}),
 }
 # By the parallelism that it serves; "transfer" is any other.
 TRAFFIC: dict[str, tuple[str, Facts]] = {
     "data": ("gradients", TRANSFER),
+    "parameters": ("parameters", {"facecolor": "#332288"}),
     "tensor": ("tensor", {"facecolor": "#117733"}),
     "pipeline": ("pipeline", {"facecolor": "black"}),
     "expert": ("tokens", {"facecolor": "#CC79A7"}),
@@ -38,8 +39,8 @@ TRAFFIC: dict[str, tuple[str, Facts]] = {
 }
 SERVER: dict[str, tuple[str, Facts]] = {
     "serve": ("server sums", {"facecolor": "#D55E00"}),
-    "inbound": ("server in", {"facecolor": "#5D3A9B"}),
-    "outbound": ("server out", {"facecolor": "#B2ABD2"}),
+    "inbound": ("receives", {"facecolor": "#7B5FB5"}),
+    "outbound": ("sends", {"facecolor": "#C5BFE0"}),
 }
 LOOKS = ACTIVITIES | TRAFFIC | {"skew": ("skew", {"facecolor": SKEW["facecolor"]})} | SERVER
 
@@ -59,7 +60,8 @@ class Step:
     steps: pd.DataFrame
     spans: pd.DataFrame
     operations: pd.DataFrame  # each with its `lane`
-    server_ports: pd.DataFrame  # of ranks that only serve
+    ports: pd.DataFrame
+    servers: list[int]  # the ranks that only serve
 
     def extent_s(self) -> tuple[float, float]:
         begun, steps = self.operations, self.steps
@@ -90,10 +92,13 @@ def training_step(run: Run, step: int | None, algorithm: str | None) -> Step:
     step = int(steps["step"].iloc[0])
     operations = operations[operations["step"] == step]
     serves = operations.reindex(columns=["parallelism"])["parallelism"]
-    operations = operations.assign(lane=serves.where(serves.isin(list(TRAFFIC)), "transfer"))
+    lane = serves.where(serves.isin(list(TRAFFIC)), "transfer")
+    if str(run.config.get("zero", "")) not in ("", "0"):
+        lane = lane.mask((lane == "data") & (operations["operation"] == "all-gather"), "parameters")
     spans, ports = table_or_empty(run, "spans", SPAN_COLUMNS), ports_of(run, step)
-    servers = ports[~ports["rank"].isin(every["rank"])]
-    return Step(f"step {step}", steps, spans[spans["step"] == step], operations, servers)
+    servers = sorted(set(ports["rank"]) - set(every["rank"]))
+    spans = spans[spans["step"] == step]
+    return Step(f"step {step}", steps, spans, operations.assign(lane=lane), ports, servers)
 
 
 def iteration(run: Run, step: int | None, algorithm: str | None) -> Step:
@@ -104,27 +109,30 @@ def iteration(run: Run, step: int | None, algorithm: str | None) -> Step:
     operations = select(operations, "bytes", None) if is_bench else operations
     operations = select(operations, "step", step).assign(lane="transfer")
     first = operations.iloc[0]
-    ports = ports_of(run, first["step"])
-    servers = ports.iloc[:0]
+    ports, servers = ports_of(run, first["step"]), []
     if is_bench:
         ran = run.bench["algorithm" if "algorithm" in run.bench else "sync"]
         rows = run.bench[ran == first["algorithm"]]
-        rows = rows[(rows["row"] == rows["row"].max()) & (rows["worker"] == 0)]
-        servers = ports[ports["row"].isin(rows["row"]) & ports["rank"].isin(rows["rank"])]
+        rows = rows[rows["row"] == rows["row"].max()]
+        ports = ports[ports["row"].isin(rows["row"])]
+        servers = sorted(set(rows["rank"][rows["worker"] == 0]) & set(ports["rank"]))
+    else:
+        ports = ports.iloc[:0]
     size = f" at {format_size(first['bytes'])}" * is_bench
     name = f"{first['algorithm']}{size}, iteration {first['step']}"
     no_steps, no_spans = (pd.DataFrame(columns=keys) for keys in (STEP_COLUMNS, SPAN_COLUMNS))
-    return Step(name, no_steps, no_spans, operations, servers)
+    return Step(name, no_steps, no_spans, operations, ports, servers)
 
 
 def bands_of(run: Run, step: Step, most: int) -> tuple[dict[int, str], str]:
     """The ranks to draw with their labels, and a remark on those that they stand for."""
     times = ["compute_s", "update_s", "exposed_s", "bubble_s"]
-    ports = step.server_ports
+    ports = step.ports[step.ports["rank"].isin(step.servers) | step.steps.empty]
+    waits = step.operations.groupby("rank")[["skew_s", "transfer_s"]].sum()
     busy_s = ports["duration_s"] * ports["utilisation"]
     parts = [
         step.steps.reindex(columns=times).astype(float).groupby(step.steps["rank"]).sum(),
-        step.operations.groupby("rank")[["skew_s", "transfer_s"]].sum(),
+        waits if step.steps.empty else waits.sum(axis=1),  # there, skew follows from compute_s
         *(own.groupby(ports["rank"]).sum() for _, own in busy_s.groupby(ports["direction"])),
     ]
     first_s, last_s = step.extent_s()
@@ -132,7 +140,7 @@ def bands_of(run: Run, step: Step, most: int) -> tuple[dict[int, str], str]:
     roles = pd.Series("", index=traits.index)
     if len(memory := run.tables.get("memory", pd.DataFrame())) and memory["stage"].max() > 0:
         roles.update("stage " + memory.set_index("rank")["stage"].astype(str))
-    roles[roles.index.isin(ports["rank"])] = "server"
+    roles[roles.index.isin(step.servers)] = "server"
     stand_ins, apart = fold(traits, roles, most)
     counts, order = stand_ins.value_counts(), list(dict.fromkeys(roles))
     bands = {}
@@ -149,18 +157,20 @@ def spans_of(rows: pd.DataFrame) -> list[Span]:
 
 
 def lanes_of(step: Step, rank: int, window_s: float) -> list[Lane]:
-    """From the top: what the rank did, then each kind of its traffic, then what it served."""
+    """From the top: what the rank did, then each kind of its traffic, then what it served. Ranks
+    that have no step show how full their links are."""
 
     def lane(thickness: float, spans: list[Span]) -> Lane:
         return thickness, list(blocks_of(spans, window_s, list(LOOKS)))
 
     spans = step.spans[step.spans["rank"] == rank]
-    if len(ports := step.server_ports[step.server_ports["rank"] == rank]):
-        lanes = [lane(1, spans_of(spans))] * (len(spans) > 0)
-        for direction, own in ports.groupby("direction"):
-            uses = zip(own["start_s"], own["duration_s"], own["utilisation"], strict=True)
-            lanes.append((1.5, [Block(direction, *at, 0, min(use, 1)) for *at, use in uses]))
-        return lanes
+    port_lanes: list[Lane] = []
+    for direction, own in step.ports[step.ports["rank"] == rank].groupby("direction"):
+        uses = zip(own["start_s"], own["duration_s"], own["utilisation"].clip(upper=1), strict=True)
+        blocks = [Block(direction, start_s, length_s, 0, use) for start_s, length_s, use in uses]
+        port_lanes.append((1.5, blocks))
+    if rank in step.servers:
+        return [lane(1, spans_of(spans))] * (len(spans) > 0) + port_lanes
 
     lanes = []
     if len(work := spans[spans["activity"] != "serve"]):
@@ -176,7 +186,7 @@ def lanes_of(step: Step, rank: int, window_s: float) -> list[Lane]:
         lanes.append(lane(1, skews + rest))
     if len(served := spans[spans["activity"] == "serve"]):
         lanes.append(lane(1, spans_of(served)))
-    return lanes
+    return lanes + port_lanes * step.steps.empty
 
 
 @dataclass

@@ -37,7 +37,9 @@ figcaption { font-size: 13px; color: #444 }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums }
 th, td { padding: 2px 12px 2px 0; text-align: left; border-bottom: 1px solid #e4e4e4 }
 th { position: sticky; top: 0; background: white }
-.number { text-align: right; white-space: nowrap }
+td { white-space: nowrap; vertical-align: top }
+.number { text-align: right }
+.prose { white-space: normal; min-width: 24rem }
 .answer { font-size: 19px; max-width: 62rem }
 .caution { border-left: 4px solid #D55E00; padding: 0.3rem 0.8rem; background: #fdf1e8 }
 pre { background: #f5f5f5; padding: 1rem; overflow: auto }
@@ -57,7 +59,10 @@ def tag(name: str, text: str, attributes: str = "") -> str:
 
 def html_table(table: pd.DataFrame) -> str:
     cells = text_cells(table)
-    classes = ["class=number" * is_numeric for is_numeric in cells.attrs["numeric"]]
+    classes = [
+        "class=number" if is_numeric else "class=prose" * any(len(text) > 40 for text in texts)
+        for is_numeric, (_, texts) in zip(cells.attrs["numeric"], cells.items(), strict=True)
+    ]
     rows = [
         "".join(tag(name, cell, look) for cell, look in zip(row, classes, strict=True))
         for name, row in [("th", cells.columns), *(("td", row) for row in cells.to_numpy())]
@@ -67,9 +72,9 @@ def html_table(table: pd.DataFrame) -> str:
 
 def pointer_to_explain(rows: pd.DataFrame) -> list[str]:
     """With the last run that could be explained as the example."""
-    runs = rows[~is_misfit(rows) & (rows["command"] == "train")]
+    runs = rows[~is_misfit(rows) & (rows["command"] != "library")]
     files = [file for file in runs["file"] if Path(file).is_file()]
-    text = "To see where a run's step goes, and which changes would shorten it:"
+    text = "To see where a run's time goes, and which changes would shorten it:"
     return (
         [tag("p", text), tag("pre", shlex.join(["synclab", "explain", files[-1]]))] if files else []
     )
@@ -123,6 +128,9 @@ class Report:
     def add_table(self, name: str, title: str, table: pd.DataFrame) -> None:
         csv, tex = self.new_file(name, ".csv"), self.new_file(name, ".tex")
         to_csv(table, csv)
+        # With one repeat there is no interval, and most comparisons are fair.
+        notes = [key for key in ("confidence", "differs_in") if key in table]
+        table = table.drop(columns=[key for key in notes if not table[key].map(bool).any()])
         to_latex(table, tex)
         links = f'<p><a href="{csv.name}">CSV</a> <a href="{tex.name}">LaTeX</a></p>'
         self.body += [tag("h2", title), html_table(table), links]
@@ -185,7 +193,8 @@ class Report:
             self.add_time_to_loss(rows)
         names = list(rows["name"].unique())
         if len(names) > 1:
-            baseline = str(baseline if baseline in names else names[0])
+            fitting = [name for name in names if name not in set(misfits(rows)["name"])]
+            baseline = str(baseline if baseline in names else [*fitting, *names][0])
             try:
                 table = speedups(rows, baseline)
                 self.add_table(f"{command}-speedups", f"Speed-ups over {baseline}", table)

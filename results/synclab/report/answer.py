@@ -90,26 +90,32 @@ def with_costs(runs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     return runs.assign(cost=runs[figure]), "the time of an operation"
 
 
-def why(best: Facts, second: Facts) -> str:
-    ours, theirs = bound_of(best), bound_of(second)
-    if not ours or not theirs:
+def difference(best: Facts, second: Facts) -> str:
+    """The bytes or the part of a step in which they differ, if it explains most of the lead."""
+    if not second.get("step_s", 0) > best.get("step_s", 0):
         return ""
-    if ours != theirs:
-        return f"the slower is bound by {theirs} and the faster by {ours}"
-    text = f"both are bound by {ours}"
+    lead_s = second["step_s"] - best["step_s"]
     less, more = (run.get("bytes_sent_per_step", 0) for run in (best, second))
-    if best["bound"] in ("port", "uplink", "site", "pcie", "inside") and more > 1.05 * less > 0:
+    on_ports = best.get("bound") == second.get("bound") == "port"
+    if on_ports and less > 0 and more / less - 1 > 0.5 * lead_s / best["step_s"]:
         unit, scale = size_unit(less)
-        text += f" and the busiest rank sends {less * scale:.4g} {unit} a step, not "
-        return text + f"{more * scale:.4g}"
+        return f"the busiest rank sends {less * scale:.4g} {unit} a step, not {more * scale:.4g}"
     saved = {part: second.get(part, 0) - best.get(part, 0) for part in PARTS}
     part = max(saved, key=saved.__getitem__)
-    lead_s = second.get("step_s", 0) - best.get("step_s", 0)
-    if saved[part] > 0.5 * lead_s > 0:  # it explains most of the lead
-        unit, scale = time_unit(second[part])
-        text += f" and the faster {PARTS[part]} for {best[part] * scale:.3g} {unit} a step, not "
-        text += f"{second[part] * scale:.3g}"
-    return text
+    if not saved[part] > 0.5 * lead_s:
+        return ""
+    unit, scale = time_unit(second[part])
+    ours, theirs = (f"{run[part] * scale:.3g}" for run in (best, second))
+    return f"the faster {PARTS[part]} for {ours} {unit} a step, not {theirs}"
+
+
+def why(best: Facts, second: Facts) -> str:
+    ours, theirs = bound_of(best), bound_of(second)
+    bounds = f"both are bound by {ours}"
+    if ours != theirs:
+        bounds = f"the slower is bound by {theirs} and the faster by {ours}"
+    reasons = [bounds * bool(ours and theirs), difference(best, second)]
+    return ", and ".join(filter(None, reasons))
 
 
 def contest(cell: pd.DataFrame) -> Facts:
@@ -210,15 +216,16 @@ def answer(runs: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
             groups = sorted(groups, key=len, reverse=True)[:MOST_WINNERS]
             clauses = [clause(won, own) for won in groups]
             if rest := len(decided) - sum(map(len, groups)):
-                clauses.append(f"others win in {rest}")
+                clauses.append(f"others win in {rest} of {len(own)} settings")
             uncontested = own[own["entrants"] < 2]
             if ties := len(own) - len(decided) - len(uncontested):
-                clauses.append("all tie" + f" in {ties}" * (ties < len(own)))
+                clauses.append("all tie" + f" in {ties} of {len(own)} settings" * (ties < len(own)))
             for name, count in uncontested["fastest"].value_counts().items():
                 fits = name if name == "none fits" else f"only {quoted(name)} fits"
-                clauses.append(f"{fits} in {count}")
+                clauses.append(f"{fits} in {count} of {len(own)} settings")
         among = " that fit in memory" * (len(fitting) < len(some))
-        sentences.append(f"In {kind} runs{among}, by {measure}, {'; '.join(clauses)}.")
+        elsewhere = f" Elsewhere, {'; '.join(clauses[1:])}." * (len(clauses) > 1)
+        sentences.append(f"In {kind} runs{among}, by {measure}, {clauses[0]}.{elsewhere}")
     learning = [key for key in LEARNING if len(known_values(runs, key)) > 1]
     if learning and measure == "the time of a step":
         sentences.append(

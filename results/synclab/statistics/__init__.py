@@ -153,10 +153,13 @@ def speedups(
             ratios = (own / other if higher_is_better(figure) else other / own).dropna()
             both = pd.concat([repeats, base])
         compared.append(both)
+        unfair = differences(both)
+        if base is not None and not misfits(base).empty:
+            unfair.append("memory (the baseline does not fit)")
         records.append(
             repeats[heading].iloc[0].to_dict()
             | interval_columns("speedup", ratios, confidence)
-            | {"repeats": len(ratios), "differs_in": "; ".join(differences(both))}
+            | {"repeats": len(ratios), "differs_in": "; ".join(unfair)}
         )
     flag(compared)
     return table_of(records)
