@@ -1,7 +1,9 @@
 """The timeline, the network, contention and predictions, against runs with a planted cause."""
 
+import re
 from collections import defaultdict
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -229,3 +231,17 @@ def test_a_real_run_is_set_against_the_simulation_of_its_own_point(training):
     assert ax.lines[1].get_xdata() == pytest.approx(ax.lines[1].get_ydata() * 1.25)
     with pytest.raises(synclab.ResultError, match="no real run"):
         plots.predicted(model)
+
+
+@pytest.mark.parametrize("page", ["plots.md", "python.md"])
+def test_the_examples_of_the_manual_run(page):
+    Path("results").symlink_to(ROOT / "results")
+    text, names = (ROOT / "docs" / page).read_text().replace("\\\n", ""), {}
+    for line in re.findall(r"^build/synclab (.*)", text, re.M):
+        result(*line.split())
+    for block in re.findall(r"```python\n(.*?)```", text, re.S):
+        exec(block, names)
+    for image in Path().glob("*.png"):
+        assert f'src="images/{image.name}"' in text
+        assert (ROOT / "docs/images" / image.name).exists()
+    assert any(Path().glob("*.pdf"))

@@ -85,9 +85,9 @@ def pair_contention(run: Run, ax: Axes | None) -> Axes:
         raise ResultError(f"{run.name!r} does not know its links' rates; give it a --network")
     rounds, whole = 1, "in all"
     for table, keys, name in (
-        ("exchange", ["row", "step"], "an iteration"),
-        ("bench", ["row", "iteration"], "an iteration"),
-        ("steps", ["step"], "a step"),
+        ("exchange", ["row", "step"], "in an iteration"),
+        ("bench", ["row", "iteration"], "in an iteration"),
+        ("steps", ["step"], "in a step"),
     ):
         if len(timed := run.tables.get(table, pd.DataFrame())):
             rounds, whole = len(timed[keys].drop_duplicates()), name

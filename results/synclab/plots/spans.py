@@ -12,6 +12,7 @@ Span = tuple[str, float, float]  # what, from when, until when
 
 ALIKE = 0.02  # of a step
 MOST_IN_WINDOW = 3  # more spans could not be told apart in print
+MOST_JOINED = 6
 
 
 class Block(NamedTuple):
@@ -33,16 +34,40 @@ def stacked(seconds: dict[str, float], start_s: float, end_s: float) -> Iterator
             bottom += own_s / whole_s
 
 
-def blocks_of(spans: Iterable[Span], window_s: float, order: list[str]) -> Iterator[Block]:
-    """A block for each span. Many within `window_s` are stacked in `order` instead, since stripes
-    finer than print would show as a false pattern."""
+def windows_of(spans: Iterable[Span], window_s: float) -> list[list[Span]]:
+    """The spans in groups that last at most `window_s`; a longer span is alone."""
     windows: list[list[Span]] = []
     for span in sorted((span for span in spans if span[2] > span[1]), key=lambda span: span[1]):
         if windows and span[2] <= windows[-1][0][1] + window_s:
             windows[-1].append(span)
         else:
             windows.append([span])
-    for window in windows:
+    return windows
+
+
+def joined(windows: list[list[Span]], longest_s: float) -> list[list[Span]]:
+    """Crowded neighbours of one pass as one, lest a window's length beat against a layer's."""
+
+    def passes(window: list[Span]) -> set[str]:
+        return {name for name, *_ in window} & {"forward", "backward"}
+
+    found = windows[:1]
+    for window in windows[1:]:
+        last = found[-1]
+        are_crowded = min(len(last), len(window)) > MOST_IN_WINDOW
+        are_near = window[0][1] - last[-1][2] < window[-1][2] - window[0][1]
+        is_short = window[-1][2] - last[0][1] <= longest_s
+        if are_crowded and are_near and is_short and passes(last) == passes(window):
+            found[-1] = last + window
+        else:
+            found.append(window)
+    return found
+
+
+def blocks_of(spans: Iterable[Span], window_s: float, order: list[str]) -> Iterator[Block]:
+    """A block for each span. Many within `window_s` are stacked in `order` instead, since stripes
+    finer than print would show as a false pattern."""
+    for window in joined(windows_of(spans, window_s), MOST_JOINED * window_s):
         if len(window) <= MOST_IN_WINDOW:
             yield from (Block(name, start_s, end_s - start_s) for name, start_s, end_s in window)
             continue

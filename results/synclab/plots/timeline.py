@@ -13,7 +13,7 @@ from ..run import Facts, Run
 from .labels import format_size, time_unit
 from .spans import Block, Span, blocks_of, blocks_of_totals, fold
 from .style import EDGE, SKEW, TRANSFER
-from .views import finish, select, sheet_for
+from .views import finish, select, sheet_for, unsimulated
 
 # Each has its name in the legend, and its look. Work is filled, and idle time is left white.
 ACTIVITIES: dict[str, tuple[str, Facts]] = {
@@ -147,7 +147,7 @@ def bands_of(run: Run, step: Step, most: int) -> tuple[dict[int, str], str]:
     for rank in sorted(counts.index, key=lambda rank: (order.index(roles[rank]), rank)):
         others = f" +{counts[rank] - 1}" * int(counts[rank] > 1)
         bands[rank] = f"{roles[rank]}\nrank {rank}{others}".strip()
-    remark = f"; +n: n more ranks with times within {max(1, math.ceil(100 * apart))}% of the whole"
+    remark = f"; +n: n more ranks, alike within {max(1, math.ceil(100 * apart))}%"
     return bands, remark * (len(bands) < len(traits))
 
 
@@ -271,7 +271,7 @@ def timeline(
     lanes = {rank: lanes_of(chosen, rank, WINDOW * (last_s - first_s)) for rank in bands}
 
     band_inches = max(0.26, 0.062 * max(sum(lane[0] for lane in own) for own in lanes.values()))
-    sheet = sheet_for(run, ax, 0.6 + band_inches * len(bands))
+    sheet = sheet_for(run, ax, 0.6 + band_inches * max(1.6, len(bands)))
     painter, seen = Painter(sheet.ax, first_s, last_s - first_s, scale), set()
     for y, (rank, own) in enumerate(lanes.items()):
         if own:
@@ -291,4 +291,4 @@ def timeline(
     sheet.entries = [
         (Patch(**EDGE | look), label) for name, (label, look) in LOOKS.items() if name in seen
     ]
-    return finish(sheet, run, chosen.name, remark)
+    return finish(sheet, run, chosen.name, remark + unsimulated(run))
