@@ -186,7 +186,7 @@ def lanes_of(step: Step, rank: int, window_s: float) -> list[Lane]:
         lanes.append(lane(1, skews + rest))
     if len(served := spans[spans["activity"] == "serve"]):
         lanes.append(lane(1, spans_of(served)))
-    return lanes + port_lanes * step.steps.empty
+    return lanes + port_lanes if step.steps.empty else lanes
 
 
 @dataclass

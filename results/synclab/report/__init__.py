@@ -129,8 +129,8 @@ class Report:
         csv, tex = self.new_file(name, ".csv"), self.new_file(name, ".tex")
         to_csv(table, csv)
         # With one repeat there is no interval, and most comparisons are fair.
-        notes = [key for key in ("confidence", "differs_in") if key in table]
-        table = table.drop(columns=[key for key in notes if not table[key].map(bool).any()])
+        plain = {"repeats": 1, "confidence": 0, "differs_in": ""}
+        table = table[[key for key in table if key not in plain or any(table[key] != plain[key])]]
         to_latex(table, tex)
         links = f'<p><a href="{csv.name}">CSV</a> <a href="{tex.name}">LaTeX</a></p>'
         self.body += [tag("h2", title), html_table(table), links]
