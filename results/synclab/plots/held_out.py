@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from ..comparability import flag
 from ..errors import ResultError
-from ..held_out import cost_of_reaching, evaluated, losses
+from ..statistics.held_out import cost_of_reaching, evaluated, losses
 from .curves import add_line, curve
 from .labels import series_labels
 from .style import sheet_on
@@ -49,7 +49,7 @@ def time_to_loss(
     if not all_reach.any():
         raise ResultError(f"no point reaches a loss of {loss:g} with all its seeds; raise it")
     ax = curve(runs[all_reach], x, "time_to_loss_s", ax)
-    ax.set_ylabel(ax.get_ylabel().replace("time to loss", f"time to loss {loss:g}"))
+    ax.set_ylabel(ax.get_ylabel().replace("time to loss", f"time to loss {loss:.4g}"))
     if short := runs[~all_reach]["point"].nunique():
         ax.synclab_sheet.finish(remark=f"; points that do not get there: {short}")
     return ax

@@ -6,20 +6,32 @@ import pandas as pd
 
 from ..errors import ResultError
 from ..statistics import points_of
-from ..units import time_unit as time_unit
 
 TITLES = {
     "algbw_gbs": "algorithm bandwidth (GB/s)",
     "busbw_gbs": "bus bandwidth (GB/s)",
     "bytes": "buffer size",
+    "mfu": "MFU",
     "port_gbps": "port rate (Gbit/s)",
-    "samples_per_s": "samples a second",
     "tokens": "tokens a rank",
 }
 SIZES = {"bytes", "bucket", "chunk"}
 
 # The axes of a study that a column stands for, besides the one of its name.
-STANDS_FOR = {"workers": {"ranks"}, "ranks": {"workers"}, "port_gbps": {"network"}}
+STANDS_FOR = {"workers": {"ranks"}, "ranks": {"workers"}, "port_gbps": {"network", "set"}}
+
+
+def time_unit(longest_s: float) -> tuple[str, float]:
+    """A unit for times up to this, and how many of it make a second."""
+    if longest_s < 1e-3:
+        return "µs", 1e6
+    return ("ms", 1e3) if longest_s < 1 else ("s", 1)
+
+
+def size_unit(size: float) -> tuple[str, float]:
+    """The largest unit that this size fills, and how many of it make a byte."""
+    power = sum(size >= 1024**power for power in range(1, 5))
+    return ["B", "KiB", "MiB", "GiB", "TiB"][power], 1024.0**-power
 
 
 def format_size(size: float) -> str:
@@ -28,6 +40,14 @@ def format_size(size: float) -> str:
             return f"{size:.4g}{suffix}"
         size /= 1024
     return f"{size:.4g}T"
+
+
+def format_count(value: float) -> str:
+    """Such as 2,500 and 1.5M."""
+    for suffix, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if abs(value) >= max(size, 1e4):
+            return f"{value / size:g}{suffix}"
+    return f"{value:,g}"
 
 
 def short_name(value: object) -> str:
@@ -39,6 +59,11 @@ def short_name(value: object) -> str:
 def title_and_scale(column: str, largest: float) -> tuple[str, float]:
     if column in TITLES:
         return TITLES[column], 1
+    if column.endswith("_per_s"):
+        return f"{column.removesuffix('_per_s').replace('_', ' ')} a second", 1
+    if "bytes" in column:
+        unit, scale = size_unit(largest)
+        return f"{column.removesuffix('_bytes').replace('_', ' ')} ({unit})", scale
     if column.endswith("_s") or column == "jitter":
         unit, scale = time_unit(largest)
         return f"{column.removesuffix('_s').replace('_', ' ')} ({unit})", scale
@@ -61,7 +86,16 @@ def series_labels(runs: pd.DataFrame, *along: str) -> pd.Series:
             words = [word for word in words if word]
             labels[index] = ", ".join([name] * (named or not words) + words)
 
-    for column in ("study", "workers", "network", "transport", "memory_path", "commit", None):
+    for column in (
+        "study",
+        "workers",
+        "network",
+        "set",
+        "transport",
+        "memory_path",
+        "commit",
+        None,
+    ):
         places = runs.assign(label=labels).groupby(["label", "kind", *along], dropna=False)
         clashes = [place for _, place in places if len(points_of(place)) > 1]
         if not clashes:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from .units import size_unit, time_unit
+from ..plots.labels import size_unit, time_unit
 
 NAMES = {
     "algbw_gbs": "Algorithm bandwidth",
@@ -25,6 +25,7 @@ NAMES = {
     "step_p95_s": "Step, 95th percentile",
     "step_p99_s": "Step, 99th percentile",
     "sync": "Backend",
+    "too_large": "Does not fit",
     "tokens_per_s": "Tokens/s",
 }
 UNITS = {"_gbs": "GB/s", "_gbps": "Gbit/s", "loss": "nats"}

@@ -2,16 +2,15 @@
 
 import pandas as pd
 
-from .comparability import known_values, misfits
-from .errors import ResultError
-from .figures import scene_axes
-from .held_out import cost_of_reaching, evaluated, loss_that_all_reach
-from .plots.labels import axis_word, series_labels
-from .plots.winner_map import judge
-from .run import Facts
-from .statistics import heading_columns, main_figure, points_of
-from .study import WORKLOAD
-from .units import size_unit, time_unit
+from ..comparability import SHORT_CUTS, known_values, misfits
+from ..errors import ResultError
+from ..figures import scene_axes
+from ..plots.labels import axis_word, series_labels, size_unit, time_unit
+from ..plots.winner_map import judge
+from ..run import Facts
+from ..statistics import heading_columns, main_figure, points_of
+from ..statistics.held_out import cost_of_reaching, evaluated, loss_that_all_reach
+from ..study import WORKLOAD
 
 # Axes that a user is given, rather than chooses. Runs that differ in one never compete.
 GIVEN = {*WORKLOAD, "workers", "ranks", "bytes", "tokens", "routing", "jitter", "delay", "seed"}
@@ -34,11 +33,6 @@ BOUNDS = {
     "site": "a site's link",
     "uplink": "an uplink",
     "unknown": "",
-}
-SHORT_CUTS = {
-    "used_coarse_flows": "coarse flows",
-    "reused_times": "reused times",
-    "nccl_model": "a model of NCCL",
 }
 MOST_WINNERS = 3  # in a sentence
 
@@ -96,32 +90,61 @@ def with_costs(runs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     return runs.assign(cost=runs[figure]), "the time of an operation"
 
 
-def why(best: Facts, second: Facts) -> str:
-    ours, theirs = bound_of(best), bound_of(second)
-    if not ours or not theirs:
+def difference(best: Facts, second: Facts) -> str:
+    """The bytes or the part of a step in which they differ, if it explains most of the lead."""
+    if not second.get("step_s", 0) > best.get("step_s", 0):
         return ""
-    if ours != theirs:
-        return f"the slower is bound by {theirs} and the faster by {ours}"
-    text = f"both are bound by {ours}"
+    lead_s = second["step_s"] - best["step_s"]
     less, more = (run.get("bytes_sent_per_step", 0) for run in (best, second))
-    if best["bound"] in ("port", "uplink", "site", "pcie", "inside") and more > 1.05 * less > 0:
+    on_ports = best.get("bound") == second.get("bound") == "port"
+    if on_ports and less > 0 and more / less - 1 > 0.5 * lead_s / best["step_s"]:
         unit, scale = size_unit(less)
-        text += f" and the busiest rank sends {less * scale:.4g} {unit} a step, not "
-        return text + f"{more * scale:.4g}"
+        return f"the busiest rank sends {less * scale:.4g} {unit} a step, not {more * scale:.4g}"
     saved = {part: second.get(part, 0) - best.get(part, 0) for part in PARTS}
     part = max(saved, key=saved.__getitem__)
-    lead_s = second.get("step_s", 0) - best.get("step_s", 0)
-    if saved[part] > 0.5 * lead_s > 0:  # it explains most of the lead
-        unit, scale = time_unit(second[part])
-        text += f" and the faster {PARTS[part]} for {best[part] * scale:.3g} {unit} a step, not "
-        text += f"{second[part] * scale:.3g}"
-    return text
+    if not saved[part] > 0.5 * lead_s:
+        return ""
+    unit, scale = time_unit(second[part])
+    ours, theirs = (f"{run[part] * scale:.3g}" for run in (best, second))
+    return f"the faster {PARTS[part]} for {ours} {unit} a step, not {theirs}"
+
+
+def why(best: Facts, second: Facts) -> str:
+    ours, theirs = bound_of(best), bound_of(second)
+    bounds = f"both are bound by {ours}"
+    if ours != theirs:
+        bounds = f"the slower is bound by {theirs} and the faster by {ours}"
+    reasons = [bounds * bool(ours and theirs), difference(best, second)]
+    return ", and ".join(filter(None, reasons))
+
+
+def contest(cell: pd.DataFrame) -> Facts:
+    """Of the runs of one setting that fit."""
+    if "batch" in cell and cell["batch"].nunique() > 1 and "held_out" not in cell:
+        cell = cell.assign(cost=cell["cost"] / cell["batch"])  # a sample's time
+    result = judge(cell)
+    order = cell.groupby("label")["cost"].median().sort_values(kind="stable").index
+    losers = [label for label in order if label not in result["winners"]]
+    runs = [typical(cell[cell["label"] == label], "cost") for label in [*order[:1], *losers[:1]]]
+    best, second = [*runs, {}, {}][:2]
+    is_tie = len(order) > 1 and not losers
+    return {
+        "fastest": "all tie" if is_tie else " = ".join(result["winners"]) or "none fits",
+        "bound": bound_of(best),
+        "lead": result["lead"],
+        "runner_up": second.get("label", ""),
+        "runner_up_bound": bound_of(second),
+        "winners": result["winners"],
+        "entrants": len(order),
+        "unlike": [key for key in JOB if len(known_values(cell, key)) > 1],
+        "why": why(best, second),
+    }
 
 
 def contests(runs: pd.DataFrame) -> pd.DataFrame:
-    """For runs with a `cost`, a row for each setting in which several that fit compete."""
+    """For runs with a `cost`, a row for each setting with rivals. Only those that fit compete."""
     records = []
-    for kind, some in runs.drop(misfits(runs).index).groupby("kind", sort=False):
+    for kind, some in runs.groupby("kind", sort=False):
         scene = scene_axes(some)
         if series_labels(some, *scene).nunique() == 1:  # then the study is about its options
             scene = [key for key in scene if key in GIVEN]
@@ -131,29 +154,12 @@ def contests(runs: pd.DataFrame) -> pd.DataFrame:
         for place, cell in some.dropna(subset=["cost"]).groupby("place", sort=False):
             if cell["label"].nunique() == 1:
                 continue
-            if "batch" in cell and cell["batch"].nunique() > 1 and "held_out" not in cell:
-                cell = cell.assign(cost=cell["cost"] / cell["batch"])  # a sample's time
-            result = judge(cell)
-            order = cell.groupby("label")["cost"].median().sort_values(kind="stable").index
-            losers = [label for label in order if label not in result["winners"]]
-            best, second = (
-                typical(cell[cell["label"] == label], "cost")
-                for label in (order[0], [*losers, order[-1]][0])
+            too_large = list(misfits(cell)["label"].unique())
+            record = {"kind": kind, "setting": place} | contest(
+                cell[~cell["label"].isin(too_large)]
             )
             records.append(
-                {
-                    "kind": kind,
-                    "setting": place,
-                    "fastest": " = ".join(result["winners"]) if losers else "all tie",
-                    "bound": bound_of(best),
-                    "lead": result["lead"],
-                    "runner_up": second["label"] if losers else "",
-                    "runner_up_bound": bound_of(second) if losers else "",
-                    "winners": result["winners"] if losers else [],
-                    "words": best["words"],
-                    "unlike": [key for key in JOB if len(known_values(cell, key)) > 1],
-                    "why": why(best, second),
-                }
+                record | {"too_large": ", ".join(too_large), "words": cell["words"].iloc[0]}
             )
     return pd.DataFrame(records)
 
@@ -202,7 +208,7 @@ def answer(runs: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
         if fitting.empty:
             sentences.append(f"None of the {kind} runs fits in its devices' memory, so none wins.")
             continue
-        if own.empty:
+        if own.empty or own["entrants"].max() < 2:
             clauses = [without_rivals(fitting)]
         else:
             decided = own.dropna(subset=["lead"])
@@ -210,11 +216,16 @@ def answer(runs: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
             groups = sorted(groups, key=len, reverse=True)[:MOST_WINNERS]
             clauses = [clause(won, own) for won in groups]
             if rest := len(decided) - sum(map(len, groups)):
-                clauses.append(f"others win in {rest}")
-            if ties := len(own) - len(decided):
-                clauses.append("all tie" + f" in {ties}" * bool(groups))
+                clauses.append(f"others win in {rest} of {len(own)} settings")
+            uncontested = own[own["entrants"] < 2]
+            if ties := len(own) - len(decided) - len(uncontested):
+                clauses.append("all tie" + f" in {ties} of {len(own)} settings" * (ties < len(own)))
+            for name, count in uncontested["fastest"].value_counts().items():
+                fits = name if name == "none fits" else f"only {quoted(name)} fits"
+                clauses.append(f"{fits} in {count} of {len(own)} settings")
         among = " that fit in memory" * (len(fitting) < len(some))
-        sentences.append(f"In {kind} runs{among}, by {measure}, {'; '.join(clauses)}.")
+        elsewhere = f" Elsewhere, {'; '.join(clauses[1:])}." * (len(clauses) > 1)
+        sentences.append(f"In {kind} runs{among}, by {measure}, {clauses[0]}.{elsewhere}")
     learning = [key for key in LEARNING if len(known_values(runs, key)) > 1]
     if learning and measure == "the time of a step":
         sentences.append(
@@ -227,4 +238,5 @@ def answer(runs: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
             f"Compared runs differ in {options(unlike)}, so their steps are not the same work"
             + ("; times are divided by the batch." if by_sample else ".")
         )
-    return sentences, table.drop(columns=["winners", "words", "unlike", "why"], errors="ignore")
+    inner = ["winners", "entrants", "words", "unlike", "why", *["too_large"] * misfits(runs).empty]
+    return sentences, table.drop(columns=inner, errors="ignore")
