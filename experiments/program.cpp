@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "experiments/cli/command_line.h"
+#include "experiments/cli/help.h"
 #include "experiments/cli/option_table.h"
 #include "experiments/cli/options.h"
 #include "experiments/commands/calibrate/calibration.h"
@@ -108,7 +109,8 @@ int dispatch(const std::string& command, const std::vector<std::string>& argumen
   if (launcher_rank() != 0) return 0;  // the rest is said once, even under a launcher
 
   if (help) {
-    fmt::print("{}", help_text(command == "help" && !arguments.empty() ? arguments[0] : command));
+    const std::string topic = help_topic(command, {arguments.begin(), ours_end});
+    fmt::print("{}", help_text(topic, terminal_columns()));
   } else if (command == "--version") {
     fmt::print("{}\n", version_line());
   } else if (command == "simulate" || command == "shape") {

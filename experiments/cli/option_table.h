@@ -1,8 +1,8 @@
 // Every command and option, once: the parser, --help and /config all read these tables.
 #pragma once
 
+#include <cstdint>
 #include <span>
-#include <string>
 #include <string_view>
 
 namespace synclab {
@@ -13,13 +13,34 @@ struct CommandSpec {
   std::string_view help;
 };
 
+// The headings of --help and of docs/reference/options.md.
+enum class OptionGroup : uint8_t {
+  general,
+  training,
+  benchmarks,
+  communication,
+  server,
+  local_sgd,
+  parallelism,
+  experts,
+  checkpoints,
+  network,
+  stragglers,
+  simulator,
+  devices,
+  calibration,
+  balancing,
+  sweeps,
+};
+
 struct OptionSpec {
   std::string_view name;
   char letter;                // or 0
   std::string_view value;     // what it takes; "" for a flag, "a|b" for a choice
   std::string_view fallback;  // the default; "" where there is none, or `help` ends in one
   std::string_view commands;  // those that take it, separated by blanks
-  std::string_view help;
+  std::string_view help;      // help.cpp rewords it for commands to which it means something else
+  OptionGroup group = OptionGroup::general;
 
   bool applies_to(std::string_view command) const;
   bool takes_a_file() const;
@@ -32,8 +53,5 @@ std::span<const OptionSpec> option_table();
 const CommandSpec* find_command(std::string_view name);
 const OptionSpec* find_option(std::string_view name);
 const OptionSpec* find_key(std::string_view name_or_letter);
-
-// For one command, or with "" for the program.
-std::string help_text(std::string_view command);
 
 }  // namespace synclab

@@ -229,7 +229,7 @@ MoeTraining read_moe_training(Options& options, const moe::MoePreset& preset,
 
 void refuse_moe_options(const Options& options) {
   for (const OptionSpec& option : option_table()) {
-    if (!option.help.starts_with("experts: ") || !options.given(std::string(option.name))) continue;
+    if (option.group != OptionGroup::experts || !options.given(std::string(option.name))) continue;
     refuse("--{} needs a model with experts, such as --model tiny-moe", option.name);
   }
 }

@@ -38,33 +38,55 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("synclab-plot", description=__doc__, allow_abbrev=False)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    line = commands.add_parser("report", help="a study's figures as one HTML page, and as PDFs")
-    line.add_argument("folders", nargs="+", type=Path, metavar="DIR")
+    def add_command(name: str, purpose: str, example: str) -> argparse.ArgumentParser:
+        about = f"{purpose[0].upper()}{purpose[1:]}. Example: synclab-plot {name} {example}"
+        return commands.add_parser(name, help=purpose, description=about)
+
+    line = add_command(
+        "report", "draw a study's figures, as one HTML page and as PDFs", "runs/study"
+    )
+    line.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="a folder of results")
     line.add_argument(
         "--out",
         type=Path,
         metavar="DIR",
         help="the folder to write (default: report/ in the first DIR)",
     )
-    line.add_argument("--baseline", metavar="NAME", help="of the speed-ups (default: the first)")
     line.add_argument(
-        "--overlay", action="append", default=[], metavar="LOG", help="of nccl-tests or OSU"
+        "--baseline",
+        metavar="NAME",
+        help="compute speed-ups against the runs of this name (default: the first)",
     )
-    line.add_argument("--log-ranks", type=int, metavar="N", help="which an OSU log does not say")
+    line.add_argument(
+        "--overlay",
+        action="append",
+        default=[],
+        metavar="LOG",
+        help="draw this log of nccl-tests or OSU beside the bandwidths; can be repeated",
+    )
+    line.add_argument(
+        "--log-ranks", type=int, metavar="N", help="the number of ranks in an OSU log"
+    )
     line.set_defaults(run=report)
 
-    line = commands.add_parser("trace", help="a run as a trace for Perfetto")
-    line.add_argument("file", type=Path, metavar="FILE.h5")
+    line = add_command("trace", "write a run as a timeline for the Perfetto viewer", "runs/ps.h5")
+    line.add_argument("file", type=Path, metavar="FILE.h5", help="a result file")
     line.add_argument(
         "--out", type=Path, metavar="FILE.json", help="the file to write (default: FILE.trace.json)"
     )
     line.set_defaults(run=trace)
 
-    line = commands.add_parser("pack", help="a small copy of a study, with every run's summary")
-    line.add_argument("folder", type=Path, metavar="DIR")
+    line = add_command(
+        "pack", "write a small copy of a study, with each run's summary", "runs/study --out packed"
+    )
+    line.add_argument("folder", type=Path, metavar="DIR", help="a folder of results")
     line.add_argument("--out", type=Path, metavar="DIR", required=True, help="the folder to write")
     line.add_argument(
-        "--keep", nargs="+", default=[], metavar="PATTERN", help="files that keep their tables"
+        "--keep",
+        nargs="+",
+        default=[],
+        metavar="PATTERN",
+        help="copy the files that match whole, with their tables",
     )
     line.set_defaults(run=lambda given: pack(given.folder, given.out, given.keep))
     return parser

@@ -6,10 +6,11 @@ from contextlib import suppress
 import h5py
 import pytest
 from labs import make
-from program import ROOT, result, run
+from program import ROOT, help_of, listed_commands, result
 from synclab.__main__ import make_parser
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("experiments/**/*.md")]
+OPTIONS = (ROOT / "docs/reference/options.md").read_text()
 PLOT_COMMANDS = ["report", "trace", "pack"]
 UNITS = {"K": 1 << 10, "M": 1 << 20, "s": 1}
 
@@ -31,7 +32,7 @@ FOREIGN |= {"standalone", "nproc-per-node", "backend"}
 def options_in(text):
     """Of a help text: each option as it is written there, with its values, and its default."""
     found = {}
-    for entry in re.findall(r"^  (-.*(?:\n {4,}.*)*)", text, re.M):
+    for entry in re.findall(r"^  ((?:-\w, )?--.*(?:\n {4,}.*)*)", text, re.M):
         head = re.match(r"(-\w, )?--[a-z-]+( [^ \n]+( \[\w+ \.\.\.\])?)?", entry)[0]
         default = re.search(r"\(default: (.*)\)$", " ".join(entry.split()))
         found[head] = default[1] if default else ""
@@ -45,8 +46,7 @@ def name_of(head):
 
 @pytest.fixture
 def helps(capsys):
-    commands = re.findall(r"^  ([a-z]+) ", run("--help").stdout, re.M)
-    texts = {command: run(command, "--help").stdout for command in commands}
+    texts = {command: help_of(command) for command in listed_commands()}
     for command in PLOT_COMMANDS:
         with suppress(SystemExit):
             make_parser().parse_args([command, "--help"])
@@ -54,14 +54,29 @@ def helps(capsys):
     return {command: options for command, text in texts.items() if (options := options_in(text))}
 
 
-def test_the_manual_has_each_commands_options_with_their_values_and_defaults(helps):
+def options_in_the_manual(text):
+    """For each command, what options_in gives for its help."""
     manual = {}
-    for line in re.findall(r"^\| `-.*", (ROOT / "docs/reference/options.md").read_text(), re.M):
+    for line in re.findall(r"^\| `-.*", text, re.M):
         plain = re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", line).replace("`", "")
         _, head, commands, default, *_ = (cell.strip() for cell in re.split(r"(?<!\\)\|", plain))
         for command in commands.replace("experiments", "train, bench, exchange").split(", "):
             manual.setdefault(command, {})[head.replace("\\", "")] = default
-    assert manual == helps
+    return manual
+
+
+def test_the_manual_has_each_commands_options_with_their_values_and_defaults(helps):
+    assert options_in_the_manual(OPTIONS) == helps
+
+
+def test_the_manual_has_every_command_and_the_groups_of_help():
+    sections = dict(re.findall(r"^## ([^\n]*)(.*?)(?=^## |\Z)", OPTIONS, re.M | re.S))
+    for command in listed_commands():
+        assert re.search(rf"^\| `{command}\b", sections["Commands"], re.M), command
+        groups = dict(re.findall(r"^(\S.*):\n((?:  .*\n)+)", help_of(command), re.M))
+        for heading in groups.keys() - {"Example", "Common options"}:
+            in_the_manual = options_in_the_manual(sections[heading])[command]
+            assert options_in(groups[heading]).keys() <= in_the_manual.keys(), heading
 
 
 def test_no_page_names_an_option_that_the_programs_lack(helps):
@@ -83,7 +98,7 @@ def test_no_page_names_an_option_that_the_programs_lack(helps):
 )
 def test_a_run_records_every_option_and_has_the_defaults_that_help_states(line):
     command, *given = line.split()
-    stated = {name_of(k): v for k, v in options_in(run(command, "--help").stdout).items()}
+    stated = {name_of(k): v for k, v in options_in(help_of(command)).items()}
     with h5py.File(result(command, *given)["file"]) as file:
         config = dict(file["config"].attrs)
     assert set(config) == set(stated)
@@ -95,6 +110,40 @@ def test_a_run_records_every_option_and_has_the_defaults_that_help_states(line):
             assert float(config[name]) == float(number[1]) * UNITS.get(number[2], 1), name
         else:
             assert config[name] == {"on": 1, "off": 0}.get(usual, usual), name
+
+
+def keys_in(value):
+    if isinstance(value, dict):
+        return set(value).union(*map(keys_in, value.values()))
+    return set().union(*map(keys_in, value)) if isinstance(value, list) else set()
+
+
+def names_on(page):
+    return set(re.findall(r"`/?(\w+)(?:\[\])?`", (ROOT / "docs/reference" / page).read_text()))
+
+
+SIMULATED = "simulate -np 2 --network h100"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "train --steps 2 --seq 4 --layers 1 --eval-every 1",
+        f"{SIMULATED} train --steps 2 --model tiny-moe --trace --trace-routes --reuse-times on",
+        f"{SIMULATED} train --steps 2 --model resnet50 --sync ps --consistency async",
+        f"{SIMULATED} bench --sizes 1K --coarse-flows on",
+        f"{SIMULATED} exchange --tokens 8",
+        "plan --model tiny --layers 1 --network h100 --ranks 1",
+        "verify --sync ring --ranks 2",
+    ],
+)
+def test_the_manual_has_every_key_of_the_json_and_every_table_and_attribute_of_the_file(line):
+    printed = result(*line.split())
+    assert keys_in(printed) - names_on("json.md") == set()
+    if "file" in printed:
+        with h5py.File(printed["file"]) as file:
+            names = {*file, *file.attrs, *file["environment"].attrs}
+        assert names - names_on("results.md") == set()
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

@@ -1,12 +1,11 @@
 """simulate, shape and calibrate, and what they record about contention."""
 
-import functools
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from program import QUICK, refusal, result, run
+from program import QUICK, can_shape, refusal, result, run
 
 M = 4 << 20
 RATE = 25e6  # 200mbit
@@ -14,11 +13,6 @@ COLUMNS = [("steps", "step_s"), ("operations", "skew_s"), ("traffic", "contentio
 ONCE = ("-n", 1, "-w", 0)
 ONE_SERVER = ("--sync", "ps", "--placement", "dedicated")
 LAYERS = "name,parameters,forward_ms,backward_ms\nbig,1000000,1,2\npool,0,1,1\nsmall,250000,2,3\n"
-
-
-@functools.cache
-def can_shape():
-    return run("shape", "-np", 1, "--network", "1gbit", "doctor").returncode == 0
 
 
 def launch(launcher, ranks, network, *arguments):

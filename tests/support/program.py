@@ -1,7 +1,9 @@
 """Runs the built programs as a user would."""
 
+import functools
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -49,6 +51,21 @@ def result(*arguments, **how):
     done = run(*arguments, "--json", **how)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+@functools.cache
+def can_shape():
+    return run("shape", "-np", 1, "--network", "1gbit", "doctor").returncode == 0
+
+
+def help_of(*words, columns=120):
+    done = run(*words, "--help", env={"COLUMNS": str(columns)})
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def listed_commands():
+    return re.findall(r"^  ([a-z]+)  ", help_of(), re.M)
 
 
 def messages(stderr):
