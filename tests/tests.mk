@@ -61,7 +61,7 @@ test: $(BUILD)/synclab $(BUILD)/plain-all-reduce $(TEST_PROGRAMS)  ## run the te
 	$(BUILD)/tests/unit --gtest_brief=1
 	$(PYTEST) -m 'not slow'
 
-test-readme:  ## run the commands of the README
+test-readme:  ## run the commands of the README and the tutorial
 	+@tests/support/programs/readme-commands
 
 test-slow: $(BUILD)/synclab $(TEST_PROGRAMS)  ## run the tests that need minutes and 6 GiB
