@@ -156,7 +156,7 @@ def test_a_call_is_refused_by_name_and_the_job_goes_on(faults):
 
 def test_a_wrong_variable_is_named(faults):
     causes = ["SYNCLAB_SYNC: expected", "SYNCLAB_SERVERS is a count", "SYNCLAB_SERVERS: only"]
-    causes += ["SYNCLAB_CHUNK: ", "SYNCLAB_OVERWRITE", "not started by MPI", "SYNCLAB_LIBRARY"]
+    causes += ["SYNCLAB_CHUNK: ", "SYNCLAB_OVERWRITE=1", "not started by MPI", "SYNCLAB_LIBRARY"]
     causes += ["SYNCLAB_SERVER_LAUNCHER"]
     for cause, outcome in zip(causes, faults["options"], strict=True):
         assert cause in outcome["error"]
@@ -184,6 +184,18 @@ def test_the_example_starts_under_each_launcher(launcher):
     assert printed.startswith(b"loss 2.298 > ")
     shown = result("show", "run.h5")
     assert (shown["status"], shown["workers"], len(shown["loss"])) == ("complete", 2, 4)
+
+
+def test_the_manuals_script_sums_its_gradients_through_the_server():
+    page = (ROOT / "docs" / "pytorch.md").read_text()
+    Path("train.py").write_text(re.search(r"```python\n(.*?)```", page, re.S)[1])
+    variables = ON_LOOPBACK | {"SYNCLAB_SYNC": "ps", "SYNCLAB_OUT": "ps.h5"}
+    done = run("-np", 2, PYTHON, "train.py", program=MPIRUN, env=variables, timeout=120)
+    assert done.returncode == 0, done.stderr
+    shown = " ".join(run("show", "ps.h5").stdout.split())
+    for promised in ("ps (2 colocated) 20", "all-reduce ps 2 1.01 MiB 40", "so auto did that"):
+        assert promised in shown
+        assert promised in " ".join(page.split())
 
 
 @pytest.mark.slow
