@@ -117,6 +117,7 @@ constexpr auto kWordings = std::to_array<Wording>({
     {"shape", "network", "", kDescribedNetwork},
     {"shape", "json", "", "print the report as one JSON object"},
     {"sweep", "out", "DIR", "the folder for the results (default: the study's name, under runs/)"},
+    {"explain", "network", "", "simulate on this preset or INI file, such as one from `synclab calibrate`, instead of the run's own network"},
     {"plan", "model", "", "a preset (see `synclab list`), or a Hugging Face config.json or folder"},
     {"plan", "network", "", kDescribedNetwork},
     {"plan", "ranks", "N", ""},
