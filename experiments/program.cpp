@@ -124,6 +124,8 @@ int dispatch(const std::string& command, const std::vector<std::string>& argumen
     run_balance(Options(command, arguments));
   } else if (command == "plan") {
     run_plan(Options(command, arguments), backends);
+  } else if (command == "explain") {
+    run_explain(Options(command, arguments), backends);
   } else if (command == "show") {
     show(Options(command, arguments));
   } else if (command == "list") {

@@ -367,6 +367,9 @@ class Bench final : public Experiment {
     return options_.largest_count() * (kFloatBytes + sums) + wire;
   }
   int64_t simulation_bytes() const override {
+    return simulator_bytes(sync(), sync().settings.workers.size(), simulation_work());
+  }
+  double simulation_work() const override {
     const SyncOptions& sync = options_.sync;
     const Range buffer{0, options_.largest_count()};
     double most = 0;
@@ -374,7 +377,7 @@ class Bench final : public Experiment {
       most = std::max(most, count_messages(sync, backend, sync.settings.workers, {&buffer, 1},
                                            chunks_grow_ ? SyncOptions::kMostChunks : 0));
     }
-    return simulator_bytes(sync, sync.settings.workers.size(), most);
+    return most;
   }
   std::string memory_advice() const override { return "use smaller sizes or fewer ranks a host"; }
   std::vector<std::string> warnings() const override { return options_.sync.warnings; }

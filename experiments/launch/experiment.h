@@ -67,6 +67,9 @@ class Experiment : public Interface {
   // Roughly, the memory that simulating it takes, apart from any arithmetic.
   virtual int64_t simulation_bytes() const { return 0; }
 
+  // Roughly, in messages, all that simulating one step or iteration takes.
+  virtual double simulation_work() const { return 0; }
+
   // What the options alone do not say, for /environment. All ranks must have the same.
   virtual Attributes facts() const { return {}; }
 

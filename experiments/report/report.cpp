@@ -6,6 +6,7 @@
 
 #include "core/text.h"
 #include "core/units.h"
+#include "experiments/commands/sweep/shell_words.h"
 #include "experiments/networks/presets.h"
 #include "experiments/options/model_options.h"
 #include "experiments/report/json.h"
@@ -22,33 +23,6 @@ std::string fixed(double value, int decimals) {
 
 std::string plural(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-// Every figure says how it came about, and on what.
-std::string provenance(const Summary& run) {
-  const Facts& environment = run.environment;
-  const int64_t ranks = run.root.integer("ranks");
-  std::string text = fmt::format("{} on {}", run.root.text("kind"), plural(ranks, "rank"));
-  if (const int64_t workers = run.root.integer("workers"); workers != ranks) {
-    text += fmt::format(" ({})", plural(workers, "worker"));
-  }
-  if (const std::string network = run.config.text("network");
-      !network.empty() && run.root.text("kind") != "measured") {
-    text += " of network " + network;
-    if (const std::string settings = run.config.text("set"); !settings.empty())
-      text += " with " + settings;
-  } else if (ranks > 1) {
-    const std::string lanes = environment.text("ucx_transports");
-    text += fmt::format(" over {} ({}{}{})", environment.text("transport"),
-                        environment.text("memory_path"), lanes.empty() ? "" : "; ", lanes);
-  }
-  text += "; " + environment.text("device");
-  if (run.models_nccl()) text += "; nccl is " + environment.text("nccl");
-  if (run.root.integer("coarse_flows") != 0) text += "; with coarse flows";
-  if (run.shares_cores()) {
-    text += "; more ranks than cores, so times include waits for a core";
-  }
-  return printable(text);
 }
 
 std::string workload(const Summary& run) {
@@ -346,6 +320,32 @@ void print_bench_comparison(std::span<const Summary> runs) {
 
 }  // namespace
 
+std::string provenance(const Summary& run) {
+  const Facts& environment = run.environment;
+  const int64_t ranks = run.root.integer("ranks");
+  std::string text = fmt::format("{} on {}", run.root.text("kind"), plural(ranks, "rank"));
+  if (const int64_t workers = run.root.integer("workers"); workers != ranks) {
+    text += fmt::format(" ({})", plural(workers, "worker"));
+  }
+  if (const std::string network = run.config.text("network");
+      !network.empty() && run.root.text("kind") != "measured") {
+    text += " of network " + network;
+    if (const std::string settings = run.config.text("set"); !settings.empty())
+      text += " with " + settings;
+  } else if (ranks > 1) {
+    const std::string lanes = environment.text("ucx_transports");
+    text += fmt::format(" over {} ({}{}{})", environment.text("transport"),
+                        environment.text("memory_path"), lanes.empty() ? "" : "; ", lanes);
+  }
+  text += "; " + environment.text("device");
+  if (run.models_nccl()) text += "; nccl is " + environment.text("nccl");
+  if (run.root.integer("coarse_flows") != 0) text += "; with coarse flows";
+  if (run.shares_cores()) {
+    text += "; more ranks than cores, so times include waits for a core";
+  }
+  return printable(text);
+}
+
 void print_summary(const Summary& run, bool json) {
   if (json) {
     fmt::print("{}\n", to_json(run));
@@ -358,6 +358,9 @@ void print_summary(const Summary& run, bool json) {
   } else {
     run.train ? print_training({&run, 1}) : print_bench(run);
   }
+  if (json || run.root.text("status") != "complete") return;
+  fmt::print("{}For the critical path and what would shorten it: synclab explain {}\n",
+             run.bench.empty() ? "  " : "# ", printable(sweep::shell_line({run.path})));
 }
 
 void print_comparison(std::span<const Summary> runs, bool json) {

@@ -11,6 +11,9 @@
 
 namespace synclab {
 
+// How a run's figures came about, and on what.
+std::string provenance(const Summary& run);
+
 void print_summary(const Summary& run, bool json);
 void print_comparison(std::span<const Summary> runs, bool json);
 

@@ -4,7 +4,6 @@ Runs are synchronous, with no jitter, even routing and whole rounds of local ste
 SYNCLAB_SEEDS sets which seeds are taken, as in 1000 or 500-999.
 """
 
-import os
 import random
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,10 +11,9 @@ from pathlib import Path
 
 import pytest
 from program import result
-from simulated import assert_no_link_is_above_its_rate, simulate, table
+from simulated import assert_no_link_is_above_its_rate, seeds, simulate, table
 
-FIRST, _, LAST = os.environ.get("SYNCLAB_SEEDS", "24").rpartition("-")
-SEEDS = range(int(FIRST), int(LAST) + 1) if FIRST else range(int(LAST))
+SEEDS = seeds(24)
 EXCHANGES = ["direct", "pairwise", "allgather", "hierarchical", "low-latency"]
 
 

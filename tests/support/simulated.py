@@ -1,10 +1,17 @@
 """Simulated runs and their tables."""
 
+import os
 from pathlib import Path
 
 import h5py
 import pytest
 from program import result
+
+
+def seeds(usual):
+    """Those that SYNCLAB_SEEDS asks for, as in 1000 or 500-999, or else so many."""
+    first, _, last = os.environ.get("SYNCLAB_SEEDS", str(usual)).rpartition("-")
+    return range(int(first), int(last) + 1) if first else range(int(last))
 
 
 def simulate(ranks, network, *options):

@@ -238,6 +238,11 @@ class ExchangeBench final : public Experiment {
     return bytes;
   }
 
+  double simulation_work() const override {
+    const moe::ExchangeShape& shape = options_.shape();
+    return static_cast<double>(shape.members() * (4 * shape.members() + shape.tokens / 16));
+  }
+
   std::string memory_advice() const override {
     const bool reserves = std::ranges::any_of(
         options_.paths, [](const moe::ExchangePlan& paths) { return paths.hop(0).reserves; });

@@ -95,7 +95,8 @@ std::vector<Layout> Layouts::find() {
 
 // A later stage of ZeRO sends more, so it is tried only if it spares recomputing or micro-batches.
 void Layouts::add_cut(Layout cut, std::vector<Layout>& found) {
-  cut.shares = shares_of(cut);
+  cut.shares = shares_by_speed(
+      question_.topology, {Group::of_first(cut.ranks), cut.tensor, cut.pipeline}, question_.batch);
   std::optional<Layout> before;
   for (cut.zero = 0; cut.zero <= (cut.dp_size() > 1 || (cut.ranks == 1 && question_.zero) ? 3 : 0);
        ++cut.zero) {
@@ -152,12 +153,12 @@ std::optional<Layout> Layouts::check(Layout layout) {
 }
 
 // A replica is as fast as its slowest device.
-std::vector<int64_t> Layouts::shares_of(const Layout& layout) const {
-  const DeviceMesh mesh{Group::of_first(layout.ranks), layout.tensor, layout.pipeline};
+std::vector<int64_t> shares_by_speed(const Topology& topology, const DeviceMesh& mesh,
+                                     int64_t batch) {
   std::vector<double> speeds(mesh.dp_size(), std::numeric_limits<double>::infinity());
-  for (int rank = 0; rank < mesh.workers.size(); ++rank) {
-    double& speed = speeds[mesh.coordinate_of(rank).dp_rank];
-    speed = std::min(speed, question_.topology.device(rank).flops_per_s);
+  for (int worker = 0; worker < mesh.workers.size(); ++worker) {
+    double& speed = speeds[mesh.coordinate_of(worker).dp_rank];
+    speed = std::min(speed, topology.device(mesh.workers[worker]).flops_per_s);
   }
   const auto [slowest, fastest] = std::ranges::minmax(speeds);
   if (slowest == fastest) return {};
@@ -167,8 +168,7 @@ std::vector<int64_t> Layouts::shares_of(const Layout& layout) const {
   const auto done_s = [&](size_t replica) {
     return static_cast<double>(samples[replica] + 1) / speeds[replica];
   };
-  for (auto dealt = std::ssize(samples); dealt < std::min<int64_t>(question_.batch, 1 << 16);
-       ++dealt) {
+  for (auto dealt = std::ssize(samples); dealt < std::min<int64_t>(batch, 1 << 16); ++dealt) {
     size_t best = 0;
     for (size_t replica = 1; replica < samples.size(); ++replica) {
       if (done_s(replica) < done_s(best)) best = replica;

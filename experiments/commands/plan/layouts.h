@@ -9,6 +9,7 @@
 #include "network/topology.h"
 #include "record/summary/summary.h"
 #include "runtime/backends.h"
+#include "train/parallel/device_mesh.h"
 
 namespace synclab::plan {
 
@@ -59,6 +60,10 @@ struct Row {
 
 using Rows = std::vector<Row>;  // the fastest first
 
+// Each replica's samples, as --batch-shares takes them; nothing if all should have the same.
+std::vector<int64_t> shares_by_speed(const Topology& topology, const DeviceMesh& mesh,
+                                     int64_t batch);
+
 class Layouts {
  public:
   // Refuses a job that `train` would refuse on one rank.
@@ -77,7 +82,6 @@ class Layouts {
  private:
   void add_cut(Layout cut, std::vector<Layout>& found);
   std::optional<Layout> fit(Layout layout);
-  std::vector<int64_t> shares_of(const Layout& layout) const;
 
   const Question& question_;
   int64_t parameters_ = 0;

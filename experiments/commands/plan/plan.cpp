@@ -1,21 +1,17 @@
 #include "experiments/commands/commands.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
-#include <thread>
 
-#include "core/host.h"
 #include "core/text.h"
 #include "core/units.h"
 #include "experiments/commands/sweep/shell_words.h"
+#include "experiments/launch/simulator.h"
 #include "experiments/launch/stop_signal.h"
 #include "experiments/options/hardware_options.h"
 #include "experiments/options/parallel_options.h"
 #include "experiments/report/json.h"
 #include "experiments/report/text_table.h"
-#include "io/output_file.h"
-#include "io/temporary_folder.h"
 
 namespace synclab::plan {
 namespace {
@@ -23,12 +19,6 @@ namespace {
 // The ring is tried on every layout, other backends on the best few, and what-ifs on the best rows.
 constexpr size_t kLayoutsForAllBackends = 2;
 constexpr size_t kRowsWithWhatIfs = 3;
-constexpr size_t kMostAtOnce = 8;
-
-Words joined(Words words, const Words& more) {
-  words.insert(words.end(), more.begin(), more.end());
-  return words;
-}
 
 Network with_faster_links(Network network) {
   if (network.inside_bytes_per_s == 0 && network.pcie_bytes_per_s == 0)
@@ -65,67 +55,29 @@ const char* steps_for(const Layout& layout, const Topology& topology) {
   return steps_overlap && !layout.reuses_times ? "5" : "1";
 }
 
-// Runs `synclab simulate` for each layout, several at a time.
-class Simulator {
- public:
-  explicit Simulator(const Question& question) : question_(question) {}
-
-  Words store(const Network& network) {
-    const std::string path = new_path("ini");
-    write_file(path, to_ini(network));
-    return {"--network", path};
+std::vector<Summary> simulate_layouts(Simulator& simulator, const Question& question,
+                                      const std::vector<std::pair<Layout, Words>>& on_networks) {
+  std::vector<Words> options;
+  options.reserve(on_networks.size());
+  for (const auto& [layout, network] : on_networks) {
+    options.push_back(joined(joined(joined(network, question.job), layout.words()),
+                             {"--steps", steps_for(layout, question.topology), "--reuse-times",
+                              layout.reuses_times ? "on" : "off"}));
   }
-
-  std::vector<Summary> run(const std::vector<std::pair<Layout, Words>>& on_networks) {
-    std::vector<Words> commands;
-    for (const auto& [layout, network] : on_networks) {
-      const Words launcher = joined(
-          {own_path(), "simulate", "-np", std::to_string(question_.topology.ranks()), "train"},
-          network);
-      commands.push_back(joined(joined(joined(launcher, question_.job), layout.words()),
-                                {"--steps", steps_for(layout, question_.topology), "--reuse-times",
-                                 layout.reuses_times ? "on" : "off", "--out", new_path("h5")}));
-    }
-    std::vector<Finished> ends(commands.size());
-    std::atomic<size_t> next = 0;
-    const auto work = [&] {
-      for (size_t i = next++; i < commands.size() && stop_signal() == 0; i = next++)
-        ends[i] = run_captured(commands[i]);
-    };
-    std::vector<std::jthread> helpers;
-    for (size_t i = 1; i < std::min(allowed_cores().size(), kMostAtOnce); ++i)
-      helpers.emplace_back(work);
-    work();
-    helpers.clear();
-    if (stop_signal() != 0) throw Error(Fault::interrupted, "interrupted");
-
-    std::vector<Summary> runs;
-    for (size_t i = 0; i < commands.size(); ++i) {
-      if (!ends[i].succeeded) {
-        fail("this simulation failed: {}: {}", printable(sweep::shell_line(commands[i])),
-             printable(trim(ends[i].output)));
-      }
-      runs.push_back(summarise(commands[i].back()));
-    }
-    return runs;
+  std::vector<Summary> runs;
+  for (Simulator::Outcome& outcome : simulator.run(options)) {
+    if (!outcome.summary) fail("{}", outcome.failure);
+    runs.push_back(*std::move(outcome.summary));
   }
-
- private:
-  std::string new_path(const char* kind) {
-    return (folder_.path() / fmt::format("{}.{}", files_++, kind)).string();
-  }
-
-  const Question& question_;
-  TemporaryFolder folder_;
-  int files_ = 0;
-};
+  return runs;
+}
 
 void add_rows(Rows& rows, Simulator& simulator, const Question& question,
               const std::vector<Layout>& layouts) {
   std::vector<std::pair<Layout, Words>> points;
   points.reserve(layouts.size());
   for (const Layout& layout : layouts) points.emplace_back(layout, question.network);
-  const std::vector<Summary> runs = simulator.run(points);
+  const std::vector<Summary> runs = simulate_layouts(simulator, question, points);
   const Words launcher{"mpirun", "-np", std::to_string(question.topology.ranks()), "synclab",
                        "train"};
   for (size_t i = 0; i < layouts.size(); ++i) {
@@ -169,14 +121,15 @@ void simulate_best_in_full(Rows& rows, Simulator& simulator, const Question& que
   }
 }
 
-void add_what_ifs(Rows& rows, Simulator& simulator, const Topology& topology) {
+void add_what_ifs(Rows& rows, Simulator& simulator, const Question& question) {
+  const Topology& topology = question.topology;
   const Words links = simulator.store(with_faster_links(topology.network()));
   const Words devices = simulator.store(with_faster_devices(topology.network(), topology.ranks()));
   const std::span best = std::span(rows).first(std::min(rows.size(), kRowsWithWhatIfs));
   std::vector<std::pair<Layout, Words>> points;
   for (const Row& row : best)
     points.insert(points.end(), {{row.layout, links}, {row.layout, devices}});
-  const std::vector<Summary> runs = simulator.run(points);
+  const std::vector<Summary> runs = simulate_layouts(simulator, question, points);
   for (size_t i = 0; i < best.size(); ++i) {
     best[i].faster_network_s = runs[2 * i].train->step_s;
     best[i].faster_devices_s = runs[2 * i + 1].train->step_s;
@@ -256,11 +209,11 @@ void synclab::run_plan(Options options, const Backends& backends) {
   }
 
   catch_stop_signals();
-  Simulator simulator(question);
+  Simulator simulator("train", question.topology.ranks());
   Rows rows;
   add_rows(rows, simulator, question, fitting);
   add_rows(rows, simulator, question, with_other_backends(rows, layouts));
   simulate_best_in_full(rows, simulator, question);
-  add_what_ifs(rows, simulator, question.topology);
+  add_what_ifs(rows, simulator, question);
   options.flag("json") ? fmt::print("{}\n", to_json(question, rows)) : print(rows, question);
 }

@@ -151,6 +151,16 @@ class Training final : public Experiment {
 
   int64_t simulation_bytes() const override { return simulator_bytes(sync_, ranks_, messages()); }
 
+  // A tensor's kernels cost about as much as a message.
+  double simulation_work() const override {
+    constexpr double kLeftByReuse = 0.125;
+    const auto kernels = static_cast<double>(std::ssize(model_.layout().tensors()) *
+                                             mesh_.dp_size() * mesh_.tp_size) /
+                         mesh_.ep_size;
+    return messages() + (repeated_work() * (train_.reuses_times ? kLeftByReuse : 1)) +
+           kernels * static_cast<double>(train_.micro_batches);
+  }
+
   bool has_arithmetic() const override { return chosen_.has_arithmetic(); }
 
   int64_t memory_bytes(int rank) const override { return memory_of(rank).total(); }
