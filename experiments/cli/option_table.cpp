@@ -57,7 +57,7 @@ constexpr auto kOptions = std::to_array<OptionSpec>({
     {"timeout", 0, "TIME", "60s", kLaunched, "fail after waiting this long with no progress; a simulation does only if this is given"},
     {"ranks-per-node", 0, "N", "", "train bench exchange doctor calibrate verify", "treat each N consecutive ranks as a node (default: the network's, or hosts; in verify several, even and uneven)"},
     {"network", 0, "NETWORK", "", "train bench exchange doctor calibrate plan shape explain", "a preset, an INI file or a rate such as 200mbit"},
-    {"set", 0, "KEY=VALUE", "", "train bench exchange doctor calibrate plan shape", "override a key of the network; any number of times"},
+    {"set", 0, "KEY=VALUE", "", "train bench exchange doctor calibrate plan shape explain", "override a key of the network; any number of times"},
     {"coarse-flows", 0, "auto|on|off", "auto", kSyncs, "simulate: carry each bucket as one flow, not message by message; auto does so for large training runs where it is safe"},
     {"trace", 0, "", "", kRuns, "record each message"},
     {"from", 0, "LOG", "", "calibrate", "an nccl-tests all-reduce log; any number of times (default: time the ranks)"},

@@ -42,7 +42,7 @@ std::vector<Simulator::Outcome> Simulator::run(const std::vector<Words>& options
     for (size_t i = next++; i < commands.size() && stop_signal() == 0; i = next++) {
       ends[i] = run_captured(commands[i]);
       const std::scoped_lock lock(telling);
-      progress_.update("simulation", ++done_, asked_, 0);
+      if (++done_ < asked_) progress_.update("simulation", done_, asked_, 0);
     }
   };
   const int64_t at_once = std::min({std::ssize(allowed_cores()), kMostAtOnce,

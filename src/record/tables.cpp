@@ -100,7 +100,7 @@ const Table& table_of<SpanRecord>() {
        column(
            "operation", &R::operation, "text",
            "what a wait or a bubble is for: as in /operations, or receive, barrier, norm, loads, "
-           "replicas, progress or reused"),
+           "replicas, share, progress or reused"),
        column("bucket", &R::bucket, "index", "of that operation; -1 for none, or for several"),
        column("layer", &R::layer, "index", "likewise"),
        column("peer", &R::peer, "index", "the rank of a bubble's send or receive; else -1")}};

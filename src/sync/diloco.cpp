@@ -273,7 +273,7 @@ void Diloco::hand_round(const Fragment& fragment) {
   if (GradientSync* sum = fragment.hand_round.get()) {
     sum->begin_step(transport_.context().step());
     sum->release_gradients(0, true);
-    sum->finish_step();
+    transport_.spans().during({Activity::wait, "share"}, [&] { sum->finish_step(); });
   }
   if (inner_.setup().zero > 0) return;
   inner_.updates().time([&] {

@@ -6,15 +6,19 @@
 namespace synclab {
 namespace {
 
-// Of a rank in one step. A simulation has few steps, and may have thousands of ranks; a real run
-// has many steps, and looks after its messages between any two kernels.
-int64_t most_rows_for(Transport& transport, int64_t micro_batches) {
+// Of a rank in one step. A simulation has few steps, and may have thousands of ranks. A real run
+// has many steps, and looks after its messages between any two kernels: there it is mostly the
+// layers' own waits that are worth a row, and each has one in /operations too.
+int64_t most_rows_for(Transport& transport, int64_t micro_batches,
+                      const std::vector<SpanRecord>& spans) {
   constexpr int64_t kOfAllRanks = 1 << 17;
   constexpr int64_t kOfRealRank = 48;
   constexpr int64_t kOfMicroBatch = 6;
-  const bool is_simulated = transport.context().coarse_flows() != nullptr;
-  return kOfMicroBatch * micro_batches +
-         (is_simulated ? std::min<int64_t>(kOfAllRanks / transport.size(), 2048) : kOfRealRank);
+  const int64_t of_passes = kOfMicroBatch * micro_batches;
+  if (transport.context().coarse_flows() != nullptr)
+    return of_passes + std::min<int64_t>(kOfAllRanks / transport.size(), 2048);
+  const auto is_of_layer = [](const SpanRecord& span) { return span.layer >= 0; };
+  return of_passes + kOfRealRank + 4 * std::ranges::count_if(spans, is_of_layer);
 }
 
 bool are_of_one_kind(const SpanRecord& a, const SpanRecord& b) {
@@ -55,8 +59,8 @@ std::vector<SpanRecord> in_windows(const std::vector<SpanRecord>& spans, double 
   return rows;
 }
 
-}  // namespace
-
+// At most about `most` rows for the same seconds of each kind. Short spans that follow each other
+// in one pass are added up by kind, and laid end to end in the time that they took together.
 std::vector<SpanRecord> condense(std::vector<SpanRecord> spans, int64_t most) {
   if (std::ssize(spans) <= most) return spans;
   const double step_s = spans.back().start_s + spans.back().duration_s - spans.front().start_s;
@@ -66,10 +70,10 @@ std::vector<SpanRecord> condense(std::vector<SpanRecord> spans, int64_t most) {
   }
 }
 
+}  // namespace
+
 SpanRecords::SpanRecords(Transport& transport, Recorder& recorder, int64_t micro_batches)
-    : transport_(transport),
-      recorder_(recorder),
-      most_rows_(most_rows_for(transport, micro_batches)) {}
+    : transport_(transport), recorder_(recorder), micro_batches_(micro_batches) {}
 
 void SpanRecords::note_operations(const GradientSync& sync, int64_t first_bucket) {
   for (int64_t i = 0; const OperationTimes& times : sync.times()) {
@@ -83,10 +87,10 @@ void SpanRecords::note_operations(const GradientSync& sync, int64_t first_bucket
 
 void SpanRecords::record(int64_t step, bool is_worker) {
   std::ranges::stable_sort(operations_, {}, &Awaited::end_s);
-  for (const SpanRecord& row : condense(records_of(Stream::compute, step), most_rows_)) {
+  for (const SpanRecord& row : records_of(Stream::compute, step)) {
     if (is_worker || row.activity.text() == "update") recorder_.add(row);
   }
-  for (const SpanRecord& row : condense(records_of(Stream::communication, step), most_rows_)) {
+  for (const SpanRecord& row : records_of(Stream::communication, step)) {
     if (row.activity.text() == "serve") recorder_.add(row);
   }
   operations_.clear();
@@ -111,7 +115,8 @@ std::vector<SpanRecord> SpanRecords::records_of(Stream stream, int64_t step) con
          .pass = ShortLabel(task.pass == Activity::other ? "" : name_of(task.pass)),
          .operation = ShortLabel(awaited != nullptr ? awaited->operation : task.operation)});
   }
-  return rows;
+  const int64_t most = most_rows_for(transport_, micro_batches_, rows);
+  return condense(std::move(rows), most);
 }
 
 // The last operation that ended during the wait, or else the next to end of those under way.

@@ -32,12 +32,8 @@ class SpanRecords {
 
   Transport& transport_;
   Recorder& recorder_;
-  int64_t most_rows_;
+  int64_t micro_batches_;
   std::vector<Awaited> operations_;
 };
-
-// At most about `most` rows for the same seconds of each kind. Short spans that follow each other
-// in one pass are added up by kind, and laid end to end in the time that they took together.
-std::vector<SpanRecord> condense(std::vector<SpanRecord> spans, int64_t most);
 
 }  // namespace synclab

@@ -184,6 +184,11 @@ def test_the_example_starts_under_each_launcher(launcher):
     assert printed.startswith(b"loss 2.298 > ")
     shown = result("show", "run.h5")
     assert (shown["status"], shown["workers"], len(shown["loss"])) == ("complete", 2, 4)
+    found = result("explain", "run.h5")
+    assert sum(part["time_s"] for part in found["critical_path"]) == pytest.approx(
+        shown["step_s"], rel=0.01
+    )
+    assert (found["changes"], "synclab-import" in found["notes"][-1]) == ([], True)
 
 
 @pytest.mark.slow

@@ -52,9 +52,10 @@ class Ledger {
     if (activity == "wait" || activity == "bubble") return add_wait(leg);
     if (activity == "delay")
       return charge("delay", "waiting for {}, held back by --delay or --jitter", leg);
-    if (activity == "update") return charge("update", "the optimiser's update on {}", leg);
-    if (activity == "encode") return charge("encode", "encoding and decoding on {}", leg);
-    add_computation(leg);
+    const double share = add_bubble(leg);
+    if (activity == "update") return charge("update", "the optimiser's update on {}", leg, share);
+    if (activity == "encode") return charge("encode", "encoding and decoding on {}", leg, share);
+    add_computation(leg, share);
   }
 
   std::vector<Cause> causes() const {
@@ -129,22 +130,36 @@ class Ledger {
                      {},
                      true});
     }
+    if (operation == "share")
+      return charge({"transfer",
+                     "sharing the new model inside each island",
+                     leg.time_s(),
+                     "islands",
+                     {},
+                     true});
     if (leg.span->activity.text() == "bubble")
       return charge("bubble", "pipeline bubble: waiting on {} for other stages", leg);
+    if (!operation.empty())
+      return charge({"transfer", fmt::format("short waits for {}", operation), leg.time_s()});
+    if (history_.are_apart) return charge("transfer", "waiting on {} for the servers", leg);
     charge("other", "the backend's own work between operations on {}", leg);
   }
 
-  // First what the busiest stage idles for, then what the rank computes beyond the usual.
-  void add_computation(const Leg& leg) {
+  // Work for which the busiest stage of the pipeline waits. Returns the share that is left.
+  double add_bubble(const Leg& leg) {
+    const RankHistory& busiest = busiest_stage(history_.ranks[leg.rank].line, leg.span->step);
+    const double share =
+        time_in(busiest, leg, [](std::string_view activity) { return activity == "bubble"; }) /
+        leg.time_s();
+    charge("bubble", "pipeline bubble: computation on {} while the busiest stage waits", leg,
+           share);
+    return 1 - share;
+  }
+
+  // Of this share of the leg, what hot experts or a slow rank take beyond the usual stands apart.
+  void add_computation(const Leg& leg, double share) {
     const RankHistory& rank = history_.ranks[leg.rank];
     const int64_t step = leg.span->step;
-    const RankHistory& busiest = busiest_stage(rank.line, step);
-    const double bubble_s =
-        time_in(busiest, leg, [](std::string_view activity) { return activity == "bubble"; });
-    double share = 1 - bubble_s / leg.time_s();
-    charge("bubble", "pipeline bubble: computation on {} while the busiest stage waits", leg,
-           1 - share);
-
     double hot_s = 0;
     for (auto hot = std::ranges::upper_bound(rank.hot, leg.from_s, {}, &HotExperts::until_s);
          hot != rank.hot.end() && hot->from_s < leg.until_s; ++hot) {
@@ -213,13 +228,16 @@ class Ledger {
     const LinkRecord& link = *times.link;
     std::vector<int> behind(std::clamp<int64_t>(link.ranks, 0, std::ssize(history_.ranks)));
     std::iota(behind.begin(), behind.end(), static_cast<int>(link.first_rank));
-    charge({std::string(link.kind.text()),
-            fmt::format("{} on {} ({})", cargo, link.name.text(), format_rate(link.bytes_per_s)),
-            times.full_s, group.parallelism, behind, true},
-           ", as on {:.0f} more", static_cast<double>(times.equals));
+    const auto charge_link = [&](const char* how, double time_s, int64_t equals) {
+      charge({std::string(link.kind.text()),
+              fmt::format("{} on {} ({}){}", cargo, link.name.text(), format_rate(link.bytes_per_s),
+                          how),
+              time_s, group.parallelism, behind, true},
+             ", as on {:.0f} more", static_cast<double>(equals));
+    };
+    charge_link("", times.full_s, times.equals);
+    charge_link(", busy but below its rate", own_share * times.slowed_s, 0);
     if (times.hot_s > 0) charge_hot(history_.hottest.at(leg.call->id), times.hot_s);
-    charge_part("transfer", cargo + ", with messages under way but no link at its rate",
-                own_share * times.slowed_s);
     charge_part("latency", "latency of " + cargo, own_share * times.latency_s);
     charge_part("transfer", cargo + ": sums, copies, and phases that take turns",
                 own_share * times.other_s);

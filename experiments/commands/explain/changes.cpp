@@ -11,7 +11,7 @@ namespace {
 constexpr double kLeastGain = 0.01;  // of a step
 
 // Of all changes together, and of checking the best at the run's own length.
-constexpr double kMostWork = 30 * kWorkASecond;
+constexpr double kMostWork = 40 * kWorkASecond;
 constexpr double kMostWorkToConfirm = 8 * kWorkASecond;
 
 // Whether these options make the run learn something else, though none of them says so.

@@ -49,18 +49,25 @@ class Walk {
   bool follow_wait(const SpanRecord& span) {
     const std::string_view activity = span.activity.text();
     const std::string_view operation = span.operation.text();
-    if ((activity != "wait" && activity != "bubble") || operation == "reused") return false;
+    if ((activity != "wait" && activity != "bubble")) return false;
+    if (operation == "reused" || operation == "share") return false;  // not in /operations
     if (operation == "barrier" || operation == "norm" || operation == "loads")
       return follow_meeting(span);
     if (activity == "bubble") return follow_send(span);
     if (const Call* call = last_to_end(span.start_s, now_s_)) {
-      follow_calls(call);
+      is_glance(span, *call) ? go_back_to(span.start_s, {.call = call}) : follow_calls(call);
       return true;
     }
     // A rank that only looks after its messages waits for nobody.
     const Call* open = under_way();
     if (open != nullptr) go_back_to(span.start_s, {.call = open});
     return open != nullptr;
+  }
+
+  // A real rank needs a moment even to see that an operation is done. That holds it up no further.
+  bool is_glance(const SpanRecord& wait, const Call& call) const {
+    constexpr double kMoment = 0.05;  // of the operation's time
+    return history_.is_real && wait.duration_s < kMoment * (now_s_ - call.joined_s);
   }
 
   // Through the operation, and those that were queued before it, to where their data was computed.
@@ -119,6 +126,10 @@ class Walk {
              call.bucket == span.micro_batch - (receives ? 0 : 1);
     });
     if (send == calls.end() || send->joined_s > now_s_) return false;
+    if (is_glance(span, *send)) {
+      go_back_to(span.start_s, {.call = &*send});
+      return true;
+    }
     go_back_to(send->joined_s, {.call = &*send});
     rank_ = send->joined_s > send->start_s + kSameS ? send->peer : send->rank;
     return true;

@@ -46,6 +46,10 @@ void add_changes(Explanation& found, const Summary& run, Options& asked, const B
   found.advice = try_changes(rerun, propose_changes(rerun, found.causes));
   found.simulated_s = rerun.step_s();
   found.assumptions = rerun.assumptions();
+  if (run.root.text("kind") == "measured" &&
+      std::ranges::count(found.advice.gains, Change::Kind::hardware, &Change::kind) > 0)
+    found.notes.emplace_back(
+        "--set changes the simulated hardware, and cannot speed up a real run");
   if (rerun.as_it_is().fits) return;
   found.notes.emplace_back(
       "the run does not fit its device's memory; `synclab plan` finds layouts that do");

@@ -95,6 +95,7 @@ struct History {
   bool has_steps = false;
   bool has_spans = false;  // else they are guessed from the operations and the steps' totals
   bool are_apart = false;  // workers are not in step
+  bool is_real = false;
   bool host_sums = false;  // messages move only between a rank's kernels
 };
 

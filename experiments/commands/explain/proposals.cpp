@@ -25,8 +25,7 @@ class Proposals {
         network_(topology_.network()),
         sync_s_(time_if([](const Cause& cause) {
           return cause.kind == "update" || cause.kind == "encode" || cause.kind == "other" ||
-                 (cause.is_transfer && cause.parallelism != "expert" &&
-                  cause.parallelism != "pipeline");
+                 (cause.is_transfer && CallGroup{cause.parallelism}.purpose() == "gradients");
         })) {}
 
   std::vector<Change> all() && {
@@ -86,7 +85,7 @@ class Proposals {
       add(what, {{"sync", name}}, sync_s_);
     };
     backend("the best algorithm for each size", "auto");
-    if (has_gpus()) backend("NCCL", "nccl");
+    if (has_gpus()) add("NCCL", {{"sync", "nccl"}}, sync_s_ + time_serving("tensor"));
     backend("one ring", "ring");
     if (network_.ports_per_node > 1) backend("a ring for each port", "rings");
     if (has_node_mates() || topology_.racks() > 1 || topology_.sites() > 1)
@@ -130,7 +129,9 @@ class Proposals {
   void sizes() {
     constexpr int64_t kLeastBytes = 16 << 10;
     const auto resize = [&](const char* what, const char* option, int64_t bytes) {
-      if (bytes >= kLeastBytes) add(what, {{option, fmt::format("{}K", bytes >> 10)}}, sync_s_);
+      const std::string size = bytes % (1 << 20) == 0 ? fmt::format("{}M", bytes >> 20)
+                                                      : fmt::format("{}K", bytes >> 10);
+      if (bytes >= kLeastBytes) add(what, {{option, size}}, sync_s_);
     };
     const int64_t bucket = config_.integer("bucket");  // 0 for one a tensor
     resize("larger buckets", "bucket", bucket > 0 ? 4 * bucket : 25 << 20);

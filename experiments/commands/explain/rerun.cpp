@@ -147,7 +147,8 @@ void Rerun::choose_network(Options& asked) {
                                           "calibrated one)";
   if (asked.given("network")) {
     network_ = {"--network", asked.text("network")};
-    source = printable(asked.text("network"));
+    if (asked.given("set")) network_ = joined(network_, {"--set", asked.text("set")});
+    source = printable(join(std::span(network_).subspan(1), " "));
   } else if (is_simulated()) {
     Words named{"--network", run_.config.text("network")};
     if (!run_.config.text("set").empty()) named = joined(named, {"--set", run_.config.text("set")});
@@ -250,16 +251,28 @@ void Rerun::fit_device() {
   const OwnTimes real(run_);
   Network network = topology_->network();
   DeviceSpeed& device = network.device;
+  const bool has_own_updates = run_.config.text("sync") != "ps";  // a server's are part of its sums
+  const bool is_cpu = run_.config.text("device") == "cpu";
+  if (is_cpu) {
+    device = {.memory_bytes_per_s =
+                  std::max(network.inside_bytes_per_s, Network::kMemoryCopyBytesPerS)};
+    device.flops_per_s = 2 * device.memory_bytes_per_s;
+  }
   double last_ratio = 0;
   for (int round = 1;; ++round) {
+    network_ = simulator_.store(network);
     const OwnTimes simulated(simulate_once());
     const double ratio = simulated.passes_s / real.passes_s;
     const bool is_stuck = std::abs(ratio / last_ratio - 1) < kClose;  // a table's times are fixed
-    if (round == kMostRounds || !(std::abs(ratio - 1) > kClose) || is_stuck) break;
-    const bool knows_updates = real.update_s > 0 && simulated.update_s > 0;
+    if (round == kMostRounds || (round > 1 && !(std::abs(ratio - 1) > kClose)) || is_stuck ||
+        !(ratio > 0 && std::isfinite(ratio)))
+      break;
     device.flops_per_s *= last_ratio = ratio;
-    device.memory_bytes_per_s *= knows_updates ? simulated.update_s / real.update_s : ratio;
-    network_ = simulator_.store(network);
+    if (has_own_updates && real.update_s > 0 && simulated.update_s > 0) {
+      device.memory_bytes_per_s *= simulated.update_s / real.update_s;
+    } else if (!is_cpu) {
+      device.memory_bytes_per_s *= ratio;
+    }
   }
   topology_.emplace(network, ranks_);
   assumptions_.push_back(fmt::format(

@@ -64,6 +64,11 @@ def test_the_result_file_has_every_call_and_its_traffic():
         assert 0 < file["traffic/bytes"][:].sum() - 4 * 802_002 <= 16 + 48
     assert len(synclab.load("run.h5").operations) == 9
     assert "all-reduce" in run("show", "run.h5").stdout
+    found = result("explain", "run.h5")
+    assert found["step_s"] == max(row["time_s"] for row in rows)
+    assert sum(part["time_s"] for part in found["critical_path"]) == pytest.approx(
+        found["step_s"], rel=0.01
+    )
     write_report([Path()], Path("report"))
     medians = pd.read_csv("report/library-medians.csv")
     assert sorted(medians.time_s) == pytest.approx(sorted(row["time_s"] for row in rows))
