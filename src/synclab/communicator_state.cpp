@@ -133,16 +133,15 @@ void CommunicatorState::choose_memory(const InPlace& arrays, ElementType type, c
   if (job_.has_servers() && !maps_members_) work_.arena = kUnmapped;
 }
 
-void CommunicatorState::sum_in_parts(Operation& operation) {
+void CommunicatorState::sum_in_parts(Operation& operation, int bucket) {
   operation.then(
-      [this, &record = operation.record] {
+      [this, bucket, &record = operation.record] {
         rest_ = work_;
-        start_part();
-        const char* choice = all_reduce_->choice();
-        record.algorithm = Label(choice != nullptr ? choice : job_.backend().name.c_str());
+        start_part(bucket);
+        record.algorithm = Label(algorithm_of(*summing_));
       },
-      [this] {
-        for (; all_reduce_->advance(); start_part()) {
+      [this, bucket] {
+        for (; summing_->advance(); start_part(bucket)) {
           if (rest_.count == 0) return true;
         }
         return false;
@@ -150,13 +149,19 @@ void CommunicatorState::sum_in_parts(Operation& operation) {
 }
 
 // Parts are of equal size, so that none is too small to be worth its messages.
-void CommunicatorState::start_part() {
+void CommunicatorState::start_part(int bucket) {
   const int64_t parts = rest_.arena == kNoArena ? ceil_div(rest_.bytes(), kStagingBytes) : 1;
   const Buffer part = rest_.slice(Range{0, rest_.count}.part(0, parts));
   rest_ = rest_.slice({part.count, rest_.count - part.count});
   if (part.arena == kNoArena) transport_.stage_through(channel_, part, staging_);
-  tell_servers(part);
-  all_reduce_->start(part);
+  Bucket& state = buckets_[bucket];
+  tell_servers(part, state.sum ? bucket : kNoBucket, std::exchange(state.is_new, false));
+  summing_ = state.sum ? state.sum.get() : all_reduce_.get();
+  summing_->start(part);
+}
+
+std::string CommunicatorState::algorithm_of(const AllReduce& collective) const {
+  return collective.choice() != nullptr ? collective.choice() : job_.backend().name;
 }
 
 void CommunicatorState::tell_servers(const Buffer& data, int bucket, bool is_new) {
@@ -177,8 +182,7 @@ void CommunicatorState::run_other(Operation& operation, Collective kind, int roo
   operation.then(
       [this, &other, &record = operation.record] {
         other.algorithm->start(work_);
-        const char* choice = other.algorithm->choice();
-        const std::string name = choice != nullptr ? choice : job_.backend().name;
+        const std::string name = algorithm_of(*other.algorithm);
         record.algorithm = Label(other.falls_back ? "auto:" + name : name);
       },
       [&other] { return other.algorithm->advance(); });

@@ -71,8 +71,7 @@ class CommunicatorState : public std::enable_shared_from_this<CommunicatorState>
 
   void prepare(Bucket& bucket, const CompressionScheme& scheme, const Buffer& values,
                bool feeds_back);
-  void sum_message(Operation& operation, int bucket);
-  void tell_servers(const Buffer& data, int bucket = kNoBucket, bool is_new = false);
+  void tell_servers(const Buffer& data, int bucket, bool is_new);
   void on_device(Operation& operation, const std::function<void()>& launch);
 
   std::shared_ptr<Operation> begin(const char* name, int64_t bytes);
@@ -80,8 +79,9 @@ class CommunicatorState : public std::enable_shared_from_this<CommunicatorState>
   void copy(Operation& operation, const std::function<std::pair<Buffer, Buffer>()>& from_and_to);
   void convert_wire(const Buffer& from, const Buffer& to);
   void choose_memory(const InPlace& arrays, ElementType type, const char* name);
-  void sum_in_parts(Operation& operation);
-  void start_part();
+  void sum_in_parts(Operation& operation, int bucket = kNoBucket);
+  void start_part(int bucket);
+  std::string algorithm_of(const AllReduce& collective) const;
   void run_other(Operation& operation, Collective kind, int root);
   std::shared_ptr<CommunicatorState> join(Group members, uint64_t used_channels, uint64_t id);
 
@@ -99,6 +99,7 @@ class CommunicatorState : public std::enable_shared_from_this<CommunicatorState>
   Allocation scratch_;
   Buffer work_;
   Buffer rest_;  // of work_, that has yet to be summed
+  AllReduce* summing_ = nullptr;
   Event copied_;
   Allocation misfit_;  // see RangeCheck
 

@@ -47,7 +47,7 @@ std::shared_ptr<Operation> CommunicatorState::compressed_sum(const Buffer& value
       work_ = is_gathered ? all.as_type(ElementType::f32) : all;
     });
     is_gathered ? run_other(*operation, Collective::all_gather, 0)
-                : sum_message(*operation, bucket);
+                : sum_in_parts(*operation, bucket);
   }
   on_device(*operation,
             [=, &state] { state.compressor->decode(state.messages[rounds - 1], near()); });
@@ -70,19 +70,6 @@ void CommunicatorState::prepare(Bucket& bucket, const CompressionScheme& scheme,
   if (feeds_back && scheme.codec() != nullptr && job_.backend().has_servers())
     bucket.sum =
         make_all_reduce(job_.backend(), job_.backend_context(group_), channel_, scheme.codec());
-}
-
-void CommunicatorState::sum_message(Operation& operation, int bucket) {
-  Bucket& state = buckets_[bucket];
-  const auto sum = [this, &state]() -> AllReduce& { return state.sum ? *state.sum : *all_reduce_; };
-  operation.then(
-      [=, this, &state, &record = operation.record] {
-        tell_servers(work_, state.sum ? bucket : kNoBucket, std::exchange(state.is_new, false));
-        sum().start(work_);
-        const char* choice = sum().choice();
-        record.algorithm = Label(choice != nullptr ? choice : job_.backend().name.c_str());
-      },
-      [sum] { return sum().advance(); });
 }
 
 }  // namespace synclab
