@@ -63,7 +63,7 @@ constexpr auto kOptions = std::to_array<OptionSpec>({
     {"delay", 0, "RANK:TIME,...", "", kRuns, "these ranks arrive late at each step or iteration"},
     {"jitter", 0, "TIME", "0", kRuns, "every worker arrives late by a random time with this mean"},
 
-    {"sync", 0, "NAME", "", "train bench verify", "the backend (see `synclab list`); a comma list in bench and verify (default: ring; in verify every algorithm)"},
+    {"sync", 0, "NAME", "", "train bench verify", "the backend (see `synclab list`); a comma list in bench and verify (default: ring; rings for islands on nodes with several ports; in verify every algorithm)"},
     {"chunk", 0, "SIZE", "", kSyncs, "the largest message of our backends (default: 512K; 8M on GPUs; less on slow networks)"},
     {"wire", 0, "fp32|bf16|fixed64|fp8|int8", "fp32", "train bench exchange plan", "the number format in which values travel"},
     {"compress", 0, "none|topk:SHARE|powersgd:RANK", "none", "train", "send only the largest values, or matrices of low rank, and feed the error back"},

@@ -12,6 +12,14 @@
 namespace synclab {
 namespace {
 
+// Islands sum on all the ports of their nodes, as they do under `ps`.
+const char* default_backend(Options& options, const SyncOptions& sync) {
+  if (sync.local_steps == 1) return "ring";
+  const std::optional<Topology> topology = read_topology(options, sync.ranks);
+  const bool has_ports = topology && topology->network().ports_per_node > 1;
+  return has_ports && (options.given("islands") || topology->sites() > 1) ? "rings" : "ring";
+}
+
 std::map<int, double> parse_delays(std::string_view list, int ranks) {
   std::map<int, double> delays;
   if (list.empty()) return delays;
@@ -99,12 +107,12 @@ SyncOptions read_run_options(Options& options, int ranks) {
 SyncOptions read_sync_options(Options& options, const Backends& backends, int ranks) {
   SyncOptions sync = read_run_options(options, ranks);
   sync.known = backends;
-  options.default_to("sync", "ring");
+  if (options.takes("local-steps"))
+    sync.local_steps = options.integer("local-steps", 1, 1'000'000'000);
+  options.default_to("sync", default_backend(options, sync));
   sync.chosen =
       options.read("sync", [&](std::string_view v) { return choose_backends(v, backends); });
   options.resolve("sync", join(names_of<Backend>(sync.chosen), ","));
-  if (options.takes("local-steps"))
-    sync.local_steps = options.integer("local-steps", 1, 1'000'000'000);
 
   if (std::ranges::any_of(sync.chosen, &Backend::has_servers)) {
     sync.settings.ps = read_ps_options(options, ranks, sync.local_steps);
