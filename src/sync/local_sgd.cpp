@@ -37,7 +37,7 @@ TrainingState LocalSgd::state() const {
 }
 
 void LocalSgd::on_begin_step() {
-  averages_ = (step() + 1) % period_ == 0 || step() + 1 == setup().steps;
+  averages_ = (step() + 1) % period_ == 0;
   if (averages_) backend_->begin_step(step());
   if (optimizer_) optimizer_->begin_step(step());
 }
@@ -51,19 +51,12 @@ void LocalSgd::progress() {
 void LocalSgd::advance() {
   for (int bucket = ended(); bucket < released(); ++bucket) {
     const Range range = setup().buckets[bucket];
-    const Buffer gradient = setup().gradients.slice(range);
-    const Buffer parameters = master_.slice(range);
     updates().time([&] {
-      optimizer_->update(Stream::compute, bucket, gradient, parameters,
-                         setup().parameters.slice(range));
-      if (!averages_) return;
-      transport().device().launch(
-          Stream::compute,
-          kernels::ScaledDifference{parameters.floats(), average_.slice(range).floats(),
-                                    gradient.floats(), share_, range.count});
+      optimizer_->update(Stream::compute, bucket, setup().gradients.slice(range),
+                         master_.slice(range), setup().parameters.slice(range));
     });
     end_bucket(bucket, {}, {});
-    if (averages_) backend_->release_gradients(bucket, true);
+    if (averages_) send_change(bucket);
   }
 }
 
@@ -75,20 +68,41 @@ double LocalSgd::on_finish_step(std::optional<double> /*all_squares*/) {
     optimizer_->clip_by(optimizer_->squares());
     advance();
   }
-  if (averages_) backend_->finish_step();
-  if (!is_worker()) return 0;
-  if (averages_) {
-    float* average = average_.floats();
-    updates().time([&] {
-      transport().device().launch(Stream::compute,
-                                  kernels::Sum{{{average, setup().gradients.floats()}, 2},
-                                               {{average, master_.floats()}, 2},
-                                               average_.count});
-      if (setup().mixes_precision())
-        convert(transport().device(), Stream::compute, master_, setup().parameters);
-    });
-  }
-  return optimizer_->squares();
+  if (averages_) take_average();
+  return is_worker() ? optimizer_->squares() : 0;
+}
+
+void LocalSgd::close() {
+  if (averages_) return;
+  backend_->begin_step(step());
+  for (int bucket = 0; is_worker() && bucket < buckets(); ++bucket) send_change(bucket);
+  take_average();
+}
+
+// It takes the place of the bucket's gradients.
+void LocalSgd::send_change(int bucket) {
+  const Range range = setup().buckets[bucket];
+  updates().time([&] {
+    transport().device().launch(
+        Stream::compute,
+        kernels::ScaledDifference{master_.slice(range).floats(), average_.slice(range).floats(),
+                                  setup().gradients.slice(range).floats(), share_, range.count});
+  });
+  backend_->release_gradients(bucket, true);
+}
+
+void LocalSgd::take_average() {
+  backend_->finish_step();
+  if (!is_worker()) return;
+  float* average = average_.floats();
+  updates().time([&] {
+    transport().device().launch(Stream::compute,
+                                kernels::Sum{{{average, setup().gradients.floats()}, 2},
+                                             {{average, master_.floats()}, 2},
+                                             average_.count});
+    if (setup().mixes_precision())
+      convert(transport().device(), Stream::compute, master_, setup().parameters);
+  });
 }
 
 }  // namespace synclab

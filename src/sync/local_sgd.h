@@ -14,9 +14,12 @@ namespace synclab {
 
 class LocalSgd final : public GradientSync {
  public:
-  // Collective. Averages after every `period` steps, and after the last.
+  // Collective. Averages in every step that ends a `period`.
   LocalSgd(Transport& transport, const SyncSetup& setup, const MakeSync& make, int64_t period,
            double share);
+
+  // Collective. After the last step: averages, unless that step has.
+  void close();
 
   Rhythm rhythm() const override { return {.period = period_, .has_batch_gradient = false}; }
   void progress() override;
@@ -38,6 +41,8 @@ class LocalSgd final : public GradientSync {
   void on_begin_step() override;
   double on_finish_step(std::optional<double> all_squares) override;
   void advance() override;
+  void send_change(int bucket);
+  void take_average();
 
   std::unique_ptr<GradientSync> backend_;
   int64_t period_;

@@ -215,6 +215,9 @@ void SyncSet::finish_islands(int64_t step) {
 
 void SyncSet::settle() {
   for (const auto& diloco : dilocos_) diloco->settle();
+  for (const Part& part : parts_) {
+    if (auto* local = dynamic_cast<LocalSgd*>(part.sync.get())) local->close();
+  }
 }
 
 void SyncSet::close() {

@@ -64,7 +64,8 @@ class SyncSet {
   // Whether a sync is under way when so many steps are done. A pause would let it go on for free.
   bool is_busy_at(int64_t done) const { return !dilocos_.empty() && diloco_.fragment_away(done); }
 
-  // As Diloco's. Collective.
+  // As Diloco's. Collective. Plain local SGD keeps no state from before its closing average, so
+  // settle() makes that too.
   void settle();
   void close();
 

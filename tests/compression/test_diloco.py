@@ -149,9 +149,46 @@ def test_a_delay_hides_a_fragment_and_the_closing_sync_is_in_no_step():
     assert (traffic["src"] // 2 == traffic["dst"] // 2).all()
 
 
-@pytest.mark.parametrize("options", ["--local-steps 5", "--local-steps 4 --fragment-delay 1"])
+@pytest.mark.parametrize("options", ["", "--islands 4", DEDICATED])
+def test_the_pace_is_that_of_whole_rounds_wherever_a_run_ends(options):
+    job = ["train", "--model", "resnet50", "--local-steps", 4, *options.split(), "--steps"]
+    whole, longer = (simulate(4, "1gbit", *job, steps) for steps in (8, 11))
+    for key in ("step_s", "exposed_s", "samples_per_s"):
+        assert longer[key] == pytest.approx(whole[key], rel=1e-6)
+    assert table(longer, "traffic")["bytes"].sum() == table(whole, "traffic")["bytes"].sum()
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["--local-steps 5", "--local-steps 5 --islands 2", "--local-steps 4 --fragment-delay 1"],
+)
 def test_a_run_too_short_for_its_pace_says_so(options):
-    assert "lack some or all syncs" in run(*command(f"{options} --islands 2 --steps 4")).stderr
+    assert "lack some or all syncs" in run(*command(f"{options} --steps 4")).stderr
+
+
+@pytest.mark.parametrize(
+    ("network", "options", "backend"),
+    [
+        ("h100", "--local-steps 2 --islands 2", "rings"),
+        ("h100", "--local-steps 2 --set sites=2,site-rate=1gbit", "rings"),
+        ("h100", "--local-steps 2 --islands 2 --sync ring", "ring"),
+        ("h100", "--local-steps 2", "ring"),
+        ("h100", "--set sites=2,site-rate=1gbit", "ring"),
+        ("1gbit", "--local-steps 2 --islands 2", "ring"),
+    ],
+)
+def test_islands_use_all_ports_unless_told_otherwise(network, options, backend):
+    summary = simulate(16, network, "train", "--layers", 1, "--steps", 2, *options.split())
+    assert summary["sync"] == backend
+
+
+@pytest.mark.slow
+def test_streaming_hides_10_gbit_between_two_sites_of_64_h100s():
+    job = "train --model 8b --seq 4096 --batch 256 --fsdp --precision bf16 --wire bf16 --steps 200"
+    job += " --local-steps 100 --fragments 16 --fragment-delay 5"
+    job += " --set sites=2,site-rate=10gbit,site-latency=20ms"
+    summary = simulate(128, "h100", *job.split())
+    assert summary["fits"] and summary["exposed_s"] < 0.05 * summary["step_s"]
 
 
 @pytest.mark.parametrize(

@@ -195,9 +195,9 @@ class Training final : public Experiment {
     }
     // A delayed sync of the first fragment begins only in the second round.
     if (const int64_t least = train_.local_steps * (train_.diloco.delay > 0 ? 2 : 1);
-        mesh_.islands > 0 && train_.steps < least) {
+        train_.steps < least) {
       warnings.push_back(fmt::format(
-          "the pace and the bytes lack some or all syncs between islands; run at least {} steps",
+          "the pace and the bytes lack some or all syncs of --local-steps; run at least {} steps",
           least));
     }
     if (sync_.settings.compression.top_k && sync_.settings.wire != ElementType::f32 &&

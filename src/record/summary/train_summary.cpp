@@ -34,7 +34,7 @@ struct Steady {
     const auto period =
         static_cast<size_t>(std::max<int64_t>(1, run.config.integer("local-steps")));
     first = steps >= 2 * period ? period : 0;
-    end = steps;
+    end = steps >= period ? steps / period * period : steps;
     if (run.config.text("sync") != "ps" || run.config.integer("priority") == 0) return;
     // With priority a step ends with the next one's forward pass: the first has two, the last none.
     uneven = steps < 3;
