@@ -197,21 +197,46 @@ struct EncodeBlocks {
   SYNCLAB_ANYWHERE int64_t size() const { return rows * blocks(length, kColumns); }
   SYNCLAB_ANYWHERE int64_t items() const { return blocks(size(), kBlocksAnItem); }
 
+  // A scale is the end of a long chain of instructions, for which a CPU would wait. So it finds
+  // several, and then reads their values again from its cache. A GPU has other warps to run.
   template <class Team>
   SYNCLAB_BODY void operator()(Team /*team*/, int64_t item) const {
+    using Values = BlockValues<Team>;
+    constexpr int64_t kAtATime = Values::kWide == 1 ? 1 : 8;
     const EncodeBlocks k = *this;
+    const int64_t end = item * kBlocksAnItem + block_size(size(), item, kBlocksAnItem);
+    for (int64_t begin = item * kBlocksAnItem; begin < end; begin += kAtATime) {
+      float scales[kAtATime] = {};  // NOLINT(modernize-avoid-c-arrays)
+      for (int i = 0; i < kAtATime && begin + i < end; ++i) {
+        k.template with_block<Values>(begin + i,
+                                      [&](Values& values, int64_t /*first*/, int64_t /*count*/) {
+                                        scales[i] = values.template find_scale<Format>();
+                                      });
+      }
+      for (int i = 0; i < kAtATime && begin + i < end; ++i) {
+        k.template with_block<Values>(begin + i, [&](Values& values, int64_t first, int64_t count) {
+          values.template encode<Format>(scales[i], k.to[begin + i]);
+          if (k.error == nullptr) return;
+          values.template add<Format>(k.to[begin + i], -1);
+          values.write(k.error + first, count);
+        });
+      }
+    }
+  }
+
+  // Calls f(values, first, count). A whole block has code of its own, which keeps it in registers.
+  template <class Values, class F>
+  SYNCLAB_BODY void with_block(int64_t block, F f) const {
     const int64_t a_row = blocks(length, kColumns);
-    for_blocks(size(), item, [&](int64_t block) {
-      const int64_t row = k.rows == 1 ? 0 : block / a_row;
-      const int64_t first = row * k.length + (block - row * a_row) * kColumns;
-      const int64_t count = block_size(k.length, block - row * a_row, kColumns);
-      BlockValues<Team> values;
-      values.read(k.from + first, count);
-      values.template encode<Format>(values.template find_scale<Format>(), k.to[block]);
-      if (k.error == nullptr) return;
-      values.template add<Format>(k.to[block], -1);
-      values.write(k.error + first, count);
-    });
+    const int64_t row = rows == 1 ? 0 : block / a_row;
+    const int64_t first = row * length + (block - row * a_row) * kColumns;
+    const auto read = [&](int64_t count) {
+      Values values;
+      values.read(from + first, count);
+      f(values, first, count);
+    };
+    const int64_t count = block_size(length, block - row * a_row, kColumns);
+    count == kColumns ? read(kColumns) : read(count);
   }
 };
 
