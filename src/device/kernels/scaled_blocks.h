@@ -27,8 +27,9 @@ SYNCLAB_BODY void copy_bits(const From& from, To& to) {
   memcpy(&to, &from, sizeof to);
 }
 
-// Each format rounds floats, up to kLargest in size, to the nearest code, ties to even. The code is
-// the lowest byte of a word. Floats and Words are a team's Wide ones.
+// Each format rounds floats, up to kLargest in size, to the nearest code, ties to even. to_codes()
+// gives it in the highest byte of a word, where a sign is already, and from_codes() takes it in the
+// lowest. Floats and Words are a team's Wide ones.
 struct Int8 {
   static constexpr float kLargest = 127;
 
@@ -36,6 +37,7 @@ struct Int8 {
   template <class Floats, class Words>
   static SYNCLAB_BODY void to_codes(const Floats& values, Words& codes) {
     copy_bits(values + 0x1.8p23F, codes);
+    codes <<= 24;
   }
   template <class Floats, class Words>
   static SYNCLAB_BODY void from_codes(const Words& codes, Floats& values) {
@@ -58,13 +60,13 @@ struct Fp8 {
     Floats size;
     Floats large;
     copy_bits(values, bits);
-    const Words sign = bits >> 24 & 0x80;
+    const Words sign = bits & 0x80000000;
     copy_bits(bits & 0x7fffffff, size);
     bits &= 0x7f800000;
     bits = bits > 0x3c800000 ? bits : 0x3c800000;
     copy_bits(bits + (bits >> 20) + ((20 << 23) - kRebias - 8), large);
     copy_bits(size + large, bits);
-    codes = bits | sign;
+    codes = bits << 24 | sign;
   }
   template <class Floats, class Words>
   static SYNCLAB_BODY void from_codes(const Words& codes, Floats& values) {
@@ -167,7 +169,7 @@ struct BlockValues {
     for_parts([&](int part, int i) {
       Words codes;
       Format::to_codes(at[part] * inverse, codes);
-      words[part % kPartsAByte] |= (codes & 0xff) << 8 * (part / kPartsAByte);
+      words[part % kPartsAByte] = words[part % kPartsAByte] >> 8 | codes;
       if (part / kPartsAByte == 3)
         memcpy(block.words + i % ScaledBlock::kWords, &words[part % kPartsAByte], sizeof codes);
     });
