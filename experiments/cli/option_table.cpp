@@ -159,6 +159,7 @@ constexpr auto kOptions = std::to_array<OptionSpec>({
     {"hostfile", 0, "FILE", "", "sweep", "the hosts, for mpirun or srun (default: the study's, or the launcher's)"},
     {"repeats", 0, "N", "", "sweep", "runs of each point (default: the study's, or 1)"},
     {"time-limit", 0, "TIME", "", "sweep", "give up a run after this long, and go on (default: the study's, or never)"},
+    {"jobs", 0, "N", "", "sweep", "the most cores that simulated runs use side by side (default: all)"},
     {"dry-run", 0, "", "", "sweep", "check the study and print the commands that it would run"},
     {"slurm", 0, "FILE", "", "sweep", "check the study and write a batch script that runs it"},
 });

@@ -169,38 +169,46 @@ int run_in_child(const std::function<int()>& body) {
   return exit_status_of(status);
 }
 
-Ending run_logged(Words command, const std::string& log, double limit_s,
-                  const HeldSignals& signals) {
-  constexpr double kGraceS = 10;
-  constexpr double kNever = std::numeric_limits<double>::infinity();
+LoggedProcess::LoggedProcess(Words command, const std::string& log, double limit_s)
+    : deadline_s_(limit_s > 0 ? monotonic_s() + limit_s : std::numeric_limits<double>::infinity()) {
   const Descriptor output(::open(log.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (!output) fail("cannot write {}: {}", in_quotes(log), system_message(errno));
   if (command[0].find('/') == std::string::npos) command[0] = find_program(command[0]);
   std::fflush(nullptr);
   const pid_t parent = ::getpid();
-  const pid_t child = ::fork();
-  if (child < 0) fail("cannot start a process: {}", system_message(errno));
-  if (child == 0) be_logged(command, output.get(), parent);
+  pid_ = ::fork();
+  if (pid_ < 0) fail("cannot start a process: {}", system_message(errno));
+  if (pid_ == 0) be_logged(command, output.get(), parent);
+}
 
-  Ending ending;
-  double deadline_s = limit_s > 0 ? monotonic_s() + limit_s : kNever;
+std::optional<Ending> LoggedProcess::poll() {
   int status = 0;
-  for (pid_t ended = 0; (ended = ::waitpid(child, &status, WNOHANG)) != child;) {
-    if (ended < 0) fail("cannot wait for the job: {}", system_message(errno));
-    const int signal = signals.take();
-    const bool stopped = signal > 0 && signal != SIGCHLD;
-    if (!stopped && monotonic_s() < deadline_s) continue;
-    if (ending.timed_out || ending.interrupted) {
-      ::kill(-child, SIGKILL);
-    } else {
-      ::kill(child, SIGTERM);
-      ending.timed_out = !stopped;
-    }
-    ending.interrupted |= stopped;
-    deadline_s = monotonic_s() + kGraceS;
+  const pid_t ended = ::waitpid(pid_, &status, WNOHANG);
+  if (ended < 0) fail("cannot wait for the job: {}", system_message(errno));
+  if (ended == pid_) {
+    ending_.status = exit_status_of(status);
+    return ending_;
   }
-  ending.status = exit_status_of(status);
-  return ending;
+  if (monotonic_s() >= deadline_s_) {
+    stop();
+    ending_.timed_out |= !ending_.interrupted;
+  }
+  return std::nullopt;
+}
+
+void LoggedProcess::interrupt() {
+  stop();
+  ending_.interrupted = true;
+}
+
+void LoggedProcess::stop() {
+  constexpr double kGraceS = 10;
+  if (ending_.timed_out || ending_.interrupted) {
+    ::kill(-pid_, SIGKILL);
+  } else {
+    ::kill(pid_, SIGTERM);
+  }
+  deadline_s_ = monotonic_s() + kGraceS;
 }
 
 }  // namespace synclab

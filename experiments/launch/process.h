@@ -3,6 +3,7 @@
 
 #include <csignal>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -59,10 +60,25 @@ struct Ending {
   bool interrupted = false;
 };
 
-// Runs a program from the PATH with all its output in the file `log`. After `limit_s` (0 for
-// never), at a signal, or should this process die, it gets SIGTERM, so that a launcher can end its
-// ranks. What is left of it ten seconds later is killed.
-Ending run_logged(Words command, const std::string& log, double limit_s,
-                  const HeldSignals& signals);
+// A program from the PATH, with all its output in the file `log`. After `limit_s` (0 for never),
+// when it is interrupted, or should this process die, it gets SIGTERM, so that a launcher can end
+// its ranks. What is left of it ten seconds later is killed.
+class LoggedProcess : public Interface {
+ public:
+  LoggedProcess(Words command, const std::string& log, double limit_s);
+
+  // Does not wait. Once it has told how the program ended, it must not be called again.
+  std::optional<Ending> poll();
+
+  // The second time, it kills.
+  void interrupt();
+
+ private:
+  void stop();
+
+  int pid_ = 0;
+  double deadline_s_ = 0;
+  Ending ending_;
+};
 
 }  // namespace synclab

@@ -230,13 +230,58 @@ def test_a_folder_serves_one_sweep_and_one_study():
 def test_a_failed_or_timed_out_run_is_recorded_and_the_sweep_goes_on():
     text = SIMULATED + "ranks = 2\ntime-limit = 2s\n" + ENDLESS
     text += "[case stuck]\ndelay = 1:5s\ntimeout = 1s\n[case fine]\n"
-    done = run("sweep", study(text), "--out", "out", "--json")
+    done = run("sweep", study(text), "--out", "out", "--json", "--jobs", 1)
     assert done.returncode == 1
     assert "[3/3] fine (about 0:00:0" in done.stderr
     endless, stuck = (Path(log).read_text() for log in json.loads(done.stdout)["failure_logs"])
     assert endless.startswith("timed out: ")
     assert stuck.startswith("failed: no progress")
     assert configs("name") == [("fine",)]
+
+
+@pytest.mark.parametrize(
+    ("second", "jobs", "together"),
+    [
+        ("", 2, True),
+        ("", 1, False),
+        ("launcher = mpirun\n", 2, False),
+        ("device = cpu\nthreads = 2\n", 2, False),
+    ],
+)
+def test_only_simulated_runs_go_side_by_side_and_only_on_free_cores(second, jobs, together):
+    text = SIMULATED + "ranks = 2\n" + ENDLESS + "[case second]\n" + second
+    with start(study(text), "--jobs", jobs) as sweep:
+        wait_until(lambda: list(Path("out").glob("running/endless*.h5")))
+        if together:
+            wait_until(stamps)
+        sweep.terminate()
+        said = sweep.stderr.read()
+    assert ("[2/2] second" in said) == together
+    assert f"{int(together)} of 2 runs complete" in said
+
+
+def test_runs_side_by_side_give_the_same_results_and_all_end_with_the_sweep():
+    name = study(SIMULATED + "ranks = 2..5\nsync = ring, ps\n")
+    times = []
+    for jobs in (1, 3):
+        assert result("sweep", name, "--out", jobs, "--jobs", jobs)["completed"] == 8
+        files = sorted(Path(str(jobs)).glob("*.h5"))
+        times.append([result("show", file)["rows"][0]["time_s"] for file in files])
+    assert times[0] == times[1] and len(set(times[0])) > 3
+
+    name = study(SIMULATED + "ranks = 2, 3\n" + ENDLESS)
+    words = command("sweep", name, "--out", Path.cwd() / "out", "--jobs", 2)
+    with subprocess.Popen(words, env=environment()) as sweep:
+        wait_until(lambda: len(list(Path("out").glob("running/*.h5"))) == 2)
+        sweep.terminate()
+    assert not runs_under_way()
+    assert "--jobs" in refusal("sweep", name, "--jobs", 0)
+
+
+def test_a_case_that_takes_one_value_of_an_axis_stays_on_that_axis():
+    text = SIMULATED + "ranks = 2, 3\n[case a]\nranks = 2\n[case a]\nranks = 3\nsync = tree\n"
+    names = [Path(out).name.rpartition("-")[0] for out in values(planned(text), "--out")]
+    assert names == ["a_ranks=2_r0", "a_ranks=3_r0"]
 
 
 def test_a_name_stays_text_in_commands_and_in_the_slurm_script():

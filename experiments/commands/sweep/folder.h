@@ -2,7 +2,7 @@
 //
 //   NAME.h5        a complete run. It gets there by a rename, and is never written again
 //   sweep.json     the runs that the study asks for
-//   running/       the run under way, under a name that no other process uses
+//   running/       the runs under way, under names that no other process uses
 //   failed/        what a failed run left, until a later attempt succeeds
 //   superseded/    complete runs that the study no longer asks for
 #pragma once

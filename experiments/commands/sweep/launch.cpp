@@ -89,6 +89,16 @@ void read_config(Options& options) {
   }
 }
 
+// With arithmetic, all ranks' tensors are in this machine's memory too.
+Needs needs_of(const PreparedSimulation& prepared, Options& options) {
+  Needs needs{.cores = 1, .memory_bytes = prepared.experiment->simulation_bytes()};
+  if (prepared.arithmetic == nullptr) return needs;
+  needs.cores = options.integer("threads", 1, kMostRanks);
+  for (int rank = 0; rank < prepared.topology->ranks(); ++rank)
+    needs.memory_bytes += prepared.experiment->memory_bytes(rank);
+  return needs;
+}
+
 }  // namespace
 
 Launch::Launch(const Point& point, const Words& more_arguments, const Backends& backends)
@@ -134,7 +144,9 @@ void Launch::check(const Backends& backends) {
 
   std::unique_ptr<Experiment> experiment;
   if (launcher_ == "simulate") {
-    experiment = prepare_simulation(options, ranks_, backends).experiment;
+    PreparedSimulation prepared = prepare_simulation(options, ranks_, backends);
+    needs_ = needs_of(prepared, options);
+    experiment = std::move(prepared.experiment);
   } else {
     if (launcher_ == "shape") require_shapeable(ranks_);
     const HardwareSettings hardware = read_hardware_settings(options, ranks_, 1);

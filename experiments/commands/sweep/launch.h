@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "experiments/commands/sweep/study.h"
@@ -12,6 +13,12 @@
 
 namespace synclab::sweep {
 
+// What a simulated run takes of this machine.
+struct Needs {
+  int64_t cores = 0;
+  int64_t memory_bytes = 0;  // roughly
+};
+
 class Launch {
  public:
   // `more_arguments` are for mpirun or srun.
@@ -19,6 +26,9 @@ class Launch {
 
   const Point& point() const { return point_; }
   int ranks() const { return ranks_; }
+
+  // None for a measured or shaped run, whose times need the whole machine.
+  const std::optional<Needs>& needs() const { return needs_; }
 
   // Equal for two points whose results would be, however their values are spelled and wherever
   // their input files lie.
@@ -40,6 +50,7 @@ class Launch {
   Words launcher_arguments_;
   int ranks_ = 1;
   std::string identity_;
+  std::optional<Needs> needs_;
 };
 
 }  // namespace synclab::sweep

@@ -212,7 +212,11 @@ class StudyReader {
       count /= axis.values.size();
       const std::string& text = axis.values[index / count % axis.values.size()];
       point.values[axis.key] = {beside_study(axis, text), axis.place};
-      if (axis.values.size() > 1) point.axes.emplace_back(axis.key, text);
+      // Cases that each take one of the study's values still lie on its axis.
+      const Axis* general = find_axis(general_, axis.key);
+      const bool is_narrowed = general != nullptr && general->values.size() > 1 &&
+                               find_axis(command_line_, axis.key) == nullptr;
+      if (axis.values.size() > 1 || is_narrowed) point.axes.emplace_back(axis.key, text);
     }
     point.name = point.text("name");
     return point;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <fstream>
+#include <list>
 #include <set>
 
 #include "core/host.h"
@@ -19,6 +20,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr int64_t kMostJobs = 4096;
+
 std::string clock_time(double seconds) {
   const int64_t whole = std::llround(seconds);
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
@@ -32,46 +35,98 @@ std::string tail_of(const fs::path& log) {
   return {std::istreambuf_iterator<char>(file), {}};
 }
 
+// Starts the missing runs in their order. Simulated ones go side by side, as far as `cores` and the
+// memory reach; any other has the machine to itself.
 class Sweep {
  public:
-  Sweep(const Study& study, std::vector<Run> runs, const fs::path& out)
-      : study_(study), folder_(out, study), missing_(folder_.take_stock(runs)) {
+  Sweep(const Study& study, std::vector<Run> runs, const fs::path& out, int64_t cores)
+      : study_(study), cores_(cores), folder_(out, study), missing_(folder_.take_stock(runs)) {
     folder_.write_manifest(study, runs);
     tally_ = {out.string(), std::ssize(runs), std::ssize(runs) - std::ssize(missing_)};
   }
 
   SweepTally run() {
     const HeldSignals signals;
-    for (size_t index = 0; index < missing_.size(); ++index) {
-      const Run& run = missing_[index];
-      fmt::print(stderr, "[{}/{}] {}{}{}\n", tally_.kept + index + 1, tally_.runs,
-                 printable(run.launch->point().label()),
-                 study_.repeats > 1 ? fmt::format(", repeat {}", run.repeat + 1) : "",
-                 index > 0 ? fmt::format(" (about {} left)", clock_time(left_s(index))) : "");
-      const double start_s = monotonic_s();
-      run_one(run, signals);
-      taken_s_[run.launch] = monotonic_s() - start_s;
+    bool is_interrupted = false;
+    const auto has_more = [&] { return !is_interrupted && next_ < missing_.size(); };
+    while (has_more() || !under_way_.empty()) {
+      while (has_more() && has_room_for(*missing_[next_].launch)) start_next();
+      if (const int signal = signals.take(); signal > 0 && signal != SIGCHLD) {
+        is_interrupted = true;
+        for (UnderWay& started : under_way_) started.process.interrupt();
+      }
+      under_way_.remove_if([&](UnderWay& started) {
+        const std::optional<Ending> ending = started.process.poll();
+        if (ending) finish(started, *ending);
+        return ending.has_value();
+      });
     }
+    if (is_interrupted) {
+      throw Error(Fault::interrupted,
+                  fmt::format("interrupted with {} of {} runs complete; the same command goes on",
+                              tally_.kept + tally_.completed, tally_.runs));
+    }
+    std::ranges::sort(tally_.failure_logs);
     return tally_;
   }
 
  private:
-  // A point takes what it took last time, or else what the others take on average.
-  double left_s(size_t next) const {
-    double sum_s = 0;
-    for (const auto& [launch, seconds] : taken_s_) sum_s += seconds;
-    double left_s = 0;
-    for (size_t index = next; index < missing_.size(); ++index) {
-      const auto known = taken_s_.find(missing_[index].launch);
-      left_s +=
-          known != taken_s_.end() ? known->second : sum_s / static_cast<double>(taken_s_.size());
-    }
-    return left_s;
+  struct UnderWay {
+    UnderWay(const Run& which, const Folder& folder, double limit_s)
+        : run(which),
+          command(run.launch->command(run.repeat, folder.result_path(run))),
+          process(command, folder.log_path(run), limit_s) {}
+
+    const Run& run;
+    Words command;
+    double start_s = monotonic_s();
+    LoggedProcess process;
+  };
+
+  Needs needs_of(const Launch& launch) const {
+    const Needs needs = launch.needs().value_or(Needs{.cores = cores_});
+    return {std::min(needs.cores, cores_), needs.memory_bytes};
   }
 
-  void run_one(const Run& run, const HeldSignals& signals) {
-    const Words command = run.launch->command(run.repeat, folder_.result_path(run));
-    const Ending ending = run_logged(command, folder_.log_path(run), study_.time_limit_s, signals);
+  bool has_room_for(const Launch& launch) const {
+    Needs all = needs_of(launch);
+    for (const UnderWay& started : under_way_) {
+      all.cores += needs_of(*started.run.launch).cores;
+      all.memory_bytes += needs_of(*started.run.launch).memory_bytes;
+    }
+    return under_way_.empty() || (all.cores <= cores_ && all.memory_bytes <= memory_bytes_);
+  }
+
+  // A point takes what it took last time, or else what the others take on average.
+  double left_s() const {
+    double sum_s = 0;
+    for (const auto& [launch, seconds] : taken_s_) sum_s += seconds;
+    double core_s = 0;
+    for (const Run& run : std::span(missing_).subspan(next_)) {
+      const auto known = taken_s_.find(run.launch);
+      const double time_s =
+          known != taken_s_.end() ? known->second : sum_s / static_cast<double>(taken_s_.size());
+      core_s += time_s * static_cast<double>(needs_of(*run.launch).cores);
+    }
+    return core_s / static_cast<double>(cores_);
+  }
+
+  std::string name_of(const Run& run) const {
+    return printable(run.launch->point().label()) +
+           (study_.repeats > 1 ? fmt::format(", repeat {}", run.repeat + 1) : "");
+  }
+
+  void start_next() {
+    const Run& run = missing_[next_];
+    fmt::print(stderr, "[{}/{}] {}{}\n", tally_.kept + next_ + 1, tally_.runs, name_of(run),
+               taken_s_.empty() ? "" : fmt::format(" (about {} left)", clock_time(left_s())));
+    under_way_.emplace_back(run, folder_, study_.time_limit_s);
+    ++next_;
+  }
+
+  void finish(const UnderWay& started, const Ending& ending) {
+    const Run& run = started.run;
+    taken_s_[run.launch] = monotonic_s() - started.start_s;
     const std::string output = tail_of(folder_.log_path(run));
     std::string cause;
     for (const std::string_view line : split(output, '\n')) {
@@ -86,14 +141,9 @@ class Sweep {
     } else {
       const std::string verdict = printable(verdict_on(ending, cause));
       const fs::path log = folder_.keep_failure(
-          run, fmt::format("{}\n{}\n\n{}", verdict, shell_line(command), output));
+          run, fmt::format("{}\n{}\n\n{}", verdict, shell_line(started.command), output));
       tally_.failure_logs.push_back(log.string());
-      fmt::print(stderr, "  {}; see {}\n", verdict, printable(log.string()));
-    }
-    if (ending.interrupted) {
-      throw Error(Fault::interrupted,
-                  fmt::format("interrupted with {} of {} runs complete; the same command goes on",
-                              tally_.kept + tally_.completed, tally_.runs));
+      fmt::print(stderr, "  {} {}; see {}\n", name_of(run), verdict, printable(log.string()));
     }
   }
 
@@ -110,8 +160,12 @@ class Sweep {
   }
 
   const Study& study_;
+  int64_t cores_;
+  int64_t memory_bytes_ = available_memory_bytes() / 2;  // since the runs' needs are rough
   Folder folder_;
   std::vector<Run> missing_;
+  size_t next_ = 0;
+  std::list<UnderWay> under_way_;
   SweepTally tally_;
   std::map<const Launch*, double> taken_s_;
   std::set<std::string, std::less<>> notes_;  // each is passed on once
@@ -149,7 +203,7 @@ void print_commands(const std::vector<Run>& runs, const fs::path& out) {
 void write_script(Options& options, const Study& study, const std::vector<Launch>& launches,
                   const Words& for_launcher) {
   Words command{own_path(), "sweep", fs::absolute(study.path).string()};
-  for (const std::string key : {"out", "launcher", "hostfile", "repeats", "time-limit"}) {
+  for (const std::string key : {"out", "launcher", "hostfile", "repeats", "time-limit", "jobs"}) {
     if (key == "out" || options.given(key)) command.push_back("--" + key + "=" + options.text(key));
   }
   if (!for_launcher.empty()) command.emplace_back("--");
@@ -181,6 +235,9 @@ int run_sweep(const std::vector<std::string>& arguments, const Backends& backend
   options.default_to("out", ("runs" / study.path.stem()).string());
   const std::filesystem::path out = options.text("out");
 
+  const int64_t cores =
+      options.given("jobs") ? options.integer("jobs", 1, kMostJobs) : std::ssize(allowed_cores());
+
   std::vector<Launch> launches;
   launches.reserve(study.points.size());
   for (const Point& point : study.points) launches.emplace_back(point, for_launcher, backends);
@@ -199,7 +256,7 @@ int run_sweep(const std::vector<std::string>& arguments, const Backends& backend
   for (const Launch& launch : launches) {
     if (launchers.insert(launch.point().launcher()).second) launch.require_launcher();
   }
-  const SweepTally tally = Sweep(study, runs, out).run();
+  const SweepTally tally = Sweep(study, runs, out, cores).run();
   if (options.flag("json")) {
     fmt::print("{}\n", to_json(tally));
   } else {
