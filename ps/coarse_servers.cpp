@@ -1,6 +1,7 @@
 #include "ps/coarse_servers.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "core/statistics.h"
 #include "device/modelled/costs.h"
@@ -13,19 +14,23 @@ namespace {
 
 // One pass over the trees, for all workers.
 struct Trees {
-  Trees(const Placement& placement, const Teams& teams, double answer_over_push,
-        const Topology& topology)
+  Trees(const Placement& placement, const Teams& teams, std::span<const int64_t> shares,
+        double answer_over_push, const Topology& topology)
       : shards(placement.servers.size()) {
+    const auto whole = static_cast<double>(std::reduce(shares.begin(), shares.end()));
     TrafficPattern::Builder pairs;
     const int first = placement.servers[0];
     std::vector<int> heard(shards);
     teams.for_each_push([&](int shard, int from, int to) {
-      pairs.add(from, to, 1.0 / shards);
-      pairs.add(to, from, answer_over_push / shards);
+      const double share = static_cast<double>(shares[shard]) / whole;
+      pairs.add(from, to, share);
+      pairs.add(to, from, answer_over_push * share);
       relays = relays || to != placement.servers[shard];
       if (to != first) return;
       ++heard[shard];
       latency_s = std::max(latency_s, topology.latency_s(from, to));
+      if (topology.site_of(from) == topology.site_of(to))
+        near_latency_s = std::max(near_latency_s, topology.latency_s(from, to));
     });
     pattern = pairs.build(topology);
     children = heard[0];
@@ -44,21 +49,38 @@ struct Trees {
   double passes = 0;
   double terms = 0;
   double latency_s = 0;
+  double near_latency_s = 0;  // within its site
 };
+
+// The most chunks of a shard that are in flight.
+int depth_of(const ShardRoles& worker) {
+  int depth = worker.serving ? worker.serving->depth : 1;
+  for (const ShardRole& role : worker.pushing) depth = std::max(depth, role.depth);
+  return depth;
+}
 
 class CoarseServers final : public GradientSync {
  public:
   CoarseServers(Transport& transport, SyncSetup given, const Options& options, int64_t chunk_bytes)
       : GradientSync(transport, std::move(given)),
-        chunk_bytes_(chunk_bytes),
+        sums_in_sites_(options.site_reduce()),
         member_(transport, setup().workers, {setup().channel}, 0),
         trees_(member_.queue().shared<Trees>("servers", [&] {
           const Placement placement = options.placement.among(setup().workers);
           return Trees(placement, Teams(options, placement, transport.nodes()),
+                       shares_of(options, placement, transport.nodes()),
                        static_cast<double>(element_bytes(answers_of(setup()).type)) /
                            static_cast<double>(element_bytes(setup().wire.type)),
                        member_.queue().topology());
-        })) {}
+        })) {
+    if (!is_worker()) return;
+    depth_ = member_.queue().shared<int>(
+        "depth", [&] { return depth_of(ShardRoles(transport, setup(), options, chunk_bytes)); });
+    int64_t count = 0;
+    for (const Range& bucket : setup().buckets) count += bucket.count;
+    chunk_bytes_ = limit_chunk_bytes(options, options.placement.among(setup().workers),
+                                     bytes_of(count), chunk_bytes);
+  }
 
   const char* operation() const override { return "push-pull"; }
   TrainingState state() const override { return {}; }
@@ -106,7 +128,7 @@ class CoarseServers final : public GradientSync {
     if (count == 0) return operation;
     operation.call_s = topology.network().call_cost_s;
     operation.least_s = summing_s(count);
-    operation.depth = transport().pipeline_depth();
+    operation.depth = depth_;
 
     // A chunk takes its links one after another, and those in flight take them together.
     std::array<double, 2> busiest_s{};  // inside the nodes, and between them
@@ -120,17 +142,21 @@ class CoarseServers final : public GradientSync {
         std::max(flow_s, operation.least_s + (trees_.relays ? busiest_s[0] + busiest_s[1]
                                                             : std::ranges::max(busiest_s)));
 
-    // A server hears its children a batch at a time, and answers them so.
+    // A server hears its children a batch at a time, and answers them so. Where sites sum first,
+    // the other sites are all in the first batch.
     const double batches =
         std::ceil(static_cast<double>(trees_.children) / Transport::kPeersAtOnce);
-    const double latencies_s = 2 * batches * trees_.latency_s;
+    const double later_s = sums_in_sites_ ? trees_.near_latency_s : trees_.latency_s;
+    const double latencies_s = 2 * (trees_.latency_s + (batches - 1) * later_s);
     operation.after_s =
         latencies_s + (in_turn_s - flow_s) * std::min(1.0, operation.depth / chunks);
     operation.slice_s = latencies_s + in_turn_s / chunks;
     return operation;
   }
 
-  int64_t chunk_bytes_;
+  bool sums_in_sites_;
+  int64_t chunk_bytes_ = 0;
+  int depth_ = 1;
   sim::CoarseMember member_;
   const Trees& trees_;
   int joined_ = 0;
@@ -139,8 +165,8 @@ class CoarseServers final : public GradientSync {
 }  // namespace
 
 bool can_be_coarse(const Options& options, bool clips) {
-  return options.is_synchronous() && !options.site_reduce() && !clips && !options.priority &&
-         !options.stagger && !options.whole_tensors && options.placement.dedicated().size() == 0;
+  return options.is_synchronous() && !clips && !options.priority && !options.stagger &&
+         !options.whole_tensors && options.placement.dedicated().size() == 0;
 }
 
 std::unique_ptr<GradientSync> make_coarse_servers(Transport& transport, SyncSetup setup,

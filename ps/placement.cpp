@@ -63,7 +63,11 @@ Group Placement::dedicated() const {
 Placement Placement::among(const Group& some) const {
   if (some.size() == workers.size()) return *this;
   std::vector<int> kept = servers.ranks();
-  std::erase_if(kept, [&](int rank) { return workers.contains(rank) && !some.contains(rank); });
+  std::vector<bool> is_left_out(std::ranges::max(workers.ranks()) + 1);
+  for (const int rank : workers.ranks()) is_left_out[rank] = true;
+  for (const int rank : some.ranks()) is_left_out.at(rank) = false;
+  std::erase_if(kept,
+                [&](int rank) { return rank < std::ssize(is_left_out) && is_left_out[rank]; });
   return {some, kept.empty() ? some : Group(kept)};
 }
 

@@ -48,7 +48,7 @@ bool read_coarse_flows(Options& options, SyncOptions& sync, bool clips) {
   if (choice == "on" && !knows_servers) {
     refuse(
         "--coarse-flows takes only colocated servers under bsp, without --clip, --priority, "
-        "--stagger, --site-reduce or --sharding tensor; leave it out");
+        "--stagger or --sharding tensor; leave it out");
   }
   return choice == "auto" && is_modelled && knows_servers && knows_sums && !options.flag("trace");
 }

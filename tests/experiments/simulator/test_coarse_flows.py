@@ -37,6 +37,18 @@ def test_they_keep_those_of_servers_with_delegates(more):
     assert table(coarse, "links")["bytes"] == pytest.approx(table(fine, "links")["bytes"], rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("ranks", "sites", "more"), [(16, 2, ""), (32, 2, "--tensor-parallel 2"), (32, 3, "")]
+)
+def test_they_keep_those_of_servers_that_sum_in_each_site(ranks, sites, more):
+    network = f"base = h100\nsites = {sites}\nsite-rate = 400gbit\nsite-latency = 10ms"
+    job = "train --model 8b --seq 4096 --steps 1 --precision bf16 --wire bf16 --bucket 800M"
+    job += f" --batch {ranks} --sync ps --node-reduce --site-reduce {more}"
+    fine, coarse = both(ranks, network, *job.split())
+    assert coarse["step_s"] == pytest.approx(fine["step_s"], rel=0.03)
+    assert table(coarse, "links")["bytes"] == pytest.approx(table(fine, "links")["bytes"], rel=1e-3)
+
+
 @pytest.mark.parametrize("sync", ["ring", "nccl --zero 3", "ps --node-reduce"])
 def test_a_thousand_ranks_need_no_option(sync):
     summary = simulate(
