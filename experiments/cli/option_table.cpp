@@ -110,7 +110,7 @@ constexpr auto kOptions = std::to_array<OptionSpec>({
     {"fsdp", 0, "", "", kPlanned, "the same as --zero 3"},
     {"recompute", 0, "", "", "train", "keep only each block's input, and compute the rest again in backward"},
     {"progress-thread", 0, "auto|on|off", "auto", "train", "on CPUs, a thread sums gradients during products; auto where --threads leaves a core to spare"},
-    {"reuse-times", 0, "auto|on|off", "auto", "train", "simulate: time each kind of block once, and leave out its later messages; auto does so for large runs where it is safe"},
+    {"reuse-times", 0, "auto|on|groups|off", "auto", "train", "simulate: time each kind of block once, and leave out its later messages; auto does so for large runs where it is safe; groups times only the first expert-parallel group"},
     {"device-memory", 0, "SIZE", "", "plan", "of each device (default: the network's, or no limit)"},
     {"checkpoint", 0, "DIR", "", "train", "write checkpoints there, the last at the end; all hosts must share it"},
     {"checkpoint-every", 0, "N", "", "train", "steps from one to the next (default: 100, rounded up to a multiple of --local-steps)"},

@@ -48,7 +48,7 @@ class ExpertLayer final : public Block {
     auto state = std::make_unique<State>();
     state->losses = runtime_->transport().device().allocate_pinned(sizeof(RouterLosses));
     *state->losses.as<RouterLosses>() = {kUnknown, kUnknown};  // as they stay without arithmetic
-    for (int part = 0; part < setup_.parts; ++part) {
+    for (int part = 0; part < setup_.parts && runtime_->sends_tokens(); ++part) {
       state->parts.push_back({runtime_->make_exchange(part)});
     }
     return state;
@@ -73,18 +73,7 @@ class ExpertLayer final : public Block {
     route(pass, state, a.router);
     if (shared_) shared_->forward(pass, memory, x, a.beside);
     experts_.fetch_replicas(pass, *runtime_);
-
-    for (int i = 0; i < setup_.parts; ++i) {
-      Part& part = state.parts[i];
-      part.tokens = Range{0, pass.shape.tokens()}.part(i, setup_.parts);
-      part.ticket = part.exchange->dispatch(runtime_->routes().of_tokens(part.tokens),
-                                            rows_of(pass, x, part), part.tokens.begin);
-    }
-    compute_and_combine(
-        state, [&](Part& part) { experts_.forward(pass, *runtime_, *part.exchange, part.saved); },
-        [&](Part& part) { return part.exchange->combine(rows_of(pass, y, part)); });
-    state.routed = runtime_->read_routes(index_, pass);
-    note_exchanges(pass, state, pass.is_recomputing ? "recompute" : "forward");
+    runtime_->run_or_reuse([&] { forward_experts(pass, state, x, y); });
     if (shared_) add(pass, a.beside, y);
   }
 
@@ -93,21 +82,8 @@ class ExpertLayer final : public Block {
     const Arrays a = carve(pass.shape, memory);
     if (shared_) shared_->backward(pass, memory, x, dy, a.beside);
 
-    runtime_->note_routes(index_, state.routed);
-    state.begun.assign(placement().slots(), false);
-    for (Part& part : state.parts)
-      part.ticket = part.exchange->dispatch_again(rows_of(pass, dy, part));
-    const float* d_weights = nullptr;  // by the part's arrivals
-    compute_and_combine(
-        state,
-        [&](Part& part) {
-          d_weights = experts_.backward(pass, *runtime_, *part.exchange, part.saved, state.begun);
-        },
-        [&](Part& part) {
-          return part.exchange->combine(rows_of(pass, dx, part), d_weights,
-                                        a.router.d_weights() + part.tokens.begin * config_.top_k);
-        });
-    note_exchanges(pass, state, "backward");
+    state.begun.assign(placement().slots(), !runtime_->sends_tokens());
+    runtime_->run_or_reuse([&] { backward_experts(pass, state, a.router, dy, dx); });
     experts_.release_gradients(pass, *runtime_, state.begun);
     if (shared_) add(pass, a.beside, dx);
 
@@ -144,6 +120,7 @@ class ExpertLayer final : public Block {
     const Choices* forced = setup_.forced ? &runtime_->force(index_, pass) : nullptr;
     router.forward(pass, runtime_->bias(index_),
                    forced != nullptr ? forced->experts : std::span<const int32_t>(), state.losses);
+    if (!runtime_->sends_tokens()) return;
     Routes& routes = runtime_->routes();
     if (pass.device.computes() || forced == nullptr) {
       routes.take(router.chosen(), router.weights(), pass.shape.tokens(), config_.top_k);
@@ -151,6 +128,38 @@ class ExpertLayer final : public Block {
       routes.take(*forced);
     }
     routes.make(runtime_->me(), placement(), config_.capacity(setup_.tokens), config_.drop);
+  }
+
+  void forward_experts(const Pass& pass, State& state, View x, View y) const {
+    for (int i = 0; i < setup_.parts; ++i) {
+      Part& part = state.parts[i];
+      part.tokens = Range{0, pass.shape.tokens()}.part(i, setup_.parts);
+      part.ticket = part.exchange->dispatch(runtime_->routes().of_tokens(part.tokens),
+                                            rows_of(pass, x, part), part.tokens.begin);
+    }
+    compute_and_combine(
+        state, [&](Part& part) { experts_.forward(pass, *runtime_, *part.exchange, part.saved); },
+        [&](Part& part) { return part.exchange->combine(rows_of(pass, y, part)); });
+    state.routed = runtime_->read_routes(index_, pass);
+    note_exchanges(pass, state, pass.is_recomputing ? "recompute" : "forward");
+  }
+
+  void backward_experts(const Pass& pass, State& state, const Router& router, View dy,
+                        View dx) const {
+    runtime_->note_routes(index_, state.routed);
+    for (Part& part : state.parts)
+      part.ticket = part.exchange->dispatch_again(rows_of(pass, dy, part));
+    const float* d_weights = nullptr;  // by the part's arrivals
+    compute_and_combine(
+        state,
+        [&](Part& part) {
+          d_weights = experts_.backward(pass, *runtime_, *part.exchange, part.saved, state.begun);
+        },
+        [&](Part& part) {
+          return part.exchange->combine(rows_of(pass, dx, part), d_weights,
+                                        router.d_weights() + part.tokens.begin * config_.top_k);
+        });
+    note_exchanges(pass, state, "backward");
   }
 
   // All dispatches are queued. While one part computes, the next comes and the last goes back.

@@ -46,6 +46,28 @@ Runtime::Runtime(Transport& transport, Recorder& recorder, const Setup& setup,
   patterns_a_step_ = setup.forced->patterns_a_step();
 }
 
+void Runtime::reuse_first_group() {
+  if (group_index_ >= 0) first_group_.emplace(transport_, setup_);
+}
+
+void Runtime::run_or_reuse(const std::function<void()>& work) {
+  if (!first_group_) return work();
+  if (first_group_->has_me()) {
+    const Stamp start(transport_);
+    const size_t noted = exchange_records_.size();
+    work();
+    return first_group_->publish(start, std::span(exchange_records_).subspan(noted));
+  }
+  std::vector<ExchangeRecord> records;
+  exposed_.time([&] { records = first_group_->follow(); });
+  for (ExchangeRecord& record : records) {
+    exposed_.leave_out(record.compute_s);
+    record.id = exchange_id(exchanges_++, group_index_, setup_.groups());
+    record.rank = recorder_.rank();
+    exchange_records_.push_back(record);
+  }
+}
+
 std::unique_ptr<Exchange> Runtime::make_exchange(int part) {
   return std::make_unique<Exchange>(*pipeline_, paths(), arrays_[part]);
 }
@@ -53,6 +75,7 @@ std::unique_ptr<Exchange> Runtime::make_exchange(int part) {
 // The model's layers take the file's in turn.
 const Choices& Runtime::force(int index, const Pass& pass) {
   forced_.resize(pass.shape.tokens(), setup_.config.top_k);
+  if (!sends_tokens()) return forced_;
   const int64_t step = pass.place.step;
   const int64_t pattern = (step * patterns_a_step_ + index % patterns_a_step_) % patterns_;
   setup_.forced->choose(static_cast<int>(pattern),
@@ -121,13 +144,15 @@ void Runtime::record(int64_t step) {
   exchange_records_.clear();
   route_records_.clear();
   const Range mine = setup_.indices_of(transport_.rank());
-  const bool reports =
-      setup_.tp_rank_of(transport_.rank()) == 0;  // all tensor-parallel ranks route alike
+  // All tensor-parallel ranks route alike, and the first group may stand for all groups.
+  const bool reports = setup_.tp_rank_of(transport_.rank()) == 0 && sends_tokens();
+  const int groups = first_group_ ? setup_.dp_size() / setup_.ep_size() : 1;
   for (auto index = static_cast<int>(mine.begin); index < mine.end(); ++index) {
     Layer& layer = layers_[index];
+    for (ExpertLoad& load : layer.loads) load = {load.routed * groups, load.dropped * groups};
     if (reports)
       record_loads(recorder_, {step, setup_.layer_of(index), group_, setup_.placements[index]},
-                   layer.loads, setup_.dp_size());
+                   layer.loads, setup_.dp_size() / groups);
     std::ranges::fill(layer.loads, ExpertLoad{});
   }
 }

@@ -7,6 +7,7 @@
 #include "comm/control.h"
 #include "model/layers/layers.h"
 #include "moe/dispatch/growing_buffer.h"
+#include "moe/layer/first_group.h"
 #include "moe/layer/recording.h"
 #include "moe/layer/replicas.h"
 #include "sync/stopwatch.h"
@@ -22,6 +23,9 @@ class Runtime final : public ModelParallelism {
   // Collective. Only a worker may run a model on it.
   Runtime(Transport& transport, Recorder& recorder, const Setup& setup,
           const MakeLibrary& make_library = {});
+
+  // Takes the short cut of first_group.h. In a simulation, before the model is made.
+  void reuse_first_group();
 
   void end_backward() override;
   Stopwatch& exposed() override { return exposed_; }
@@ -40,6 +44,12 @@ class Runtime final : public ModelParallelism {
   }
   std::span<const float> bias(int index) const { return layers_[index].bias; }
   std::unique_ptr<Exchange> make_exchange(int part);
+
+  // False on a rank that reuses the first group's times, and so has no routes and no exchanges.
+  bool sends_tokens() const { return !first_group_ || first_group_->has_me(); }
+
+  // `work` takes a layer's tokens to their experts and back, and notes its exchanges.
+  void run_or_reuse(const std::function<void()>& work);
 
   // A layer has no more use for these once its tokens are dispatched, so all share them.
   const Choices& force(int index, const Pass& pass);
@@ -91,6 +101,7 @@ class Runtime final : public ModelParallelism {
   int64_t exchanges_ = 0;
   std::vector<ExchangeRecord> exchange_records_;
   std::vector<RouteRecord> route_records_;
+  std::optional<FirstGroup> first_group_;
 };
 
 }  // namespace synclab::moe

@@ -42,6 +42,9 @@ class Stopwatch {
     if (running.outer != nullptr) running.outer->add({start, end, -1});
   }
 
+  // Takes back a part of a stretch.
+  void leave_out(double seconds) { sum_s_ -= seconds; }
+
   // The sum of the stretches that the stream has finished.
   double sum_s() {
     settle();

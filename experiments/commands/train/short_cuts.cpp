@@ -19,6 +19,11 @@ bool has_own_links(const DeviceMesh& mesh, const Network& network) {
          (mesh.tp_size == network.ranks_per_node && network.inside_bytes_per_s > 0);
 }
 
+bool ranks_are_alike(const Network& network, const SyncOptions& sync) {
+  return network.overrides.empty() && sync.lateness.delay_s.empty() &&
+         sync.lateness.mean_jitter_s == 0;
+}
+
 // A layer has four all-reduces of its activations, and each sends them twice.
 double tensor_sums_s(const ModelChoice& model, const TrainOptions& train, const Network& network) {
   const TransformerConfig& config = model.transformer();
@@ -56,6 +61,34 @@ bool reuse_is_safe(const ModelChoice& model, const ParameterGroups& parameter_gr
          (mesh.tp_size == 1 || tensor_sums_s(model, train, network) < 2 * kSmallPart * compute_s);
 }
 
+void require_like_groups(const ModelChoice& model, const TrainOptions& train,
+                         const SyncOptions& sync, const Topology& topology) {
+  const auto require = [](bool holds, const char* what) {
+    if (!holds) refuse("--reuse-times groups needs {}; change that, or leave it out", what);
+  };
+  require(model.experts != nullptr, "a model with experts");
+  const moe::Setup& setup = model.experts->setup;
+  const Network& network = topology.network();
+  const DeviceMesh& mesh = model.mesh;
+  require(train.batch.length % setup.config.experts == 0,
+          "a --seq that is a multiple of the number of experts");
+  require(train.shares.empty() && train.batch.sequences % mesh.dp_size() == 0,
+          "the same batch on every replica");
+  require(!sync.has_islands && train.local_steps == 1 && sync.settings.ps.is_synchronous() &&
+              mesh.workers.size() == topology.ranks(),
+          "workers that keep in step, and no dedicated servers");
+  require(ranks_are_alike(network, sync), "ranks that are alike, with no --delay or --jitter");
+
+  // Tokens of two groups must share no link.
+  const int ranks = setup.ep_size() * mesh.tp_size;
+  require(ranks % network.ranks_per_node == 0 && network.nodes_per_rack == 0,
+          "expert-parallel groups of whole nodes, on a network without racks");
+  for (int first = 0; first < topology.ranks(); first += ranks) {
+    require(topology.site_of(first) == topology.site_of(first + ranks - 1),
+            "each expert-parallel group in one site");
+  }
+}
+
 // A coarse flow waits for its last rank, and takes only the share of one message beside others. So
 // ranks must be alike, and their gradients must have the links to themselves. TCP's costs would
 // depend on each message's size, and sites, rails and ECMP make some pairs slower than others.
@@ -66,10 +99,9 @@ bool coarse_is_safe(const ModelChoice& model, const ParameterGroups& parameter_g
   const Network& network = topology.network();
   const DeviceMesh& mesh = model.mesh;
   const Backend& backend = sync.in_step(sync.chosen[0]);
-  const bool are_alike = network.overrides.empty() && sync.lateness.delay_s.empty() &&
-                         sync.lateness.mean_jitter_s == 0;
-  if (!are_alike || model.experts || mesh.pp_size > 1 || !has_own_links(mesh, network) ||
-      network.host_bytes_per_s > 0 || network.stream_bytes_per_s > 0)
+  if (!ranks_are_alike(network, sync) || model.experts || mesh.pp_size > 1 ||
+      !has_own_links(mesh, network) || network.host_bytes_per_s > 0 ||
+      network.stream_bytes_per_s > 0)
     return false;
   const auto crosses_sites = [&](const Group& island) {
     return topology.site_of(island[0]) != topology.site_of(island.ranks().back());

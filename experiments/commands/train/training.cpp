@@ -142,6 +142,7 @@ class Training final : public Experiment {
   void assume_gpus() override { on_gpus_ = true; }
 
   void simulate_on(const Topology& topology) override {
+    if (reuses_groups_) require_like_groups(chosen_, train_, sync_, topology);
     reuse_is_safe_ = reuse_is_safe(chosen_, *parameter_groups_, train_, sync_, topology);
     if (is_large_) train_.reuses_times = reuse_is_safe_;
     coarse_is_safe_ = coarse_is_safe(chosen_, *parameter_groups_, sync_, topology);
@@ -149,7 +150,9 @@ class Training final : public Experiment {
     if (has_many_messages_) sync_.settings.coarse_flows = coarse_is_safe_;
   }
 
-  int64_t simulation_bytes() const override { return simulator_bytes(sync_, ranks_, messages()); }
+  int64_t simulation_bytes() const override {
+    return simulator_bytes(sync_, ranks_, messages()) + experts_simulation_bytes();
+  }
 
   bool has_arithmetic() const override { return chosen_.has_arithmetic(); }
 
@@ -264,7 +267,7 @@ class Training final : public Experiment {
     record_peaks(rank, mesh_.workers, model_.precision());
     rank.recorder.set("/", {{"flops_per_sample", model_.flops_per_sample(train_.batch.length)}});
     chosen_.is_table ? run(rank, model_, nullptr) : run_transformer(rank);
-    if (!train_.reuses_times) return;
+    if (!train_.reuses_times && !reuses_groups_) return;
     rank.recorder.set("/", {{"reused_times", int64_t{1}}});
     if (mesh_.tp_size > 1 || chosen_.experts)
       rank.recorder.set("/", {{"traffic_counted", int64_t{0}}});
@@ -283,6 +286,17 @@ class Training final : public Experiment {
       }
     }
     return all;
+  }
+
+  // Every rank lists all tensors and records its exchanges. One that sends tokens has their routes.
+  int64_t experts_simulation_bytes() const {
+    if (!chosen_.experts) return 0;
+    constexpr int64_t kBytesATensor = 250;
+    constexpr int64_t kBytesARoute = 200;
+    const moe::Setup& setup = chosen_.experts->setup;
+    const int senders = reuses_groups_ ? ranks_ / mesh_.dp_size() * setup.ep_size() : ranks_;
+    return kBytesATensor * ranks_ * std::ssize(model_.layout().tensors()) +
+           kBytesARoute * senders * setup.tokens * setup.config.top_k;
   }
 
   int64_t most_chunks() const {
@@ -328,6 +342,7 @@ class Training final : public Experiment {
                                  setup.plans[0]->shape().unit_bytes(), MpiCall::nonblocking};
       return exchange.is_library() ? exchange.make_library(site) : nullptr;
     });
+    if (reuses_groups_) runtime.reuse_first_group();
     run(rank, *moe::make_transformer(setup, &runtime), &runtime);
     if (exchange.is_library() && rank.mpi != nullptr)
       rank.recorder.set("/", {{"traffic_counted", int64_t{0}}});
@@ -384,8 +399,16 @@ class Training final : public Experiment {
     const std::string choice = options.choice("reuse-times");
     const bool can = to_text(options.resolved().at("transport")) == "sim" &&
                      to_text(options.resolved().at("device")) == "modelled";
-    if (choice == "on" && !can)
+    reuses_groups_ = choice == "groups";
+    if ((choice == "on" || reuses_groups_) && !can)
       refuse("--reuse-times is for `synclab simulate` without arithmetic");
+    if (reuses_groups_ && chosen_.experts &&
+        (options.text("routing") != "balanced" || options.given("expert-placement") ||
+         options.flag("trace-routes"))) {
+      refuse(
+          "--reuse-times groups needs --routing balanced, and neither --expert-placement nor "
+          "--trace-routes; change that, or leave it out");
+    }
     train_.reuses_times = choice == "on";
     is_large_ = choice == "auto" && can && repeated_work() > kLargeWork;
   }
@@ -397,6 +420,7 @@ class Training final : public Experiment {
   std::string progress_thread_;
   bool is_large_ = false;  // and --reuse-times is auto
   bool reuse_is_safe_ = false;
+  bool reuses_groups_ = false;
   bool may_be_coarse_ = false;
   bool has_many_messages_ = false;  // and --coarse-flows is auto
   bool coarse_is_safe_ = false;

@@ -41,6 +41,10 @@ std::vector<std::string> find_ways_to_fit(const DeviceMesh& mesh, const TrainOpt
 bool reuse_is_safe(const ModelChoice& model, const ParameterGroups& parameter_groups,
                    const TrainOptions& train, const SyncOptions& sync, const Topology& topology);
 
+// Refuses `--reuse-times groups`, that of moe/layer/first_group.h, unless all groups do the same.
+void require_like_groups(const ModelChoice& model, const TrainOptions& train,
+                         const SyncOptions& sync, const Topology& topology);
+
 // Whether `--coarse-flows auto` may take that of sim/coarse_flows.h.
 bool coarse_is_safe(const ModelChoice& model, const ParameterGroups& parameter_groups,
                     const SyncOptions& sync, const Topology& topology);
