@@ -92,9 +92,8 @@ def simulate(synclab: Path, folder: Path, arguments: str) -> tuple[float, bool]:
         sys.exit(f"simulate {arguments}\n{done.stderr}")
     run = json.loads(done.stdout)
     row = run["rows"][0] if "rows" in run else run
-    if "--dispatch-wire" in words:  # DeepEP's own time has its counts in it
-        return row["counts_s"] + row["dispatch_s"], run["fits"] is not False
-    key = {"train": "step_s", "bench": "time_s", "exchange": "combine_s"}[run["command"]]
+    half = "dispatch_s" if "--dispatch-wire" in words else "combine_s"  # DeepEP times no counts
+    key = {"train": "step_s", "bench": "time_s", "exchange": half}[run["command"]]
     return row[key], run["fits"] is not False
 
 

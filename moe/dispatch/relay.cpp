@@ -6,8 +6,9 @@
 namespace synclab::moe {
 namespace {
 
-// A hop waits for about one of the other's pieces, and a piece must be worth a message.
-constexpr int64_t kPieces = 8;
+// The second hop ends up to two of its pieces after the first, so they should be small. But a piece
+// must be worth a message.
+constexpr int64_t kPieces = 16;
 constexpr int64_t kLeastPieceBytes = 256 << 10;
 
 // Each piece of a message has a tag of its own, by which the records tell them apart.

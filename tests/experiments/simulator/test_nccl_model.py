@@ -36,16 +36,9 @@ def test_training_and_exchanges_are_near_the_published_times(cases):
     assert all(abs(case.error) < 0.2 for case in cases if case.group.startswith("DeepEP"))
 
 
-SLOWER = pytest.mark.xfail(strict=True, reason="30% slow; docs/simulator.md says why")
-
-
 @pytest.mark.parametrize(
     "name",
-    [
-        *(f"low-latency on {8 << i}" for i in range(6)),
-        *("normal on 8", "normal on 16"),
-        *(pytest.param(f"normal on {ranks}", marks=SLOWER) for ranks in (32, 64)),
-    ],
+    [*(f"low-latency on {8 << i}" for i in range(6)), *(f"normal on {8 << i}" for i in range(4))],
 )
 def test_a_dispatch_in_fp8_is_near_deepeps(cases, name):
     (case,) = (case for case in cases if (case.group, case.name) == ("Dispatch in fp8", name))
