@@ -97,15 +97,24 @@ class Sweep {
     return under_way_.empty() || (all.cores <= cores_ && all.memory_bytes <= memory_bytes_);
   }
 
-  // A point takes what it took last time, or else what the others take on average.
+  // A point takes what it took last time, or else what the others take for their size. The size of
+  // a simulation is told by its memory.
   double left_s() const {
+    constexpr double kLeastBytes = 10e6;
+    const auto size_of = [&](const Launch& launch) {
+      return kLeastBytes + static_cast<double>(needs_of(launch).memory_bytes);
+    };
     double sum_s = 0;
-    for (const auto& [launch, seconds] : taken_s_) sum_s += seconds;
+    double sizes = 0;
+    for (const auto& [launch, seconds] : taken_s_) {
+      sum_s += seconds;
+      sizes += size_of(*launch);
+    }
     double core_s = 0;
     for (const Run& run : std::span(missing_).subspan(next_)) {
       const auto known = taken_s_.find(run.launch);
       const double time_s =
-          known != taken_s_.end() ? known->second : sum_s / static_cast<double>(taken_s_.size());
+          known != taken_s_.end() ? known->second : sum_s / sizes * size_of(*run.launch);
       core_s += time_s * static_cast<double>(needs_of(*run.launch).cores);
     }
     return core_s / static_cast<double>(cores_);
