@@ -15,6 +15,7 @@ import synclab
 from nbclient import NotebookClient
 from synclab import plots
 from synclab.pack import pack
+from synclab.plots import flagship
 
 STUDIES = Path("experiments/studies")
 RESULTS = Path("results")
@@ -48,7 +49,9 @@ def run_notebook(study: str) -> None:
 def draw_for_readme() -> None:
     ax = plots.winner_map(synclab.load_study(RESULTS / "reference" / "ps-or-all-reduce"))
     ax.figure.savefig("docs/images/winner-map.png", dpi=250)
-    plt.close(ax.figure)
+    figure = flagship.step_times(synclab.load_study(RESULTS / "reference" / "flagship"))
+    figure.savefig("docs/images/flagship.png", dpi=flagship.DPI)
+    plt.close("all")
 
 
 def main() -> None:

@@ -1,5 +1,5 @@
 # The Python package, the notebooks and their reference results. Included by the Makefile.
-.PHONY: plots torch notebook notebook-packages results time-loading columns
+.PHONY: plots flagship torch notebook notebook-packages results time-loading columns
 
 # The package is installed in place, so only a change of what it needs makes these again.
 $(BUILD)/venv-plots/bin/synclab-plot: pyproject.toml
@@ -13,6 +13,17 @@ $(BUILD)/synclab-plot $(BUILD)/synclab-import: $(BUILD)/venv-plots/bin/synclab-p
 	@ln -sf venv-plots/bin/$(@F) $@
 
 plots: all $(BUILD)/synclab-plot $(BUILD)/synclab-import  ## build, and install the Python package for build/synclab-plot and -import
+
+# A second call runs only what is missing. JOBS limits the simulations that run side by side. The
+# report looks inside only three small runs, since the largest have millions of rows.
+flagship: plots  ## simulate the flagship study and draw its figure, in four minutes on two cores
+	@$(BUILD)/synclab sweep experiments/studies/flagship.ini --out runs/flagship --jobs $(JOBS)
+	@$(BUILD)/venv-plots/bin/python -m synclab.plots.flagship runs/flagship runs/flagship/flagship.png
+	@$(BUILD)/synclab-plot pack runs/flagship --out runs/flagship/packed \
+	  --keep '*workers=64_model=8b*two-sites*'
+	@$(BUILD)/synclab-plot report runs/flagship/packed --out runs/flagship/report > /dev/null
+	@echo "The figure is runs/flagship/flagship.png"
+	@echo "The report is runs/flagship/report/index.html"
 
 # Today's PyTorch from PyPI, for scripts, tests and peers. It takes 6 GB.
 TORCH_PYTHON := $(BUILD)/venv-torch/bin/python
