@@ -1,5 +1,5 @@
 # Measurements beside Open MPI and PyTorch. Included by the Makefile.
-.PHONY: peers scaling large-models codec-speed
+.PHONY: peers scaling large-models codec-speed compression-loss
 
 $(BUILD)/obj/experiments/peers/%.o: EXTRA = -O3
 
@@ -14,6 +14,10 @@ $(BUILD)/codec-speed: $(call objects,experiments/peers/codec_speed.cpp) $(BUILD)
 
 codec-speed: $(BUILD)/codec-speed  ## measure fp8 and int8 on one core, beside a copy
 	@$<
+
+compression-loss: $(BUILD)/venv-torch/bin/torchrun  ## train with top-k and PowerSGD in plain PyTorch (DATA=text SEQ=32)
+	@$(TORCH_PYTHON) experiments/peers/compressed_training.py "$(DATA)" --seq $(or $(SEQ),32) \
+	  none powersgd:4:2 topk:0.02:span topk:0.02:tensor topk:0.02:model
 
 scaling: $(BUILD)/synclab  ## measure what ten times the steps, ranks or data cost
 	@$(PYTHON) experiments/peers/scaling.py $<
