@@ -3,6 +3,7 @@
 Usage, from the root: make_reference.py SYNCLAB [STUDY...]
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from nbclient import NotebookClient
 from synclab import plots
 from synclab.pack import pack
 from synclab.plots import flagship
+from synclab.study import SUMMARIES
 
 STUDIES = Path("experiments/studies")
 RESULTS = Path("results")
@@ -32,11 +34,26 @@ WHOLE = {
 }
 
 
+def drop_exchanges(summaries: Path) -> None:
+    """A summary has a row for each layer's exchanges. For the flagship those would be 8 MB."""
+    entries = [json.loads(line) for line in summaries.read_text().splitlines()]
+    for entry in entries:
+        entry["summary"].pop("exchanges", None)
+    summaries.write_text("".join(json.dumps(entry) + "\n" for entry in entries))
+
+
+def keep_results(folder: str, study: str) -> None:
+    packed = RESULTS / "reference" / study
+    pack(folder, packed, WHOLE.get(study, []))
+    if study == "flagship":
+        drop_exchanges(packed / SUMMARIES)
+
+
 def make_results(program: str, study: str) -> None:
     with tempfile.TemporaryDirectory(dir=os.path.dirname(program) or ".") as scratch:
         folder = os.path.relpath(scratch)  # the files record it
         subprocess.run([program, "sweep", STUDIES / f"{study}.ini", "--out", folder], check=True)
-        pack(folder, RESULTS / "reference" / study, WHOLE.get(study, []))
+        keep_results(folder, study)
 
 
 def run_notebook(study: str) -> None:

@@ -20,7 +20,7 @@ flagship: plots  ## simulate the flagship study and draw its figure, in four min
 	@$(BUILD)/synclab sweep experiments/studies/flagship.ini --out runs/flagship --jobs $(JOBS)
 	@$(BUILD)/venv-plots/bin/python -m synclab.plots.flagship runs/flagship runs/flagship/flagship.png
 	@$(BUILD)/synclab-plot pack runs/flagship --out runs/flagship/packed \
-	  --keep '*workers=64_model=8b*two-sites*'
+	  --keep '*workers=64_model=8b*two-sites*' '*model=8b*two-sites.ini_workers=64_*'
 	@$(BUILD)/synclab-plot report runs/flagship/packed --out runs/flagship/report > /dev/null
 	@echo "The figure is runs/flagship/flagship.png"
 	@echo "The report is runs/flagship/report/index.html"

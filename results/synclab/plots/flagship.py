@@ -23,7 +23,7 @@ TITLES = {
     "collectives": "synclab's collectives",
 }
 HATCHES = ["", "////", "...."]  # which tell the bars apart in grey
-TIE = 0.05  # the largest error that we have seen from the study's short cuts
+TIE = 0.05  # about the largest error that we have seen from the study's short cuts
 DPI = 200
 
 
