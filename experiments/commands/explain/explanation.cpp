@@ -28,7 +28,7 @@ std::string on_the_match(const Summary& run, const Explanation& found) {
   constexpr double kSame = 0.01;
   constexpr double kFarOff = 0.2;
   const double error = found.simulated_s / found.step_s - 1;
-  const std::string kind = printable(run.root.text("kind"));
+  const std::string kind = run.root.text("kind");
   if (std::isnan(error) ||
       (kind == "simulated" && std::abs(error) < kSame && found.assumptions.empty()))
     return "";
@@ -36,7 +36,7 @@ std::string on_the_match(const Summary& run, const Explanation& found) {
       "{} here, {} takes {}: {} {} than the {} that {}.\n",
       kind == "simulated" ? "Simulated again" : "Simulated", printable(found.subject),
       format_time(found.simulated_s), percent(std::abs(error)), error < 0 ? "less" : "more",
-      format_time(found.step_s), kind == "simulated" ? "the file has" : "was " + kind);
+      format_time(found.step_s), kind == "simulated" ? "the file has" : "was measured");
   for (const std::string& assumption : found.assumptions)
     text += fmt::format("  Assumed: {}.\n", assumption);
   if (std::abs(error) > kFarOff)

@@ -90,8 +90,9 @@ struct History {
   std::map<int64_t, std::vector<const Call*>> operations;  // by id
   std::map<int64_t, HotExperts> hottest;                   // by the id of a dispatch or combine
 
-  Range rounds;           // the steps or iterations whose operations are all here
-  int64_t links_row = 0;  // of /links
+  Range rounds;              // the steps or iterations whose operations are all here
+  int64_t links_row = 0;     // of /links
+  bool is_of_calls = false;  // of the library, outside steps; /links has means over unlike calls
   bool has_steps = false;
   bool has_spans = false;  // else they are guessed from the operations and the steps' totals
   bool are_apart = false;  // workers are not in step

@@ -142,7 +142,7 @@ void Rerun::choose_network(Options& asked) {
   const std::string kind = run_.root.text("kind");
   Network network = recorded_network(run_).value_or(network_of_rate(parse_rate("100gbit")));
   network_ = simulator_.store(network);
-  std::string source = kind == "shaped" ? "the one that was shaped"
+  std::string source = kind == "shaped" ? "as described to `shape`"
                                         : "what its ranks measured at the start (--network names a "
                                           "calibrated one)";
   if (asked.given("network")) {

@@ -20,7 +20,8 @@ Transfers::Transfers(const Hdf5File& file, const Summary& run, const History& hi
   if (const std::optional<Network> network = recorded_network(run))
     topology_.emplace(*network, ranks, run.config.integer("seed"));
   file.for_each<LinkRecord>([&](const LinkRecord& link) {
-    if (link.row == history.links_row && link.bytes > 0) links_.push_back(link);
+    if ((link.row == history.links_row || history.is_of_calls) && link.bytes > 0)
+      links_.push_back(link);
   });
   shares_.resize(links_.size());
   for (int group = 0; group < std::ssize(usages_); ++group) {
@@ -28,6 +29,7 @@ Transfers::Transfers(const Hdf5File& file, const Summary& run, const History& hi
   }
   add_bursts();
   if (topology_) route_pairs(file);
+  if (history.is_of_calls) scale_links_to_pairs();
   share_links();
 }
 
@@ -99,6 +101,17 @@ void Transfers::route_pairs(const Hdf5File& file) {
       }
     }
   });
+}
+
+void Transfers::scale_links_to_pairs() {
+  for (size_t link = 0; link < links_.size(); ++link) {
+    double bytes = 0;
+    for (const auto& [group, routed] : shares_[link]) bytes += routed;
+    if (bytes == 0) continue;
+    bytes /= static_cast<double>(history_.rounds.count);
+    links_[link].busy_s *= bytes / links_[link].bytes;
+    links_[link].bytes = bytes;
+  }
 }
 
 // A link that is on no pair's route, as under sums in switches, is of the ranks behind it.

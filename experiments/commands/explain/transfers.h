@@ -51,6 +51,7 @@ class Transfers {
 
   void add_bursts();
   void route_pairs(const Hdf5File& file);
+  void scale_links_to_pairs();
   void share_links();
   std::vector<int> groups_of(const TrafficRecord& pair) const;
   double most_latency_s(const Leg& leg) const;

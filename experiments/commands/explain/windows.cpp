@@ -145,6 +145,7 @@ std::set<int64_t> median_call(const Hdf5File& file, const Summary& run, History&
     samples.offer(calls++, sample_of(row.step, row.rank, row.start_s, row.skew_s + row.transfer_s));
   });
   samples.take_median(history);
+  history.is_of_calls = true;
   return all_of(history.rounds = {0, rounds});
 }
 
