@@ -86,7 +86,8 @@ class Walk {
   const Call* last_to_end(double after_s, double by_s, double begun_by_s = kNever) const {
     const std::vector<Call>& calls = here().calls;
     auto call = std::ranges::upper_bound(calls, by_s + kSameS, {}, &Call::end_s);
-    while (call != calls.begin() && (--call)->end_s > after_s + kSameS) {
+    while (call != calls.begin() && std::prev(call)->end_s > after_s + kSameS) {
+      --call;
       if (call->peer < 0 && call->start_s < std::min(begun_by_s, by_s - kSameS)) return &*call;
     }
     return nullptr;

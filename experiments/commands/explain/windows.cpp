@@ -27,6 +27,7 @@ class Samples {
   // The one in the middle, or the two with half the weight each.
   std::set<int64_t> take_median(History& history) const {
     std::vector<const Sample*> sorted;
+    sorted.reserve(slowest_.size());
     for (const auto& [key, sample] : slowest_) sorted.push_back(&sample);
     std::ranges::stable_sort(sorted, {}, &Sample::time_s);
     const std::set<size_t> middle{(sorted.size() - 1) / 2, sorted.size() / 2};
