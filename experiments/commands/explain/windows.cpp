@@ -27,6 +27,7 @@ class Samples {
   // The one in the middle, or the two with half the weight each.
   std::set<int64_t> take_median(History& history) const {
     std::vector<const Sample*> sorted;
+    sorted.reserve(slowest_.size());
     for (const auto& [key, sample] : slowest_) sorted.push_back(&sample);
     std::ranges::stable_sort(sorted, {}, &Sample::time_s);
     const std::set<size_t> middle{(sorted.size() - 1) / 2, sorted.size() / 2};
@@ -145,6 +146,7 @@ std::set<int64_t> median_call(const Hdf5File& file, const Summary& run, History&
     samples.offer(calls++, sample_of(row.step, row.rank, row.start_s, row.skew_s + row.transfer_s));
   });
   samples.take_median(history);
+  history.is_of_calls = true;
   return all_of(history.rounds = {0, rounds});
 }
 
