@@ -79,8 +79,7 @@ def summary(recording: Recording, table: Table, out: Path) -> str:
     command = f"synclab simulate -np {max(recording.workers, 2)} --network ethernet-10g train"
     return "\n".join(
         [
-            f"{out}: {sum(table.buckets):,} parameters in {buckets}, "
-            f"sent as {table.wire}",
+            f"{out}: {sum(table.buckets):,} parameters in {buckets}, sent as {table.wire}",
             f"From {recording.source}{workers}; measured, medians of {table.steps} steps:",
             *(f"  {name:<19}{seconds * 1e3:>10,.1f} ms" for name, seconds in times_s.items()),
             "Run it on any ranks, network and backend; each worker keeps the recorded batch:",
