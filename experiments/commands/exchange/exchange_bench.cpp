@@ -240,7 +240,8 @@ class ExchangeBench final : public Experiment {
 
   double simulation_work() const override {
     const moe::ExchangeShape& shape = options_.shape();
-    return static_cast<double>(shape.members() * (4 * shape.members() + shape.tokens / 16));
+    const double members = shape.members();
+    return members * (4 * members + static_cast<double>(shape.tokens) / 16);
   }
 
   std::string memory_advice() const override {
