@@ -82,6 +82,11 @@ void Collector::add(const Record& record) {
   std::visit([this](const auto& kind) { take(kind); }, record);
 }
 
+void Collector::add_span(const SpanRecord& span) {
+  next_flush_s_ -= kFlushS / kRecordsPerFlush;
+  writer_.append(std::span(&span, 1));
+}
+
 void Collector::flush() {
   constexpr double kMostShareOfTime = 0.05;
   const double start_s = monotonic_s();

@@ -24,6 +24,7 @@ class Collector {
     writer_.set(group, attributes);
   }
   void add(const Record& record);
+  void add_span(const SpanRecord& span);
   void add_held_out(const HeldOutRecord& record) { writer_.append(std::span(&record, 1)); }
 
   // Of the latest step that all ranks have reported; NaN before the first.
@@ -45,7 +46,6 @@ class Collector {
  private:
   void take(const StepRecord& record);
   void take(const UpdateRecord& record) { writer_.append(std::span(&record, 1)); }
-  void take(const SpanRecord& record) { writer_.append(std::span(&record, 1)); }
   void take(const OperationRecord& record);
   void take(const MessageEnd& end) { messages_.add(end); }
   void take(const RoundEnd& mark) { messages_.add(mark); }

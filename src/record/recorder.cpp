@@ -49,6 +49,12 @@ void Recorder::add(const Record& record) {
   if (!filling_.has_room()) ship(false);
 }
 
+void Recorder::add_span(const SpanRecord& span) {
+  if (collector_ != nullptr) return collector_->add_span(span);
+  filling_.add_span(span);
+  if (!filling_.has_room()) ship(false);
+}
+
 void Recorder::add_messages(int64_t row, int64_t step, bool timed) {
   std::vector<MessageEnd>& ends = transport_.traffic().ends();
   for (MessageEnd& end : ends) {
@@ -107,7 +113,8 @@ void Recorder::collect() {
       PacketInFlight& in_flight = incoming_[peer];
       if (!in_flight.request.done()) return false;
       more = true;
-      in_flight.packet.for_each([&](const auto& record) { collector_->add(record); });
+      in_flight.packet.for_each([&](const auto& record) { collector_->add(record); },
+                                [&](const SpanRecord& span) { collector_->add_span(span); });
       if (in_flight.packet.last) return true;
       listen(in_flight, peer);
       return false;

@@ -45,6 +45,7 @@ class Recorder : public Interface {
   void set(const std::string& group, const Attributes& attributes);
 
   void add(const Record& record);
+  void add_span(const SpanRecord& span);
 
   // Only rank 0's counts.
   void add_held_out(const HeldOutRecord& record) {

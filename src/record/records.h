@@ -298,9 +298,9 @@ struct RankRecord {
   Label checksum;
 };
 
-// What travels to rank 0.
+// What travels to rank 0, beside spans. Programs visit this variant, so it cannot grow.
 using Record =
     std::variant<StepRecord, UpdateRecord, OperationRecord, MessageEnd, RoundEnd, BenchRecord,
-                 RankRecord, ExchangeRecord, ExpertRecord, RouteRecord, MemoryRecord, SpanRecord>;
+                 RankRecord, ExchangeRecord, ExpertRecord, RouteRecord, MemoryRecord>;
 
 }  // namespace synclab

@@ -88,10 +88,10 @@ void SpanRecords::note_operations(const GradientSync& sync, int64_t first_bucket
 void SpanRecords::record(int64_t step, bool is_worker) {
   std::ranges::stable_sort(operations_, {}, &Awaited::end_s);
   for (const SpanRecord& row : records_of(Stream::compute, step)) {
-    if (is_worker || row.activity.text() == "update") recorder_.add(row);
+    if (is_worker || row.activity.text() == "update") recorder_.add_span(row);
   }
   for (const SpanRecord& row : records_of(Stream::communication, step)) {
-    if (row.activity.text() == "serve") recorder_.add(row);
+    if (row.activity.text() == "serve") recorder_.add_span(row);
   }
   operations_.clear();
 }
