@@ -29,6 +29,7 @@ def environment(more=None):
         "OMPI_MCA_btl": "^tcp,openib,uct,ofi",
         "OMPI_MCA_oob_tcp_if_include": "lo",
         "CUDA_VISIBLE_DEVICES": "",
+        "OMP_WAIT_POLICY": "passive",  # on models this small, threads would mostly spin
         **(more or {}),
     }
 
