@@ -16,7 +16,7 @@ namespace {
 struct Trees {
   Trees(const Placement& placement, const Teams& teams, std::span<const int64_t> shares,
         double answer_over_push, const Topology& topology)
-      : shards(placement.servers.size()) {
+      : shards(placement.servers.size()), blocks(teams.most_blocks()) {
     const auto whole = static_cast<double>(std::reduce(shares.begin(), shares.end()));
     TrafficPattern::Builder pairs;
     const int first = placement.servers[0];
@@ -42,6 +42,7 @@ struct Trees {
 
   std::shared_ptr<const TrafficPattern> pattern;
   int shards;
+  int blocks;           // of tags
   bool relays = false;  // through delegates
 
   // Of the first server, for a chunk of each shard. It may be a delegate for the others.
@@ -74,8 +75,11 @@ class CoarseServers final : public GradientSync {
                        member_.queue().topology());
         })) {
     if (!is_worker()) return;
-    depth_ = member_.queue().shared<int>(
-        "depth", [&] { return depth_of(ShardRoles(transport, setup(), options, chunk_bytes)); });
+    depth_ = member_.queue().shared<int>("depth", [&] {
+      // Flows need no tags, so they also carry more shards than messages could.
+      if (trees_.blocks > Tags::kMostBlocks) return transport.pipeline_depth();
+      return depth_of(ShardRoles(transport, setup(), options, chunk_bytes));
+    });
     int64_t count = 0;
     for (const Range& bucket : setup().buckets) count += bucket.count;
     chunk_bytes_ = limit_chunk_bytes(options, options.placement.among(setup().workers),

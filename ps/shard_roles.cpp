@@ -64,11 +64,10 @@ int64_t depth_in_ratio(double ratio, int64_t fewest, int64_t limit) {
 std::vector<int> choose_depths(const Transport& transport, const Options& options, int blocks,
                                bool needs_few, int64_t across_sites,
                                std::span<const int64_t> shares) {
-  constexpr int kMostBlocks = (Tag::kSlots - Tags::kFirstNote) / 2;
   constexpr int64_t kMostDepth = 32;
-  if (blocks > kMostBlocks) {
+  if (blocks > Tags::kMostBlocks) {
     refuse("--{0}-reduce takes up to {1} servers for each worker of a {0}; lower --shards",
-           options.node_reduce ? "node" : "site", kMostBlocks - 1);
+           options.node_reduce ? "node" : "site", Tags::kMostBlocks - 1);
   }
   int64_t usual = transport.pipeline_depth();
   if (!options.is_synchronous()) usual = 4;  // each chunk in flight needs a copy

@@ -15,6 +15,7 @@ namespace synclab::ps {
 // their own; and a delegate has a block of them for each shard that it relays.
 struct Tags {
   static constexpr int kFirstNote = Tag::kSlots / 2;  // the control channel's lower half is taken
+  static constexpr int kMostBlocks = (Tag::kSlots - kFirstNote) / 2;
 
   Channel channel = Channel::gradients;
   int block = 0;

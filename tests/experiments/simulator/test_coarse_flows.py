@@ -59,6 +59,15 @@ def test_a_thousand_ranks_need_no_option(sync):
     assert summary["coarse_flows"] == (sync != "nccl --zero 3")
 
 
+def test_they_carry_more_shards_than_messages_have_tags_for():
+    job = "train --model 8b --steps 1 --sync ps --node-reduce --coarse-flows on"
+    many, few = (
+        simulate(600, "base = h100\nranks-per-node = 2", *job.split(), "--shards", shards)
+        for shards in (600, 300)
+    )
+    assert many["compute_s"] < many["step_s"] < 1.1 * few["step_s"]
+
+
 @pytest.mark.parametrize(
     "unsafe", ["--jitter 1ms", "--pipeline-parallel 2", "--sync doubling", "--sync hierarchical"]
 )
