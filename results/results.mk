@@ -17,7 +17,7 @@ plots: all $(BUILD)/synclab-plot $(BUILD)/synclab-import  ## build, and install 
 # A second call runs only what is missing. JOBS limits the simulations that run side by side. The
 # report looks inside only three small runs, since the largest have millions of rows.
 FLAGSHIP ?= experiments/studies/flagship.ini
-flagship: plots  ## simulate the flagship study and draw its figure, in four minutes on two cores
+flagship: plots  ## simulate the flagship study and draw its figure, in five minutes on two cores
 	@$(BUILD)/synclab sweep $(FLAGSHIP) --out runs/flagship --jobs $(JOBS)
 	@$(BUILD)/venv-plots/bin/python -m synclab.plots.flagship runs/flagship runs/flagship/flagship.png
 	@$(BUILD)/synclab-plot pack runs/flagship --out runs/flagship/packed \

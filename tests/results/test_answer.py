@@ -70,6 +70,12 @@ def test_a_lead_within_the_tie_is_none(runs):
     assert sentence.endswith("all tie.")
 
 
+def test_a_lead_within_the_error_of_coarse_flows_is_none(runs):
+    runs = runs.assign(step_s=1 + 0.04 * (runs["name"] != "ring"))
+    assert "ring is fastest" in answer(runs)[0][0]
+    assert answer(runs.assign(used_coarse_flows=True))[0][0].endswith("all tie.")
+
+
 def test_where_methods_learn_differently_the_time_to_a_loss_decides():
     study = synclab.load_study(ROOT / "results/reference/send-less")
     assert "by the time to a held-out loss" in answer(synclab.measurements(study))[0][0]

@@ -12,6 +12,7 @@ from ..errors import ResultError
 from ..study import load_study, measurements
 from .labels import short_name
 from .style import COLOURS, literal
+from .winner_map import COARSE_TIE
 
 TITLES = {
     "8b": "Llama 8B",
@@ -23,7 +24,6 @@ TITLES = {
     "collectives": "synclab's collectives",
 }
 HATCHES = ["", "////", "...."]  # which tell the bars apart in grey
-TIE = 0.05  # about the largest error that we have seen from the study's short cuts
 DPI = 200
 
 
@@ -48,7 +48,7 @@ def draw_panel(ax: Axes, runs: pd.DataFrame, families: list[str]) -> None:
             edgecolor="white",
             linewidth=0.5,
         )
-        labels = [f"+{share:.0%}" if share > TIE else "" for share in behind[family]]
+        labels = [f"+{share:.0%}" if share > COARSE_TIE else "" for share in behind[family]]
         ax.bar_label(bars, labels, fontsize=6.5, padding=1)
     ax.set_xticks(range(len(step_s)), [f"{workers:,}" for workers in step_s.index])
     ax.tick_params(labelsize=8)
@@ -89,7 +89,7 @@ def step_times(study: pd.DataFrame) -> Figure:
     )
     figure.supxlabel(
         "Lower is better. A label says how much longer a step is than the fastest beside it. "
-        f"Bars within {TIE:.0%} of the fastest count as ties.",
+        f"Bars within {COARSE_TIE:.0%} of the fastest count as ties.",
         fontsize=8,
     )
     return figure

@@ -6,7 +6,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
-from ..comparability import flag, is_misfit
+from ..comparability import flag, is_misfit, known_values
 from ..errors import ResultError
 from ..run import Facts
 from ..statistics import higher_is_better, main_figure, median_interval, require_columns
@@ -16,12 +16,16 @@ from .labels import series_labels, short_name, title_and_scale
 from .style import SMALL_POINTS, literal, sheet_on
 
 DAGGER = "\N{DAGGER}"
+TIE = 0.02
+COARSE_TIE = 0.05  # about the largest error that we have seen from coarse flows
 
 
-def judge(cell: pd.DataFrame, tie: float = 0.02) -> Facts:
+def judge(cell: pd.DataFrame, tie: float | None = None) -> Facts:
     """Among runs with a `label` and a `cost`, as `winners` describes."""
     if cell.empty:
         return {"winners": [], "lead": float("nan"), "entrants": []}
+    if tie is None:
+        tie = COARSE_TIE if "True" in known_values(cell, "used_coarse_flows") else TIE
     by_label = cell.groupby("label", sort=False)["cost"]
     ranked = {label: median_interval(values, CONFIDENCE) for label, values in by_label}
     best, _, best_high, _ = min(ranked.values())
@@ -40,13 +44,13 @@ def winners(
     x: str = "workers",
     y: str = "port_gbps",
     figure: str | None = None,
-    tie: float = 0.02,
+    tie: float | None = None,
 ) -> pd.DataFrame:
     """A row for each place: the `winners`, the `entrants`, and the `lead` over the next best.
 
     Whatever is within the share `tie` of the best, or has an interval that meets the best's, wins
-    too. `lead` is NaN where all tie. Only runs that fit in their devices' memory are entrants; the
-    others are named under `too_large`.
+    too; by default that share is 2%, or 5% with coarse flows. `lead` is NaN where all tie. Only
+    runs that fit in their devices' memory are entrants; the others are named under `too_large`.
     """
     runs = measurements(frame)
     figure = figure or main_figure(runs)
@@ -77,7 +81,7 @@ def winner_map(
     x: str = "workers",
     y: str = "port_gbps",
     figure: str | None = None,
-    tie: float = 0.02,
+    tie: float | None = None,
 ) -> Axes:
     """A cell for each place, with the marks of its `winners` and their lead over the next best.
 
