@@ -14,9 +14,9 @@ namespace {
 
 // One pass over the trees, for all workers.
 struct Trees {
-  Trees(const Placement& placement, const Teams& teams, std::span<const int64_t> shares,
+  Trees(const Placement& given, const Teams& teams, std::span<const int64_t> shares,
         double answer_over_push, const Topology& topology)
-      : shards(placement.servers.size()), blocks(teams.most_blocks()) {
+      : placement(given), shards(placement.servers.size()), blocks(teams.most_blocks()) {
     const auto whole = static_cast<double>(std::reduce(shares.begin(), shares.end()));
     TrafficPattern::Builder pairs;
     const int first = placement.servers[0];
@@ -40,6 +40,7 @@ struct Trees {
     }
   }
 
+  Placement placement;
   std::shared_ptr<const TrafficPattern> pattern;
   int shards;
   int blocks;           // of tags
@@ -82,8 +83,7 @@ class CoarseServers final : public GradientSync {
     });
     int64_t count = 0;
     for (const Range& bucket : setup().buckets) count += bucket.count;
-    chunk_bytes_ = limit_chunk_bytes(options, options.placement.among(setup().workers),
-                                     bytes_of(count), chunk_bytes);
+    chunk_bytes_ = limit_chunk_bytes(options, trees_.placement, bytes_of(count), chunk_bytes);
   }
 
   const char* operation() const override { return "push-pull"; }

@@ -103,10 +103,8 @@ class RankProgram {
     experiment_->lay_out(hardware_->nodes());
     require_memory(*experiment_, hardware_->memory_pool());
     if (uses_nccl && hardware_->gpu() != nullptr) facts["nccl"] = nccl_version();
-    if (world_.rank() == 0) {
+    if (world_.rank() == 0)
       runtime_->file.emplace(result, options.command(), kind(), world_.size());
-      runtime_->collector()->set("/arguments", options.arguments());
-    }
     json_ = result.json;
 
     if (std::ranges::all_of(sync.chosen, &Backend::is_library) &&

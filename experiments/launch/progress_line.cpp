@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cmath>
+#include <limits>
 
 #include "core/host.h"
 
@@ -18,7 +19,7 @@ constexpr double kLineS = 5;
 
 ProgressLine::ProgressLine(const Collector* collector) : ProgressLine() {
   collector_ = collector;
-  speaks_ = collector != nullptr;
+  if (collector == nullptr) next_s_ = std::numeric_limits<double>::infinity();
 }
 
 ProgressLine::ProgressLine()
@@ -42,7 +43,7 @@ void ProgressLine::update(std::string_view unit, int64_t done, int64_t total, do
   show(line);
 }
 
-bool ProgressLine::is_due() const { return speaks_ && monotonic_s() >= next_s_; }
+bool ProgressLine::is_due() const { return monotonic_s() >= next_s_; }
 
 void ProgressLine::show(const std::string& line) {
   const double now_s = monotonic_s();

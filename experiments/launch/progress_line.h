@@ -26,7 +26,6 @@ class ProgressLine {
 
  private:
   const Collector* collector_ = nullptr;
-  bool speaks_ = true;
   bool on_terminal_;
   bool drawn_ = false;
   double start_s_;

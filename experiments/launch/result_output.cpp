@@ -27,7 +27,9 @@ std::string new_name(const Options& options) {
 }  // namespace
 
 ResultOptions::ResultOptions(Options& options)
-    : ResultSettings{.overwrite = options.flag("overwrite"), .trace = options.flag("trace")},
+    : ResultSettings{.overwrite = options.flag("overwrite"),
+                     .trace = options.flag("trace"),
+                     .arguments = options.arguments()},
       json(options.flag("json")) {
   options.text("name");  // only /config needs it
   options.default_to("out", new_name(options));

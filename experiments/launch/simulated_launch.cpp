@@ -179,7 +179,6 @@ void run_simulated(Options options, int ranks, const Backends& backends) {
       }
       slow_step.emplace(context, collector);
       const std::vector<std::string> notes = warnings_on(*experiment, *topology, options);
-      collector->set("/arguments", options.arguments());
       file.open(options.resolved(), facts);
       print_notes(notes);
     }

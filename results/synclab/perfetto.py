@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from .run import AnyPath, Facts, Run
+from .run import ABOVE_NODES, AnyPath, Facts, Run
 
 
 def rows(run: Run, table: str) -> list[Facts]:
@@ -66,8 +66,11 @@ def use_counters(run: Run) -> Iterator[Facts]:
     """A port's belong to its rank, and those of the links above the nodes to process 0."""
     tracks = [(row["rank"] + 1, f"port {row['direction']}", row) for row in rows(run, "ports")]
     # Of the others, /link_loads has only each step's busiest, so their counters would have holes.
-    loads = [row for row in rows(run, "link_loads") if row["name"].startswith(("rack", "site"))]
-    if above := [(0, row["name"], row) for row in loads]:
+    loads, links = rows(run, "link_loads"), run.tables.get("links")
+    names = (
+        set(links["name"][links["kind"].isin(ABOVE_NODES)]) if loads and links is not None else ()
+    )
+    if above := [(0, row["name"], row) for row in loads if row["name"] in names]:
         yield {"ph": "M", "pid": 0, "name": "process_name", "args": {"name": "links"}}
     values: dict[tuple[int, str, float], float] = {}
     for process, name, row in tracks + above:

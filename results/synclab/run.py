@@ -15,6 +15,7 @@ import pandas as pd
 from .errors import ForeignFile, NewerFormat, ResultError
 
 FORMAT_VERSION = 1
+ABOVE_NODES = ["uplink", "site"]  # kinds of link
 
 AnyPath = str | os.PathLike[str]
 Facts = dict[str, Any]

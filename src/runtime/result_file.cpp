@@ -29,6 +29,7 @@ ResultFile::ResultFile(const ResultSettings& settings, const std::string& comman
                        const std::string& kind, int ranks)
     : collector_(std::in_place, settings.path, settings.overwrite, command, kind, ranks) {
   if (settings.trace) collector_->messages().trace();
+  if (!settings.arguments.empty()) collector_->set("/arguments", settings.arguments);
 }
 
 void ResultFile::open(const Attributes& config, Attributes environment) {

@@ -15,6 +15,7 @@ struct ResultSettings {
   std::string path;
   bool overwrite = false;
   bool trace = false;
+  Attributes arguments{};  // of a command, as the user wrote them
 };
 
 class ResultFile {

@@ -104,6 +104,9 @@ class GradientSync : public Interface {
   double finish_step(std::optional<double> all_squares = std::nullopt);
   virtual double measure() { return 0; }
 
+  // Collective. After the last step: makes the workers' parameters equal, where they are not.
+  virtual void settle() {}
+
   // Between steps, to save it or to fill it in.
   virtual TrainingState state() const = 0;
 

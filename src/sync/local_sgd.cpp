@@ -72,7 +72,7 @@ double LocalSgd::on_finish_step(std::optional<double> /*all_squares*/) {
   return is_worker() ? optimizer_->squares() : 0;
 }
 
-void LocalSgd::close() {
+void LocalSgd::settle() {
   if (averages_) return;
   backend_->begin_step(step());
   for (int bucket = 0; is_worker() && bucket < buckets(); ++bucket) send_change(bucket);

@@ -18,9 +18,7 @@ class LocalSgd final : public GradientSync {
   LocalSgd(Transport& transport, const SyncSetup& setup, const MakeSync& make, int64_t period,
            double share);
 
-  // Collective. After the last step: averages, unless that step has.
-  void close();
-
+  void settle() override;
   Rhythm rhythm() const override { return {.period = period_, .has_batch_gradient = false}; }
   void progress() override;
   void progress_beside() override {

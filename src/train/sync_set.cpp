@@ -219,9 +219,7 @@ void SyncSet::finish_islands(int64_t step) {
 
 void SyncSet::settle() {
   for (const auto& diloco : dilocos_) diloco->settle();
-  for (const Part& part : parts_) {
-    if (auto* local = dynamic_cast<LocalSgd*>(part.sync.get())) local->close();
-  }
+  for (const Part& part : parts_) part.sync->settle();
 }
 
 void SyncSet::close() {

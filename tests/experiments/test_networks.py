@@ -11,6 +11,7 @@ M = 4 << 20
 RATE = 25e6  # 200mbit
 COLUMNS = [("steps", "step_s"), ("operations", "skew_s"), ("traffic", "contention_s")]
 ONCE = ("-n", 1, "-w", 0)
+FAR = "port-rate = 400gbit\nlatency = 1ms"
 ONE_SERVER = ("--sync", "ps", "--placement", "dedicated")
 LAYERS = "name,parameters,forward_ms,backward_ms\nbig,1000000,1,2\npool,0,1,1\nsmall,250000,2,3\n"
 
@@ -87,6 +88,8 @@ def test_a_ring_has_no_contention():
         ("100gbit", ["bench", "--sizes", 64], "latency", "--sync auto"),
         ("100gbit", ["train", "--model", "resnet50", "--steps", 3], "compute", "exposed for"),
         ("1gbit", ["train", "--model", "vgg16", "--steps", 3], "port", "--batch"),
+        (FAR, ["train", "--steps", 3, "--bucket", "tensor"], "latency", "raise --bucket"),
+        (FAR, ["train", "--steps", 3, "--bucket", "1G"], "latency", "one bucket already"),
         ("100gbit", ["bench", "--sizes", 64, "--jitter", "1ms"], "stragglers", "--jitter"),
         (
             "port-rate = 10gbit\nnodes-per-rack = 4\noversubscription = 8",

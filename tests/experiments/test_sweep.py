@@ -6,12 +6,11 @@ import os
 import shlex
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import h5py
 import pytest
-from program import HOSTILE_NAME, SYNCLAB, command, environment, refusal, result, run
+from program import HOSTILE_NAME, SYNCLAB, command, environment, refusal, result, run, wait_until
 
 SIMULATED = "command = bench\nlauncher = simulate\nnetwork = 1gbit\nsizes = 4K\nn = 1\nw = 0\n"
 ENDLESS = "[case endless]\nn = 100000000\n"
@@ -49,13 +48,6 @@ def configs(*keys):
 def start(*arguments):
     words = command("sweep", *arguments, "--out", "out")
     return subprocess.Popen(words, env=environment(), stderr=subprocess.PIPE, text=True)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
 
 
 def runs_under_way():

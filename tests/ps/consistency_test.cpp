@@ -269,7 +269,7 @@ TEST(LocalSgd, FollowsItsDefinitionOnEveryBackend) {
       take_turns(t, sync, [&](Turn, const Floats& x) {
         return Floats(kCount, static_cast<float>(kShares[w] * gradient(w, x[0])));
       });
-      sync.close();
+      sync.settle();
       if (!sync.is_worker()) return;
       EXPECT_TRUE(
           all_near(read(t.device(), sync.setup().parameters), Doubles(kCount, expected[0]), 1e-6))

@@ -24,7 +24,8 @@ def test_the_answer_names_the_winner_its_largest_lead_the_place_and_the_cause(ru
     leads = times[HOSTILE_NAME] / times["ring"]
     (sentence,), table = answer(runs)
     assert sentence.startswith("In simulated runs, by the time of a step, ring is fastest in all 2")
-    assert f'{leads[4]:.2f} times as fast as "{HOSTILE_NAME}" (at workers=4)' in sentence
+    assert f'{leads[4]:.2f} times as fast as "{HOSTILE_NAME}", because' in sentence
+    assert "That lead is at workers=4." in sentence
     assert "bound by a port" in sentence
     assert list(table["lead"]) == pytest.approx(list(leads))
 
@@ -60,9 +61,12 @@ def test_bytes_are_given_as_the_cause_only_where_they_explain_the_lead(runs):
     runs = runs.query("workers == 4").assign(bound="port", compute_s=0.0, bubble_s=0.0)
     slow = 1.0 + (runs["name"] != "ring")
     runs = runs.assign(step_s=slow, exposed_s=slow)
-    assert "sends 1 KiB a step, not 2" in answer(runs.assign(bytes_sent_per_step=1024 * slow))[0][0]
+    (sentence,), _ = answer(runs.assign(bytes_sent_per_step=1024 * slow))
+    assert "because fewer bytes are sent." in sentence
+    assert f'sends 1 KiB a step under ring, and 2 KiB under "{HOSTILE_NAME}"' in sentence
     (sentence,), _ = answer(runs.assign(bytes_sent_per_step=10 + slow))
-    assert "waits for communication for 1 s a step, not 2" in sentence
+    assert "because less time is spent waiting for communication." in sentence
+    assert f'1 s waiting for communication under ring, and 2 s under "{HOSTILE_NAME}"' in sentence
 
 
 def test_a_lead_within_the_tie_is_none(runs):

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -55,6 +56,13 @@ def result(*arguments, **how):
 
 
 @functools.cache
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
 def can_shape():
     return run("shape", "-np", 1, "--network", "1gbit", "doctor").returncode == 0
 

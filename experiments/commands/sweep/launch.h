@@ -9,15 +9,9 @@
 
 #include "experiments/commands/sweep/study.h"
 #include "experiments/launch/experiment.h"
-#include "experiments/launch/process.h"
+#include "experiments/launch/process_pool.h"
 
 namespace synclab::sweep {
-
-// What a simulated run takes of this machine.
-struct Needs {
-  int64_t cores = 0;
-  int64_t memory_bytes = 0;  // roughly
-};
 
 class Launch {
  public:

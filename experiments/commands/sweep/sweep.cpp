@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <fstream>
-#include <list>
 #include <set>
 
 #include "core/host.h"
@@ -27,14 +25,6 @@ std::string clock_time(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-// The end of a run's output, which is where it says what went wrong.
-std::string tail_of(const fs::path& log) {
-  constexpr std::streamoff kMostBytes = 1 << 20;
-  std::ifstream file(log, std::ios::ate);
-  file.seekg(std::max<std::streamoff>(0, file.tellg() - kMostBytes));
-  return {std::istreambuf_iterator<char>(file), {}};
-}
-
 // Starts the missing runs in their order. Simulated ones go side by side, as far as `cores` and the
 // memory reach; any other has the machine to itself.
 class Sweep {
@@ -46,22 +36,11 @@ class Sweep {
   }
 
   SweepTally run() {
-    const HeldSignals signals;
-    bool is_interrupted = false;
-    const auto has_more = [&] { return !is_interrupted && next_ < missing_.size(); };
-    while (has_more() || !under_way_.empty()) {
-      while (has_more() && has_room_for(*missing_[next_].launch)) start_next();
-      if (const int signal = signals.take(); signal > 0 && signal != SIGCHLD) {
-        is_interrupted = true;
-        for (UnderWay& started : under_way_) started.process.interrupt();
-      }
-      under_way_.remove_if([&](UnderWay& started) {
-        const std::optional<Ending> ending = started.process.poll();
-        if (ending) finish(started, *ending);
-        return ending.has_value();
-      });
-    }
-    if (is_interrupted) {
+    // Only half of the memory, since the runs' needs are rough.
+    ProcessPool pool({cores_, available_memory_bytes() / 2});
+    while (next_ < missing_.size() && pool.wait_for_room(needs_of(*missing_[next_].launch)))
+      start_next(pool);
+    if (!pool.wait_for_all()) {
       throw Error(Fault::interrupted,
                   fmt::format("interrupted with {} of {} runs complete; the same command goes on",
                               tally_.kept + tally_.completed, tally_.runs));
@@ -71,30 +50,9 @@ class Sweep {
   }
 
  private:
-  struct UnderWay {
-    UnderWay(const Run& which, const Folder& folder, double limit_s)
-        : run(which),
-          command(run.launch->command(run.repeat, folder.result_path(run))),
-          process(command, folder.log_path(run), limit_s) {}
-
-    const Run& run;
-    Words command;
-    double start_s = monotonic_s();
-    LoggedProcess process;
-  };
-
   Needs needs_of(const Launch& launch) const {
     const Needs needs = launch.needs().value_or(Needs{.cores = cores_});
     return {std::min(needs.cores, cores_), needs.memory_bytes};
-  }
-
-  bool has_room_for(const Launch& launch) const {
-    Needs all = needs_of(launch);
-    for (const UnderWay& started : under_way_) {
-      all.cores += needs_of(*started.run.launch).cores;
-      all.memory_bytes += needs_of(*started.run.launch).memory_bytes;
-    }
-    return under_way_.empty() || (all.cores <= cores_ && all.memory_bytes <= memory_bytes_);
   }
 
   // A point takes what it took last time, or else what the others take for their size. The size of
@@ -125,17 +83,20 @@ class Sweep {
            (study_.repeats > 1 ? fmt::format(", repeat {}", run.repeat + 1) : "");
   }
 
-  void start_next() {
+  void start_next(ProcessPool& pool) {
     const Run& run = missing_[next_];
     fmt::print(stderr, "[{}/{}] {}{}\n", tally_.kept + next_ + 1, tally_.runs, name_of(run),
                taken_s_.empty() ? "" : fmt::format(" (about {} left)", clock_time(left_s())));
-    under_way_.emplace_back(run, folder_, study_.time_limit_s);
+    const Words command = run.launch->command(run.repeat, folder_.result_path(run));
+    pool.start(needs_of(*run.launch), command, folder_.log_path(run), study_.time_limit_s,
+               [this, &run, command, start_s = monotonic_s()](const Ending& ending) {
+                 taken_s_[run.launch] = monotonic_s() - start_s;
+                 finish(run, command, ending);
+               });
     ++next_;
   }
 
-  void finish(const UnderWay& started, const Ending& ending) {
-    const Run& run = started.run;
-    taken_s_[run.launch] = monotonic_s() - started.start_s;
+  void finish(const Run& run, const Words& command, const Ending& ending) {
     const std::string output = tail_of(folder_.log_path(run));
     std::string cause;
     for (const std::string_view line : split(output, '\n')) {
@@ -150,7 +111,7 @@ class Sweep {
     } else {
       const std::string verdict = printable(verdict_on(ending, cause));
       const fs::path log = folder_.keep_failure(
-          run, fmt::format("{}\n{}\n\n{}", verdict, shell_line(started.command), output));
+          run, fmt::format("{}\n{}\n\n{}", verdict, shell_line(command), output));
       tally_.failure_logs.push_back(log.string());
       fmt::print(stderr, "  {} {}; see {}\n", name_of(run), verdict, printable(log.string()));
     }
@@ -170,11 +131,9 @@ class Sweep {
 
   const Study& study_;
   int64_t cores_;
-  int64_t memory_bytes_ = available_memory_bytes() / 2;  // since the runs' needs are rough
   Folder folder_;
   std::vector<Run> missing_;
   size_t next_ = 0;
-  std::list<UnderWay> under_way_;
   SweepTally tally_;
   std::map<const Launch*, double> taken_s_;
   std::set<std::string, std::less<>> notes_;  // each is passed on once

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from ..errors import ResultError
-from ..run import Run
+from ..run import ABOVE_NODES, Run
 from .network import TIERS, loaded_links, named_links
 from .single_run import pair_contention
 from .style import COMPUTE, EDGE, TRANSFER
@@ -19,8 +19,6 @@ from .views import (
     stretch_detail,
     unsimulated,
 )
-
-ABOVE_NODES = ["uplink", "site"]
 
 
 def link_names(names: pd.Series) -> pd.Series:

@@ -19,7 +19,7 @@ GIVEN |= {"operation", "hidden", "experts", "top_k", "steps", "device"}
 LEARNING = ["consistency", "local_steps", "compress"]
 
 JOB = ["model", "layers", "seq", "batch"]
-PARTS = {"compute_s": "computes", "exposed_s": "waits for communication", "bubble_s": "idles"}
+PARTS = {"compute_s": "computing", "exposed_s": "waiting for communication", "bubble_s": "idle"}
 
 BOUNDS = {
     "bubble": "the pipeline's bubble",
@@ -90,32 +90,40 @@ def with_costs(runs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     return runs.assign(cost=runs[figure]), "the time of an operation"
 
 
-def difference(best: Facts, second: Facts) -> str:
-    """The bytes or the part of a step in which they differ, if it explains most of the lead."""
+def difference(best: Facts, second: Facts) -> tuple[str, str]:
+    """The bytes or the part of a step in which they differ, if it explains most of the lead: as a
+    cause, and in figures."""
     if not second.get("step_s", 0) > best.get("step_s", 0):
-        return ""
+        return "", ""
     lead_s = second["step_s"] - best["step_s"]
+    winner, loser = quoted(best["label"]), quoted(second["label"])
     less, more = (run.get("bytes_sent_per_step", 0) for run in (best, second))
     on_ports = best.get("bound") == second.get("bound") == "port"
     if on_ports and less > 0 and more / less - 1 > 0.5 * lead_s / best["step_s"]:
         unit, scale = size_unit(less)
-        return f"the busiest rank sends {less * scale:.4g} {unit} a step, not {more * scale:.4g}"
+        ours, theirs = (f"{size * scale:.4g} {unit}" for size in (less, more))
+        figures = f"The busiest rank sends {ours} a step under {winner}, and {theirs} under {loser}"
+        return "fewer bytes are sent", figures
     saved = {part: second.get(part, 0) - best.get(part, 0) for part in PARTS}
     part = max(saved, key=saved.__getitem__)
     if not saved[part] > 0.5 * lead_s:
-        return ""
+        return "", ""
     unit, scale = time_unit(second[part])
-    ours, theirs = (f"{run[part] * scale:.3g}" for run in (best, second))
-    return f"the faster {PARTS[part]} for {ours} {unit} a step, not {theirs}"
+    ours, theirs = (f"{run[part] * scale:.3g} {unit}" for run in (best, second))
+    figures = f"A step spends {ours} {PARTS[part]} under {winner}, and {theirs} under {loser}"
+    return f"less time is spent {PARTS[part]}", figures
 
 
-def why(best: Facts, second: Facts) -> str:
+def why(best: Facts, second: Facts) -> Facts:
+    """The `cause` of a lead in a few words, and sentences of `evidence`."""
+    cause, figures = difference(best, second)
     ours, theirs = bound_of(best), bound_of(second)
-    bounds = f"both are bound by {ours}"
-    if ours != theirs:
-        bounds = f"the slower is bound by {theirs} and the faster by {ours}"
-    reasons = [bounds * bool(ours and theirs), difference(best, second)]
-    return ", and ".join(filter(None, reasons))
+    bounds = f"Both are bound by {ours}" * bool(ours and theirs)
+    if bounds and ours != theirs:
+        winner, loser = quoted(best["label"]), quoted(second["label"])
+        bounds = f"The limit is {ours} for {winner}, and {theirs} for {loser}"
+        cause = cause or f"{loser} is held back by {theirs}"
+    return {"cause": cause, "evidence": [text for text in (figures, bounds) if text]}
 
 
 def contest(cell: pd.DataFrame) -> Facts:
@@ -137,8 +145,7 @@ def contest(cell: pd.DataFrame) -> Facts:
         "winners": result["winners"],
         "entrants": len(order),
         "unlike": [key for key in JOB if len(known_values(cell, key)) > 1],
-        "why": why(best, second),
-    }
+    } | why(best, second)
 
 
 def contests(runs: pd.DataFrame) -> pd.DataFrame:
@@ -176,15 +183,23 @@ def whereabouts(won: pd.DataFrame, table: pd.DataFrame) -> str:
     return text
 
 
+def largest_lead(won: pd.DataFrame) -> Facts:
+    return dict(won.loc[won["lead"].idxmax()])
+
+
 def clause(won: pd.DataFrame, table: pd.DataFrame) -> str:
     """Of the settings with the same winners."""
-    best = won.loc[won["lead"].idxmax()]
+    best = largest_lead(won)
     *others, last = map(quoted, best["winners"])
     text = f"{', '.join(others)} and {last} tie for fastest" if others else f"{last} is fastest"
     text += f"{whereabouts(won, table)}, {'up to ' * (len(won) > 1)}"
     text += f"{best['lead']:.2f} times as fast as {quoted(best['runner_up'])}"
-    text += f" (at {best['setting']})" * bool(best["setting"])
-    return text + f", where {best['why']}" * bool(best["why"])
+    return text + f", because {best['cause']}" * bool(best["cause"])
+
+
+def evidence_for(best: Facts) -> str:
+    place = f" That lead is at {best['setting']}." * bool(best["setting"])
+    return place + "".join(f" {text}." for text in best["evidence"])
 
 
 def without_rivals(runs: pd.DataFrame) -> str:
@@ -199,7 +214,7 @@ def without_rivals(runs: pd.DataFrame) -> str:
 
 
 def answer(runs: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
-    """For measurements of one command: a sentence for each kind of run, and the table behind it."""
+    """For measurements of one command: a paragraph for each kind of run, and the table behind it."""
     runs, measure = with_costs(runs)
     table, sentences = contests(runs), []
     for kind, some in runs.groupby("kind", sort=False):
@@ -208,6 +223,7 @@ def answer(runs: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
         if fitting.empty:
             sentences.append(f"None of the {kind} runs fits in its devices' memory, so none wins.")
             continue
+        evidence = ""
         if own.empty or own["entrants"].max() < 2:
             clauses = [without_rivals(fitting)]
         else:
@@ -215,6 +231,7 @@ def answer(runs: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
             groups = [won for _, won in decided.groupby("fastest", sort=False)]
             groups = sorted(groups, key=len, reverse=True)[:MOST_WINNERS]
             clauses = [clause(won, own) for won in groups]
+            evidence = evidence_for(largest_lead(groups[0])) if groups else ""
             if rest := len(decided) - sum(map(len, groups)):
                 clauses.append(f"others win in {rest} of {len(own)} settings")
             uncontested = own[own["entrants"] < 2]
@@ -225,7 +242,7 @@ def answer(runs: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
                 clauses.append(f"{fits} in {count} of {len(own)} settings")
         among = " that fit in memory" * (len(fitting) < len(some))
         elsewhere = f" Elsewhere, {'; '.join(clauses[1:])}." * (len(clauses) > 1)
-        sentences.append(f"In {kind} runs{among}, by {measure}, {clauses[0]}.{elsewhere}")
+        sentences.append(f"In {kind} runs{among}, by {measure}, {clauses[0]}.{evidence}{elsewhere}")
     learning = [key for key in LEARNING if len(known_values(runs, key)) > 1]
     if learning and measure == "the time of a step":
         sentences.append(
@@ -238,5 +255,6 @@ def answer(runs: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
             f"Compared runs differ in {options(unlike)}, so their steps are not the same work"
             + ("; times are divided by the batch." if by_sample else ".")
         )
-    inner = ["winners", "entrants", "words", "unlike", "why", *["too_large"] * misfits(runs).empty]
+    inner = ["winners", "entrants", "words", "unlike", "cause", "evidence"]
+    inner += ["too_large"] * misfits(runs).empty
     return sentences, table.drop(columns=inner, errors="ignore")

@@ -160,7 +160,8 @@ bool is_late_by_its_share(const Hdf5File& file, const TrainSummary& train) {
   return train.late_s * its < train.step_s * (its - fewest);
 }
 
-Verdict judge_training(const Hdf5File& file, const Summary& run, const TrainSummary& train) {
+Verdict judge_training(const Hdf5File& file, const Summary& run, const TrainSummary& train,
+                       int64_t buckets) {
   Evidence evidence{
       run.config.text("sync"), true,         run.shares_cores(), train.step_s, train.exposed_s,
       train.transfer_s,        train.late_s, train.late_rank};
@@ -169,6 +170,7 @@ Verdict judge_training(const Hdf5File& file, const Summary& run, const TrainSumm
   if (const auto slower = find_bottlenecks(file, true); slower.contains(0))
     evidence.slower_link = slower.at(0);
   evidence.bubble_s = train.bubble_s;
+  evidence.has_one_bucket = buckets == 1;
   evidence.late_by_its_share = train.late_rank && is_late_by_its_share(file, train);
   return judge_run(evidence, run, evidence.sync);
 }
@@ -255,13 +257,15 @@ TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
   const bool complete = run.root.text("status") == "complete";
   Series skew(complete || steps == 0 ? steps : steps - 1, steady);
   Series transfer = skew;
+  int64_t buckets = 0;
   const auto add_times = [&](const OperationRecord& row) {
+    buckets = std::max(buckets, row.bucket + 1);
     if (row.layer >= 0 && row.participants == 1) return;  // tokens that stay where they are
     skew.add(row.step, row.skew_s / workers);
     transfer.add(row.step, row.transfer_s / workers);
   };
-  file.for_each_step<OperationRecord>(add_times,
-                                      {"step", "participants", "layer", "skew_s", "transfer_s"});
+  file.for_each_step<OperationRecord>(
+      add_times, {"step", "participants", "bucket", "layer", "skew_s", "transfer_s"});
   summary.skew_s = skew.typical();
   summary.transfer_s = transfer.typical();
   if (run.root.integer("ranks") > 1 && syncs_only_gradients(run) && !run.is_of_library()) {
@@ -285,7 +289,7 @@ TrainSummary summarise_training(const Hdf5File& file, const Summary& run) {
   summary.late_s = arrivals.median_spread_s();
   summary.late_rank =
       arrivals.late_rank(summary.step_s - left_out_s, run.environment.real("clock_error_bound_s"));
-  summary.verdict = judge_training(file, run, summary);
+  summary.verdict = judge_training(file, run, summary, buckets);
 
   file.for_each<MemoryRecord>([&](const MemoryUse& row) {
     if (row.total() > summary.memory.total()) summary.memory = row;

@@ -256,6 +256,7 @@ Verdict judge(const Evidence& evidence) {
   if (link.bytes >= kBulkBytes && link.busy_s >= kSaturated * e.transfer_s)
     return bound_by_link(*e.bottleneck, e);
   std::string advice = e.training ? "raise --bucket" : "send more at a time";
+  if (e.has_one_bucket) advice = "the gradient is one bucket already, so raise --batch";
   const bool tree_is_shorter = e.bottleneck->links_of_its_kind() > 4;
   if (e.sync == "ring" && !e.chooses && tree_is_shorter)
     advice += ", or take fewer hops with --sync auto";

@@ -84,6 +84,7 @@ struct Evidence {
 
   bool sums_in_sites = false;
   bool has_site_window = false;
+  bool has_one_bucket = false;
 };
 
 struct Verdict {

@@ -2,12 +2,25 @@
 
 import json
 import shutil
+import signal
+import subprocess
 from collections import Counter
 from pathlib import Path
 
 import h5py
 import pytest
-from program import HOSTILE_NAME, QUICK, ROOT, messages, refusal, result, run
+from program import (
+    HOSTILE_NAME,
+    QUICK,
+    ROOT,
+    command,
+    environment,
+    messages,
+    refusal,
+    result,
+    run,
+    wait_until,
+)
 from simulated import simulate
 
 LAYERS = "name,parameters,forward_ms,backward_ms\na,2500000,1,20\nb,2500000,2,4\n"
@@ -188,3 +201,17 @@ def test_bad_input_is_refused():
     assert "one result file" in refusal("explain")
     assert "one result file" in refusal("explain", good, good)
     assert "no preset" in refusal("explain", good, "--network", "nowhere")
+
+
+def test_ctrl_c_ends_the_simulations_and_removes_their_files():
+    job = simulate(32, "10gbit", "train", "--model", "resnet50", "--steps", 3)
+    scratch = Path.cwd() / "scratch"
+    scratch.mkdir()
+    words, env = command("explain", job["file"]), environment({"TMPDIR": str(scratch)})
+    with subprocess.Popen(words, env=env, stderr=subprocess.PIPE, text=True) as explaining:
+        wait_until(lambda: len(list(scratch.glob("*/*.log"))) >= 3)
+        explaining.send_signal(signal.SIGINT)
+        assert messages(explaining.communicate(timeout=60)[1]) == ["synclab: interrupted"]
+    assert explaining.returncode == 130
+    assert subprocess.run(["pgrep", "-f", scratch], check=False).returncode == 1
+    assert not list(scratch.iterdir())
