@@ -125,6 +125,14 @@ def test_the_verdict_names_the_cause(network, arguments, bound, words):
     assert verdict["reason"] in run("show", summary["file"]).stdout
 
 
+def test_a_synchronous_run_shows_its_pace_beside_a_stale_one():
+    job = ["train", "--model", "resnet50", "--steps", 3, "--sync", "ps", "--consistency"]
+    bsp, stale = (simulate(2, "10gbit", *job, policy) for policy in ("bsp", "async"))
+    pace = f"{bsp['samples_per_s']:.1f} samples a second, staleness 0.00"
+    assert pace in run("show", bsp["file"], stale["file"]).stdout
+    assert "staleness" not in run("show", bsp["file"]).stdout
+
+
 def test_a_seed_gives_the_same_figures_bit_for_bit():
     def figures(seed):
         summary = simulate(9, "mixed", "train", "--steps", 20, "--jitter", "1ms", "--seed", seed)

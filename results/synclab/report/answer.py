@@ -52,6 +52,11 @@ def quoted(label: str) -> str:
     return f'"{label}"' if " " in label else label
 
 
+def setting_word(key: str, text: str) -> str:
+    """In a sentence, "8b" alone would not read as a model."""
+    return "model=" * (key == "model") + axis_word(key, text)
+
+
 def options(columns: list[str]) -> str:
     return ", ".join("--" + column.replace("_", "-") for column in columns)
 
@@ -155,7 +160,7 @@ def contests(runs: pd.DataFrame) -> pd.DataFrame:
         scene = scene_axes(some)
         if series_labels(some, *scene).nunique() == 1:  # then the study is about its options
             scene = [key for key in scene if key in GIVEN]
-        words = [tuple(axis_word(key, axes[key]) for key in scene) for axes in some["axes"]]
+        words = [tuple(setting_word(key, axes[key]) for key in scene) for axes in some["axes"]]
         places = [", ".join(own) for own in words]
         some = some.assign(label=series_labels(some, *scene), place=places, words=words)
         for place, cell in some.dropna(subset=["cost"]).groupby("place", sort=False):
@@ -214,7 +219,7 @@ def without_rivals(runs: pd.DataFrame) -> str:
 
 
 def answer(runs: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
-    """For measurements of one command: a paragraph for each kind of run, and the table behind it."""
+    """For measurements of one command: a paragraph for each kind of run, and their table."""
     runs, measure = with_costs(runs)
     table, sentences = contests(runs), []
     for kind, some in runs.groupby("kind", sort=False):

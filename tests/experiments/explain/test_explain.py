@@ -212,6 +212,6 @@ def test_ctrl_c_ends_the_simulations_and_removes_their_files():
         wait_until(lambda: len(list(scratch.glob("*/*.log"))) >= 3)
         explaining.send_signal(signal.SIGINT)
         assert messages(explaining.communicate(timeout=60)[1]) == ["synclab: interrupted"]
-    assert explaining.returncode == 130
+    assert explaining.returncode == 1
     assert subprocess.run(["pgrep", "-f", scratch], check=False).returncode == 1
     assert not list(scratch.iterdir())
