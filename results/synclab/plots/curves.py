@@ -178,5 +178,5 @@ def loss(runs: list[Run] | dict[str, Run], ax: Axes | None = None) -> Axes:
     for (label, run), (times, losses) in zip(labelled, curves, strict=True):
         add_line(sheet, label, run.kind, times.to_numpy() * scale, losses.to_numpy(), every=0.2)
     sheet.flags = flag([pd.concat(sheet.runs)])
-    sheet.label_axes(f"wall time ({unit})", "loss (nats)")
+    sheet.label_axes(f"time ({unit})", "loss (nats)")
     return sheet.finish()
