@@ -31,6 +31,7 @@ def environment(more=None):
         "OMPI_MCA_oob_tcp_if_include": "lo",
         "CUDA_VISIBLE_DEVICES": "",
         "OMP_WAIT_POLICY": "passive",  # on models this small, threads would mostly spin
+        "PYTHONDONTWRITEBYTECODE": "",  # or every process would compile PyTorch anew
         **(more or {}),
     }
 
