@@ -69,6 +69,17 @@ def test_bytes_are_given_as_the_cause_only_where_they_explain_the_lead(runs):
     assert f'1 s waiting for communication under ring, and 2 s under "{HOSTILE_NAME}"' in sentence
 
 
+def test_a_backend_far_behind_the_runner_up_is_named_with_its_verdict(runs):
+    assert "widest gap" not in answer(runs)[0][0]
+    ring = runs.query("name == 'ring'")
+    slow = ring.assign(
+        name="slow", step_s=ring["step_s"] * ring["workers"] * 5, reason="bound by X"
+    )
+    (sentence,), _ = answer(pd.concat([runs, slow], ignore_index=True))
+    assert "gap is at workers=4, where slow takes 20.00 times as long as the fastest" in sentence
+    assert sentence.endswith("It is bound by X.")
+
+
 def test_a_lead_within_the_tie_is_none(runs):
     (sentence,), _ = answer(runs.assign(step_s=1 + 0.01 * (runs["name"] == "ring")))
     assert sentence.endswith("all tie.")

@@ -23,7 +23,7 @@ from ..statistics import heading_columns, medians, speedups
 from ..statistics.held_out import loss_that_all_reach, time_to_loss
 from ..statistics.predictions import predictions
 from ..study import load_study, measurements, read_manifest
-from .answer import answer, verdicts
+from .answer import TIES, answer, verdicts
 
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 92rem; margin: 2rem auto; padding: 0 1rem;
@@ -147,6 +147,7 @@ class Report:
     def add_answer(self, command: str, rows: pd.DataFrame) -> None:
         try:
             sentences, table = answer(rows)
+            sentences += [TIES] * any(re.search(r"\btie\b", text) for text in sentences)
             self.answers += [tag("p", sentence, "class=answer") for sentence in sentences]
             self.document += map(latex.escape, sentences)
             if len(table) > 1:

@@ -6,7 +6,7 @@ from ..comparability import SHORT_CUTS, known_values, misfits
 from ..errors import ResultError
 from ..figures import scene_axes
 from ..plots.labels import axis_word, series_labels, size_unit, time_unit
-from ..plots.winner_map import judge
+from ..plots.winner_map import COARSE_TIE, TIE, judge
 from ..run import Facts
 from ..statistics import heading_columns, main_figure, points_of
 from ..statistics.held_out import cost_of_reaching, evaluated, loss_that_all_reach
@@ -35,6 +35,10 @@ BOUNDS = {
     "unknown": "",
 }
 MOST_WINNERS = 3  # in a sentence
+TIES = (
+    f"Runs tie if they are within {TIE:.0%} of the fastest ({COARSE_TIE:.0%} with coarse flows), "
+    "or if the intervals of their repeats overlap."
+)
 
 
 def typical(repeats: pd.DataFrame, figure: str) -> Facts:
@@ -136,7 +140,8 @@ def contest(cell: pd.DataFrame) -> Facts:
     if "batch" in cell and cell["batch"].nunique() > 1 and "held_out" not in cell:
         cell = cell.assign(cost=cell["cost"] / cell["batch"])  # a sample's time
     result = judge(cell)
-    order = cell.groupby("label")["cost"].median().sort_values(kind="stable").index
+    costs = cell.groupby("label")["cost"].median().sort_values(kind="stable")
+    order = costs.index
     losers = [label for label in order if label not in result["winners"]]
     runs = [typical(cell[cell["label"] == label], "cost") for label in [*order[:1], *losers[:1]]]
     best, second = [*runs, {}, {}][:2]
@@ -147,6 +152,8 @@ def contest(cell: pd.DataFrame) -> Facts:
         "lead": result["lead"],
         "runner_up": second.get("label", ""),
         "runner_up_bound": bound_of(second),
+        "gap": costs.max() / costs.min(),
+        "slowest": typical(cell[cell["label"] == losers[-1]], "cost") if losers else {},
         "winners": result["winners"],
         "entrants": len(order),
         "unlike": [key for key in JOB if len(known_values(cell, key)) > 1],
@@ -207,6 +214,19 @@ def evidence_for(best: Facts) -> str:
     return place + "".join(f" {text}." for text in best["evidence"])
 
 
+def widest_gap(decided: pd.DataFrame) -> str:
+    """A backend that is far behind the runner-up would otherwise go unmentioned."""
+    if not decided["gap"].max() > decided["lead"].max() * (1 + TIE):
+        return ""
+    widest = decided.loc[decided["gap"].idxmax()]
+    slowest, place = widest["slowest"], f" at {widest['setting']}" * bool(widest["setting"])
+    text = (
+        f" The widest gap is{place or ' to the slowest'}, where {quoted(slowest['label'])} takes "
+    )
+    text += f"{widest['gap']:.2f} times as long as the fastest."
+    return text + f" It is {slowest.get('reason')}." * bool(bound_of(slowest))
+
+
 def without_rivals(runs: pd.DataFrame) -> str:
     times = runs.groupby(["name", "point"])["cost"].median()
     unit, scale = time_unit(times.max())
@@ -237,6 +257,7 @@ def answer(runs: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
             groups = sorted(groups, key=len, reverse=True)[:MOST_WINNERS]
             clauses = [clause(won, own) for won in groups]
             evidence = evidence_for(largest_lead(groups[0])) if groups else ""
+            evidence += widest_gap(decided)
             if rest := len(decided) - sum(map(len, groups)):
                 clauses.append(f"others win in {rest} of {len(own)} settings")
             uncontested = own[own["entrants"] < 2]
@@ -260,6 +281,6 @@ def answer(runs: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
             f"Compared runs differ in {options(unlike)}, so their steps are not the same work"
             + ("; times are divided by the batch." if by_sample else ".")
         )
-    inner = ["winners", "entrants", "words", "unlike", "cause", "evidence"]
+    inner = ["winners", "entrants", "words", "unlike", "cause", "evidence", "gap", "slowest"]
     inner += ["too_large"] * misfits(runs).empty
     return sentences, table.drop(columns=inner, errors="ignore")
