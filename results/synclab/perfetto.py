@@ -66,11 +66,9 @@ def use_counters(run: Run) -> Iterator[Facts]:
     """A port's belong to its rank, and those of the links above the nodes to process 0."""
     tracks = [(row["rank"] + 1, f"port {row['direction']}", row) for row in rows(run, "ports")]
     # Of the others, /link_loads has only each step's busiest, so their counters would have holes.
-    loads, links = rows(run, "link_loads"), run.tables.get("links")
-    names = (
-        set(links["name"][links["kind"].isin(ABOVE_NODES)]) if loads and links is not None else ()
-    )
-    if above := [(0, row["name"], row) for row in loads if row["name"] in names]:
+    links = run.tables.get("links", pd.DataFrame()).to_dict("records")
+    names = {link.get("name") for link in links if link["kind"] in ABOVE_NODES}
+    if above := [(0, row["name"], row) for row in rows(run, "link_loads") if row["name"] in names]:
         yield {"ph": "M", "pid": 0, "name": "process_name", "args": {"name": "links"}}
     values: dict[tuple[int, str, float], float] = {}
     for process, name, row in tracks + above:

@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -25,6 +24,7 @@ from program import (
     refusal,
     result,
     run,
+    wait_until,
 )
 
 sandboxed = pytest.mark.skipif(not fault_campaign.can_run(), reason="needs user namespaces")
@@ -123,8 +123,7 @@ def test_a_simulation_that_fills_its_disk_says_so_and_does_not_crash():
 def test_a_signal_leaves_a_file_marked_interrupted(stop):
     words = command(*TRAIN.split(), "--steps", 10**8, "--out", "run.h5")
     with subprocess.Popen(words, env=environment(), text=True, stderr=subprocess.PIPE) as job:
-        while not Path("run.h5").exists() and job.poll() is None:
-            time.sleep(0.02)
+        wait_until(lambda: Path("run.h5").exists() or job.poll() is not None)
         job.send_signal(stop)
         (line,) = messages(job.communicate(timeout=60)[1])
     assert (job.returncode, line.endswith(stop.name)) == (1, True)

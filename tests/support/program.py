@@ -56,7 +56,6 @@ def result(*arguments, **how):
     return json.loads(done.stdout)
 
 
-@functools.cache
 def wait_until(condition):
     deadline = time.monotonic() + 60
     while not condition():
@@ -64,6 +63,7 @@ def wait_until(condition):
         time.sleep(0.002)
 
 
+@functools.cache
 def can_shape():
     return run("shape", "-np", 1, "--network", "1gbit", "doctor").returncode == 0
 
