@@ -62,14 +62,7 @@ CODE      = $(OPTIMISE) $(ARCH) -fPIC -fno-semantic-interposition -fopenmp -fno-
 sources = $(sort $(shell find $(1) -name '*.cpp'))
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(1)))
 
-# A unity build: the sources of a folder are compiled as one, which takes half the time, since most
-# of it goes into templates that they share. So names must differ within a folder, even private
-# ones. Tests, files with flags of their own, and a user's in experiments/ are compiled alone.
-ALONE := tests/% docs/% src/device/cpu/% src/device/cuda/% %/no_cuda.cpp %/build_info.cpp experiments/networks/% \
-  experiments/peers/% experiments/labs/% $(wildcard experiments/*.cpp)
-units = $(call objects,$(filter $(ALONE),$(1))) \
-  $(sort $(patsubst %,$(BUILD)/unity/%all.o,$(dir $(filter-out $(ALONE),$(1)))))
-
+include scripts/units.mk
 include src/device/cuda/cuda.mk
 LIBRARY_SOURCES := $(filter-out $(LEFT_OUT),$(call sources,src ps collectives moe)) $(CUDA_KERNELS)
 PROGRAM_SOURCES := $(filter-out experiments/peers/% experiments/labs/%,$(call sources,experiments))
@@ -89,14 +82,6 @@ $(BUILD)/obj/%.o: %.cpp $(BUILD)/flags
 	@mkdir -p $(@D) && echo "compile $<"
 	@$(COMPILE) $(PRECOMPILED:%=-include %) -c $< -o $@
 
-$(BUILD)/unity/%/all.cpp: FORCE
-	$(call remember,printf '#include "%s"\n' $(sort $(filter-out $(ALONE),$(wildcard $*/*.cpp))))
-.PRECIOUS: $(BUILD)/unity/%/all.cpp
-
-$(BUILD)/unity/%/all.o: $(BUILD)/unity/%/all.cpp $(BUILD)/flags
-	@echo "compile $*/"
-	@$(COMPILE) -Wno-subobject-linkage $(PRECOMPILED:%=-include %) -c $< -o $@
-
 # Precompiled headers save two fifths of the time. $(1): the header; $(2): the sources that use it.
 define precompile
 $(sort $(call objects,$(2)) $(call units,$(2))): $(BUILD)/precompiled/$(1).h.gch
@@ -106,10 +91,16 @@ endef
 $(BUILD)/precompiled/%.h.gch: scripts/precompiled/%.h $(BUILD)/flags
 	@mkdir -p $(@D) && echo '#include "$<"' > $(@:.gch=)
 	@$(COMPILE) -x c++-header -c $< -o $@
-ON_STANDARD := $(call sources,src/core src/io src/network src/comm src/sim src/model src/record)
-ON_BASE := $(filter-out %/main.cpp %/build_info.cpp,$(call sources,src/sync src/train src/runtime src/synclab ps collectives moe experiments))
+ON_STANDARD := $(call sources,src/core src/io src/network src/sim src/record src/compat)
+ON_BASE := $(filter-out %/build_info.cpp,$(call sources,src/comm src/model src/sync src/train src/runtime src/synclab ps collectives moe experiments))
 $(eval $(call precompile,standard,$(ON_STANDARD)))
 $(eval $(call precompile,base,$(ON_BASE)))
+
+# No run times these two units, and -O1 compiles in three quarters of the time. A precompiled header
+# would bring its own level with it.
+UNTIMED := $(BUILD)/unity/launch.o $(BUILD)/unity/explain.o
+$(UNTIMED): private EXTRA = $(OPTIMISE:-O2=-O1)
+$(UNTIMED): private PRECOMPILED =
 
 # The arithmetic. Eigen's register types carry attributes that templates drop, harmlessly. Left free
 # to fuse, a compiler rounds the end of a row differently, and bits would depend on where chunks end.

@@ -35,7 +35,7 @@ $(BUILD)/tidy/%.pch: $(BUILD)/precompiled/%.h.gch | lint-packages
 	  scripts/precompiled/$*.h -o $@
 $(eval $(call precompile_for_tidy,standard,$(ON_STANDARD)))
 $(eval $(call precompile_for_tidy,base,$(ON_BASE)))
-$(eval $(call precompile_for_tidy,tests,$(filter %_test.cpp,$(TEST_SOURCES))))
+$(eval $(call precompile_for_tidy,tests,$(SUITES)))
 
 lint: $(LINT_TOOLS)/ruff $(ALL_SOURCES:%.cpp=$(BUILD)/tidy/%.ok)  ## check format, includes and types
 	@clang-format --dry-run --Werror $(CXX_FILES)

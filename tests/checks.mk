@@ -9,9 +9,9 @@ test-programs: $(BUILD)/synclab $(BUILD)/plain-all-reduce $(TEST_PROGRAMS)
 # ---- The base: the readers, the kernels, and our backends on the simulator. It needs no MPI, UCX,
 # HDF5, hwloc or CUDA, and is a third of the whole to compile.
 
-BASE_OBJECTS := $(call units,$(call sources,src/core src/io src/network src/device/cpu src/device/modelled \
-    src/comm/mapped src/sim src/sync collectives ps) $(wildcard src/comm/*.cpp)) \
-  $(call objects,$(filter-out %/nearest_port.cpp,$(wildcard src/device/*.cpp)) src/compat/gemm src/compat/reduction \
+BASE_OBJECTS := $(call units,$(filter-out %/nearest_port.cpp,$(wildcard src/comm/*.cpp src/device/*.cpp)) \
+    $(call sources,src/core src/io src/network src/device/cpu src/device/modelled src/comm/mapped src/sim src/sync collectives ps)) \
+  $(call objects,src/compat/gemm src/compat/reduction \
     src/model/optimizer src/model/parameters src/runtime/backends src/runtime/bare_collectives src/runtime/own_backend \
     experiments/launch/process)
 

@@ -1,8 +1,17 @@
 # The tests. Included by the Makefile.
 .PHONY: transformers-check test test-readme test-slow faults test-packages
 
-TEST_SOURCES := $(filter tests/%_test.cpp,$(ALL_SOURCES)) tests/support/main.cpp tests/support/ranks.cpp \
-  tests/support/attention_reference.cpp
+SUITES := $(filter tests/%_test.cpp,$(ALL_SOURCES))
+SUPPORT := $(addprefix tests/support/,main.cpp ranks.cpp attention_reference.cpp)
+TEST_SOURCES := $(SUITES) $(SUPPORT)
+
+DEVICE_SUITES := $(filter tests/src/device/% tests/cuda/cuda_device_test.cpp,$(SUITES))
+TRAINING_SUITES := $(filter $(addprefix tests/,src/model/% src/train/% src/sync/% ps/% moe/% experiments/%),$(SUITES))
+$(call unit,device-tests,$(DEVICE_SUITES))
+$(call unit,training-tests,$(TRAINING_SUITES))
+$(call unit,other-tests,$(filter-out $(DEVICE_SUITES) $(TRAINING_SUITES),$(SUITES)))
+TEST_OBJECTS := $(call units,$(SUITES)) $(call objects,$(call sources,tests))
+
 TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,unit dump-model faulty-synclab star-synclab library-against-mpi library-cases) \
   $(BUILD)/venv-torch/bin/torchrun
 
@@ -18,13 +27,13 @@ test-packages:
 	@scripts/install-packages test
 
 # Tests compile several times as fast without optimisation; what they test is optimised.
-$(call objects,$(call sources,tests)) $(BUILD)/precompiled/tests.h.gch: private EXTRA = -O0
-$(eval $(call precompile,tests,$(filter %_test.cpp,$(TEST_SOURCES))))
+$(TEST_OBJECTS) $(BUILD)/precompiled/tests.h.gch: private EXTRA = -O0
+$(eval $(call precompile,tests,$(SUITES)))
 $(call objects,tests/support/attention_reference): private EXTRA = -O2
 $(STANDIN): private EXTRA = -O3 -fno-strict-aliasing
-$(call objects,$(call sources,tests)) $(BUILD)/precompiled/tests.h.gch: | test-packages
+$(TEST_OBJECTS) $(BUILD)/precompiled/tests.h.gch: | test-packages
 
-$(BUILD)/tests/unit: $(call objects,$(TEST_SOURCES)) $(COMMAND_OBJECTS) $(STANDIN) $(BUILD)/libsynclab.a
+$(BUILD)/tests/unit: $(call units,$(TEST_SOURCES)) $(COMMAND_OBJECTS) $(STANDIN) $(BUILD)/libsynclab.a
 	$(call link,-rdynamic -lgmock -lgtest -pthread)
 
 $(BUILD)/tests/dump-model: $(call objects,tests/support/programs/dump_model.cpp) $(COMMAND_OBJECTS) \

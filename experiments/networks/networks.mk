@@ -1,6 +1,6 @@
 # These are assembled into the program, which the compiler's list of includes does not show.
 $(call units,experiments/commands/calibrate/nccl_log.cpp): results/synclab/logs/tables.py
-$(BUILD)/obj/experiments/networks/presets.o: $(wildcard experiments/networks/*.ini experiments/networks/devices/*.ini)
+$(call units,experiments/networks/presets.cpp): $(wildcard experiments/networks/*.ini experiments/networks/devices/*.ini)
 
 .PHONY: validate validate-published
 validate-published: $(BUILD)/synclab $(BUILD)/venv-plots/bin/synclab-plot  ## hold the simulator against published figures, and draw them

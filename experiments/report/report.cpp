@@ -82,11 +82,6 @@ std::string name_in_row(const BenchRow& row) {
   return row.algorithm == row.sync ? row.sync : row.sync + ":" + row.algorithm;
 }
 
-bool is_out_of_step(const Summary& run) {
-  const std::string consistency = run.config.text("consistency");
-  return !consistency.empty() && consistency != "bsp";
-}
-
 std::string staleness(const Summary& run) {
   const TrainSummary& train = *run.train;
   return fmt::format("; {:.1f} samples a second, staleness {:.2f} in the mean and at most {}{}",
@@ -273,7 +268,7 @@ void print_training(std::span<const Summary> runs) {
     print_layers(runs[0]);
   if (runs.size() == 1 && !runs[0].operations.empty())
     fmt::print("{}\n", table_of_operations(runs[0]));
-  const bool compares_policies = std::ranges::any_of(runs, is_out_of_step);
+  const bool compares_policies = std::ranges::any_of(runs, &Summary::is_out_of_step);
   for (const Summary& run : runs) {
     fmt::print("{}{}{}{}{}\n  {}\n", status_line(run), layout(run), throughput(*run.train),
                gpu_times(run), compares_policies ? staleness(run) : "",

@@ -1,5 +1,4 @@
-// Compiled once, ahead of every source. Sources still include what they use; clang-tidy, which
-// reads them without this, sees to that.
+// Compiled once, ahead of the sources, which still include what they use.
 #include <fmt/core.h>
 
 #include <algorithm>

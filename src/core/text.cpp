@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 #include <unicode/normalizer2.h>
+#include <unicode/regex.h>
 #include <unicode/uniset.h>
 
 #include <algorithm>
@@ -61,6 +62,16 @@ std::string keyword(std::string_view text) {
   std::string word = lower(trim(narrow(text)));
   if (word.ends_with('.')) word.pop_back();
   return word;
+}
+
+// ICU's, since std::regex takes seconds to compile wherever it is used.
+std::optional<std::string> first_group(std::string_view text, const char* pattern) {
+  const auto input = icu::UnicodeString::fromUTF8({text.data(), static_cast<int32_t>(text.size())});
+  UErrorCode status = U_ZERO_ERROR;
+  icu::RegexMatcher matcher(icu::UnicodeString::fromUTF8(pattern), input, 0, status);
+  if (!matcher.find(status)) return std::nullopt;
+  std::string group;
+  return matcher.group(1, status).toUTF8String(group);
 }
 
 std::vector<std::string_view> split(std::string_view text, char separator) {

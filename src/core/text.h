@@ -1,6 +1,7 @@
 // Small string helpers for parsers and messages.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -36,6 +37,9 @@ std::string printable(std::string_view text);
 
 // The candidate that `word` is most likely a slip for, or "" where none is near.
 std::string nearest(std::string_view word, std::span<const std::string> candidates);
+
+// The first group of a regular expression, where it first matches in UTF-8 text.
+std::optional<std::string> first_group(std::string_view text, const char* pattern);
 
 template <class Entry>
 std::vector<std::string> names_of(std::span<const Entry> table) {

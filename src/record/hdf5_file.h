@@ -47,10 +47,9 @@ class Hdf5File {
     constexpr int64_t kBlockRows = 4096;
     const Table table = columns.empty() ? table_of<R>() : table_of<R>().only(columns);
     const Range all{0, rows(table)};
-    std::vector<R> records;
     for (int64_t i = 0; i < ceil_div(all.count, kBlockRows); ++i) {
       const Range block = all.block(i, kBlockRows);
-      records.assign(block.count, R{});
+      std::vector<R> records(block.count);
       read_rows(table, block.begin, std::as_writable_bytes(std::span(records)));
       for (const R& record : records) visit(record);
     }

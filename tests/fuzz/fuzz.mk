@@ -27,7 +27,7 @@ define run_fuzzer
 @echo $@: $$(grep -oE 'fuzzed for.*|executed_units.*' $(FUZZ)/$@.log | uniq)
 endef
 
-# The ordinary build has a whole folder in one object. The instrumented copies come first, and win.
+# The ordinary build has many sources in one object. The instrumented copies come first, and win.
 $(FUZZ)/%_fuzz:
 	@$(FUZZ_CXX) $(FUZZ_CODE) -fsanitize=fuzzer -Wl,--allow-multiple-definition $(LDFLAGS) $^ $(LIBRARIES) -o $@
 

@@ -2,9 +2,7 @@
 .PHONY: gpu-check gpu-bundle gpu-programs
 
 GPU_PROGRAMS := synclab device-tests same-training gpu-speed gpu-profile
-DEVICE_TESTS := $(call objects,$(filter %_test.cpp,$(call sources,tests/src/device)) \
-                  tests/cuda/cuda_device_test.cpp tests/support/main.cpp tests/support/ranks.cpp \
-                  tests/support/attention_reference.cpp)
+DEVICE_TESTS := $(call units,$(DEVICE_SUITES) $(SUPPORT))
 
 # $(1): the folder; $(2): what stands before the library; $(3): more flags.
 define gpu_programs

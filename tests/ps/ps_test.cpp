@@ -90,10 +90,10 @@ TEST(Placement, WhatCannotWorkIsRefused) {
 // The worker's first answer must come while its last chunk has not even been offered.
 TEST(ParameterServer, PullsOverlapPushes) {
   on_simulated_ranks({.ranks = 2}, [](Transport& t) {
-    constexpr int64_t kCount = 64 * 256;
+    constexpr int64_t kValues = 64 * 256;
     const SyncChoice choice = SyncCase{"ps", dedicated, 1}.bind(t, 1024);
     const auto sync = choice.make(
-        {.workers = choice.workers, .buckets = {{0, kCount}}, .gradients = t.allocate(kCount)});
+        {.workers = choice.workers, .buckets = {{0, kValues}}, .gradients = t.allocate(kValues)});
     sync->begin_step(0);
     if (sync->is_worker()) {
       sync->release_gradients(0, true);
@@ -104,7 +104,7 @@ TEST(ParameterServer, PullsOverlapPushes) {
         return totals.bytes_sent > 0;
       };
       t.wait_until(has_answered, [] { return "a test"; });
-      EXPECT_LT(totals.bytes_received, kCount * kFloatBytes / 4);
+      EXPECT_LT(totals.bytes_received, kValues * kFloatBytes / 4);
     }
     sync->finish_step();
   });

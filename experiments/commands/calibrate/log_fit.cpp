@@ -1,5 +1,4 @@
 // Fits a network to nccl-tests logs, through the model of NCCL.
-#include <regex>
 
 #include "collectives/nccl_model/model.h"
 #include "core/text.h"
@@ -20,8 +19,8 @@ double fastest_nvlink(double compute_capability) {
 
 // The preset with the log's GPU. For any other, the A100's links with no profile.
 Network start_for(const std::string& gpu, std::vector<std::string>& notes) {
-  std::smatch match;
-  if (!std::regex_search(gpu, match, std::regex("(a100|h100|h200|b200)(?![0-9])"))) {
+  const std::optional<std::string> preset = first_group(gpu, "(a100|h100|h200|b200)(?![0-9])");
+  if (!preset) {
     notes.emplace_back(
         "the log names no GPU that has a profile; add a line 'device = ...' to train on it");
     Network network = find_network("a100");
@@ -29,11 +28,11 @@ Network start_for(const std::string& gpu, std::vector<std::string>& notes) {
     network.device_memory_bytes = 0;
     return network;
   }
-  Network network = find_network(match.str(1));
-  notes.push_back(fmt::format("the log names {}, so the device has the profile {}", in_quotes(gpu),
-                              match.str(1)));
-  if (std::regex_search(gpu, match, std::regex("[^0-9]([0-9]{2,3})gb")))
-    network.device_memory_bytes = static_cast<double>(parse_size(match.str(1) + "G"));
+  Network network = find_network(*preset);
+  notes.push_back(
+      fmt::format("the log names {}, so the device has the profile {}", in_quotes(gpu), *preset));
+  if (const auto gigabytes = first_group(gpu, "[^0-9]([0-9]{2,3})gb"))
+    network.device_memory_bytes = static_cast<double>(parse_size(*gigabytes + "G"));
   return network;
 }
 

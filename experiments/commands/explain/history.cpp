@@ -293,10 +293,9 @@ const SpanRecord* RankHistory::span_before(double time_s) const {
 }
 
 History read_history(const Hdf5File& file, const Summary& run) {
-  const std::string consistency = run.config.text("consistency");
   const bool is_real = run.root.text("kind") != "simulated";
   History history{.has_steps = run.train.has_value(),
-                  .are_apart = !consistency.empty() && consistency != "bsp",
+                  .are_apart = run.is_out_of_step(),
                   .is_real = is_real,
                   .host_sums = is_real && !run.is_of_library() &&
                                run.config.text("device") == "cpu" &&

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <regex>
 
 #include "core/host.h"
 #include "core/range.h"
@@ -39,7 +38,6 @@ struct Host {
 // A host has a slot each time that it is named, unless its line says how many.
 std::vector<Host> read_hosts(const std::string& hostfile) {
   const TextFile file(hostfile, "hostfile", 1 << 24);
-  const std::regex slots(R"(\sslots\s*=\s*(\d+))");
   std::vector<Host> hosts;
   for (const std::string_view whole : split(file.text(), '\n')) {
     const std::string line(trim(whole.substr(0, whole.find('#'))));
@@ -47,9 +45,8 @@ std::vector<Host> read_hosts(const std::string& hostfile) {
     const std::string name = line.substr(0, line.find_first_of(" \t"));
     auto host = std::ranges::find(hosts, name, &Host::name);
     if (host == hosts.end()) host = hosts.insert(host, {name});
-    std::smatch given;
-    host->slots +=
-        std::regex_search(line, given, slots) ? parse_integer(given.str(1), 1, kMostSlots) : 1;
+    const auto slots = first_group(line, R"(\sslots\s*=\s*([0-9]+))");
+    host->slots += slots ? parse_integer(*slots, 1, kMostSlots) : 1;
   }
   return hosts;
 }

@@ -11,7 +11,7 @@
 namespace synclab {
 namespace {
 
-constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr std::string_view kTokenFileMagic = "\x93NUMPY";
 constexpr size_t kShortest = 12;  // the magic, a version, and the header's length
 
 // The header is Python: {'descr': '<u2', 'fortran_order': False, 'shape': (3,), }
@@ -29,14 +29,14 @@ bool TokenFile::is_at(const std::filesystem::path& path) {
   const std::string ending = lower(path.extension().string());
   if (ending == ".npy" || ending == ".npz" || ending == ".bin") return true;
   const InputFile file(path, "data file");
-  return file.read(0, std::min(file.bytes(), std::ssize(kMagic))) == kMagic;
+  return file.read(0, std::min(file.bytes(), std::ssize(kTokenFileMagic))) == kTokenFileMagic;
 }
 
 TokenFile::TokenFile(const std::filesystem::path& path, int64_t vocabulary)
     : file_(path, "token file", INT64_MAX) {
   const std::string name = "the token file " + in_quotes(path.string());
   const std::string_view all = file_.bytes();
-  if (all.size() < kShortest || !all.starts_with(kMagic)) {
+  if (all.size() < kShortest || !all.starts_with(kTokenFileMagic)) {
     refuse("{} is not in NumPy's .npy format; make it with synclab-tokenize or numpy.save", name);
   }
 

@@ -4,10 +4,10 @@
 
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
-#include <span>
 #include "core/attributes.h"
 #include "core/range.h"
 #include "record/summary/verdict.h"
@@ -194,6 +194,12 @@ struct Summary {
 
   // Its command is "train" if the program has ended a step, and otherwise "library".
   bool is_of_library() const { return root.integer("library") != 0; }
+
+  // Under every policy but bsp.
+  bool is_out_of_step() const {
+    const std::string consistency = config.text("consistency");
+    return !consistency.empty() && consistency != "bsp";
+  }
 
   bool has_arithmetic() const { return config.text("device") != "modelled"; }
   // Of the rank that needs most. Only training and simulations know them.

@@ -10,7 +10,7 @@ using enum ElementType;
 constexpr Stream kStream = Stream::compute;
 
 // To 8 significant bits, or to a multiple of 2^-40; ties go to even.
-double rounded(double value, ElementType format) {
+double nearest_in(double value, ElementType format) {
   if (value == 0) return 0;
   const int exponent = format == bf16 ? std::ilogb(value) - 7 : -40;
   return std::ldexp(std::nearbyint(std::ldexp(value, -exponent)), exponent);
@@ -37,12 +37,12 @@ TEST_P(DeviceSuite, SumsInAFormatRoundOnce) {
         convert(device(), kStream, array(values), encoded);
         terms.add(encoded.data());
         for (int64_t i = 0; i < count; ++i) {
-          expected[i] += static_cast<float>(rounded(values[i], format));
-          exact[i] += rounded(values[i], format);
+          expected[i] += static_cast<float>(nearest_in(values[i], format));
+          exact[i] += nearest_in(values[i], format);
         }
       }
       for (int64_t i = 0; i < count; ++i) {
-        expected[i] = static_cast<float>(format == bf16 ? rounded(expected[i], bf16) : exact[i]);
+        expected[i] = static_cast<float>(format == bf16 ? nearest_in(expected[i], bf16) : exact[i]);
       }
       const std::array sums{room(), room()};
       add_up(device(), kStream, terms, {{sums[0].data(), sums[1].data()}, 2}, count, format);

@@ -156,10 +156,10 @@ double chance_of_at_most(int most, int balls, int bins) {
 // Each rank of one rack sends to its like in the next. By the inequality of Dvoretzky, Kiefer and
 // Wolfowitz, a true hash strays by 0.045 in under one of 1,000 sets of 2,000 seeds.
 TEST(Ecmp, TheBusiestSpineIsTheFullestBinOfBallsThrownAtRandom) {
-  constexpr int kSeeds = 2000;
+  constexpr int kHashSeeds = 2000;
   for (const auto& [flows, spines] : {std::pair(8, 8), {16, 4}, {6, 16}, {12, 3}}) {
     std::vector<int> seeds_with(flows + 1);
-    for (uint64_t seed = 1; seed <= kSeeds; ++seed) {
+    for (uint64_t seed = 1; seed <= kHashSeeds; ++seed) {
       const Topology topology({.port_bytes_per_s = 1e9, .nodes_per_rack = flows, .spines = spines},
                               2 * flows, seed);
       std::vector<int> loads(spines);
@@ -173,7 +173,7 @@ TEST(Ecmp, TheBusiestSpineIsTheFullestBinOfBallsThrownAtRandom) {
     }
     double share = 0;
     for (int most = 1; most <= flows; ++most) {
-      share += static_cast<double>(seeds_with[most]) / kSeeds;
+      share += static_cast<double>(seeds_with[most]) / kHashSeeds;
       EXPECT_NEAR(share, chance_of_at_most(most, flows, spines), 0.045) << flows << " " << spines;
     }
   }

@@ -40,7 +40,7 @@ TEST(Verdict, UseBeyondALinksRateIsExplained) {
   EXPECT_THAT(judge(evidence).reason, testing::HasSubstr("use 100% of"));
   EXPECT_THAT(judge(evidence).reason, testing::Not(testing::HasSubstr("can pass a rate")));
   evidence.bottleneck->link.bytes_per_s /= 2;
-  EXPECT_THAT(judge(evidence).reason, testing::ContainsRegex("use 200% of.*can pass a rate"));
+  EXPECT_THAT(judge(evidence).reason, ::testing::ContainsRegex("use 200% of.*can pass a rate"));
   evidence.bottleneck->link.bytes_per_s /= 500;
   EXPECT_EQ(judge(evidence).bound, "unknown");
   EXPECT_THAT(judge(evidence).reason, testing::HasSubstr("carried 1000 times"));
