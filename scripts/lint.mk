@@ -5,9 +5,10 @@ CXX_FILES := $(sort $(shell find src ps collectives moe experiments tests docs -
 LINT_TOOLS := $(BUILD)/venv-lint/bin
 
 # From version 22 on it passes over system headers, which take two thirds of the time before that.
-# The analyser's budget for each function is cut to a tenth.
+# The analyser's budget for each function is cut to a tenth, and it starts from every function, even one
+# that it has passed through from a caller.
 CLANG_TIDY ?= clang-tidy-22
-TIDY_FLAGS = $(LANGUAGE) -Xclang -analyzer-config -Xclang max-nodes=20000
+TIDY_FLAGS = $(LANGUAGE) -Xclang -analyzer-config -Xclang max-nodes=20000 -Xclang -analyzer-inlining-mode=all
 export CLANG_TIDY
 
 $(LINT_TOOLS)/ruff:
@@ -16,18 +17,29 @@ $(LINT_TOOLS)/ruff:
 lint-packages:
 	@scripts/install-packages lint
 
-# An object is out of date whenever any header that it includes is, so it stands in for them.
-$(foreach source,$(ALL_SOURCES),$(eval $(BUILD)/tidy/$(source:.cpp=.ok): $(call units,$(source))))
-$(BUILD)/tidy/%.ok: %.cpp .clang-tidy tests/.clang-tidy | lint-packages
-	@mkdir -p $(@D) && echo "tidy $*.cpp"
-	@$(CLANG_TIDY) --quiet $*.cpp -- $(TIDY_FLAGS) $(TIDY_HEADER:%=-include-pch %) > $@.log 2>&1 || { cat $@.log; exit 1; }
-	@mv $@.log $@
+# It reads the compiler's units. An object is out of date whenever any header that it includes is, so
+# it stands in for them.
+tidied = $(patsubst $(BUILD)/%.o,$(BUILD)/tidy/%.ok,$(call units,$(1)))
+define tidy
+@mkdir -p $(@D) && echo "tidy $*"
+@$(CLANG_TIDY) --quiet --config-file=.clang-tidy $(TIDY_OPTIONS) $< -- $(TIDY_FLAGS) $(TIDY_HEADER:%=-include-pch %) \
+  > $@.log 2>&1 || { cat $@.log; exit 1; }
+@mv $@.log $@
+endef
+$(BUILD)/tidy/obj/%.ok: %.cpp $(BUILD)/obj/%.o .clang-tidy | lint-packages
+	$(tidy)
+$(BUILD)/tidy/unity/%.ok: $(UNIT_FILE) $(BUILD)/unity/%.o .clang-tidy | lint-packages
+	$(tidy)
+$(call units,$(ALL_SOURCES)):  # named, or make would delete those that only these rules need
 
-# Precompiled headers save half the time here too. $(1): the header; $(2): the sources that use it.
+# The analyser would spend minutes on the branches of GoogleTest's macros.
+$(call tidied,$(filter tests/%,$(ALL_SOURCES))): private TIDY_OPTIONS = '--checks=-clang-analyzer-*'
+
+# Precompiled headers save time here too. $(1): the header; $(2): the sources that use it.
 CLANG ?= $(subst clang-tidy,clang++,$(CLANG_TIDY))
 define precompile_for_tidy
-$(2:%.cpp=$(BUILD)/tidy/%.ok): | $(BUILD)/tidy/$(1).pch
-$(2:%.cpp=$(BUILD)/tidy/%.ok): private TIDY_HEADER = $(BUILD)/tidy/$(1).pch
+$(call tidied,$(2)): | $(BUILD)/tidy/$(1).pch
+$(call tidied,$(2)): private TIDY_HEADER = $(BUILD)/tidy/$(1).pch
 endef
 $(BUILD)/tidy/%.pch: $(BUILD)/precompiled/%.h.gch | lint-packages
 	@mkdir -p $(@D)
@@ -37,7 +49,7 @@ $(eval $(call precompile_for_tidy,standard,$(ON_STANDARD)))
 $(eval $(call precompile_for_tidy,base,$(ON_BASE)))
 $(eval $(call precompile_for_tidy,tests,$(SUITES)))
 
-lint: $(LINT_TOOLS)/ruff $(ALL_SOURCES:%.cpp=$(BUILD)/tidy/%.ok)  ## check format, includes and types
+lint: $(LINT_TOOLS)/ruff $(call tidied,$(ALL_SOURCES))  ## check format, includes and types
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	$(LINT_TOOLS)/python scripts/check_includes.py
 	$(LINT_TOOLS)/ruff format --check --quiet

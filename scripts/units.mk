@@ -29,10 +29,12 @@ $(call unit,compat,src/compat)
 units = $(foreach name,$(UNITS),$(if $(filter $(1),$(SOURCES_$(name))),$(BUILD)/unity/$(name).o)) \
   $(call objects,$(filter-out $(foreach name,$(UNITS),$(SOURCES_$(name))),$(1)))
 
-$(BUILD)/unity/%.cpp: FORCE
-	$(call remember,printf '#include "%s"\n' $(SOURCES_$*))
-.PRECIOUS: $(BUILD)/unity/%.cpp
+# Clang's analyser looks into included sources only from a file with UnifiedSource in its name.
+UNIT_FILE := $(BUILD)/unity/UnifiedSource-%.cpp
+$(UNIT_FILE): FORCE
+	$(call remember,printf '#include "%s"  // NOLINT(bugprone-suspicious-include)\n' $(SOURCES_$*))
+.PRECIOUS: $(UNIT_FILE)
 
-$(BUILD)/unity/%.o: $(BUILD)/unity/%.cpp $(BUILD)/flags
+$(BUILD)/unity/%.o: $(UNIT_FILE) $(BUILD)/flags
 	@echo "compile unit $*"
 	@$(COMPILE) -Wno-subobject-linkage $(PRECOMPILED:%=-include %) -c $< -o $@

@@ -42,7 +42,7 @@ CUDNN_FLAGS := $(if $(CUDA_MISSING),,-DSYNCLAB_HAS_CUDNN $(OWN_PARTS:%=-isystem 
 
 # Only these are compiled again when cuDNN arrives.
 ON_CUDNN := src/device/cuda/cudnn_attention.cpp $(wildcard tests/cuda/standin/cudnn*.cpp)
-$(call objects,$(ON_CUDNN)) $(ON_CUDNN:%.cpp=$(BUILD)/tidy/%.ok): \
+$(call objects,$(ON_CUDNN)) $(ON_CUDNN:%.cpp=$(BUILD)/tidy/obj/%.ok): \
   private CUDA_FLAGS := $(CUDNN_FLAGS) $(CUDA_FLAGS)
 $(call objects,$(ON_CUDNN)): $(BUILD)/cudnn-flags
 $(BUILD)/cudnn-flags: FORCE
