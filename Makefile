@@ -7,7 +7,7 @@ CORES  := $(shell nproc)
 RANKS  ?= $(shell [ $(CORES) -ge 4 ] && echo 4 || echo 2)
 export CXX PYTHON
 
-# A compiler can take most of a GiB, so a laptop's memory may allow fewer than its cores.
+# A compiler can take a GiB, so a laptop's memory may allow fewer than its cores.
 GIBS := $(shell { awk '/MemTotal/ { printf "%.0f\n", $$2 * 1024 }' /proc/meminfo; cat /sys/fs/cgroup/memory.max; } 2>/dev/null | \
   awk '/^[0-9]/ { print int($$1 / 2^30) }')
 JOBS ?= $(shell printf '%s\n' $(CORES) $(GIBS:0=1) | sort -n | head -n 1)

@@ -5,9 +5,8 @@ PREFIX ?= $(or $(CONDA_PREFIX),/usr/local)
 VERSION := $(shell sed -n 's/.*kVersion = "\(.*\)";/\1/p' src/runtime/build_info.cpp)
 ROOT_OF_INSTALL = $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
 
-# These must keep working. What they include is installed too, but is no promise.
-PUBLIC_HEADERS := synclab/synclab.h runtime/own_backend.h \
-  $(patsubst src/%,%,$(shell cat scripts/released-headers.txt))
+# These must keep working. What they include is installed too, and so joins them at the next release.
+PUBLIC_HEADERS := $(patsubst synclab.h,synclab/synclab.h,$(shell cat scripts/released-headers.txt))
 
 # The prefix follows the file, so the tree can be moved. $(1): the library and what it needs.
 define PKG_CONFIG_FILE

@@ -1,4 +1,4 @@
-"""The headers of the last release keep their paths, and every name in them its meaning."""
+"""The headers of every release keep their paths, and every name in them its meaning."""
 
 import os
 import re
@@ -30,8 +30,11 @@ class Installation:
             word.replace(str(self.folder), str(folder or self.folder)) for word in self.compiler
         ]
         words += ["-include", self.prelude, "-Werror=narrowing", "-fsyntax-only", "-x", "c++", "-"]
-        done = subprocess.run(words, input=SOURCES[header], capture_output=True, text=True)
-        return f"{header}:\n{done.stderr}" if done.returncode else ""
+        for source in SOURCES[header]:
+            done = subprocess.run(words, input=source, capture_output=True, text=True)
+            if done.returncode:
+                return f"{header}:\n{done.stderr}"
+        return ""
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +43,7 @@ def installed(tmp_path_factory):
 
 
 def test_every_released_header_is_installed(installed):
-    assert {path.removeprefix("src/") for path in HEADERS.read_text().split()} >= set(SOURCES)
+    assert set(HEADERS.read_text().split()) >= set(SOURCES)
     assert [path for path in SOURCES if not (installed.folder / path).is_file()] == []
 
 
@@ -94,7 +97,9 @@ GROWTH = {
 
 @pytest.mark.parametrize("change", BREAKS)
 def test_a_change_that_breaks_a_user_is_found(installed, change):
-    assert re.search(r"released-names.txt:\d+:\d+: error", errors_after(installed, *BREAKS[change]))
+    assert re.search(
+        r"released-names/\d+.txt:\d+:\d+: error", errors_after(installed, *BREAKS[change])
+    )
 
 
 @pytest.mark.parametrize("change", GROWTH)

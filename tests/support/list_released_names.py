@@ -1,23 +1,26 @@
 """Writes down, at a release, what tests/experiments/test_released_headers.py holds later code to.
 
-It rewrites scripts/released-headers.txt and tests/data/released-names.txt from the headers that
-this tree installs. It needs clang++ and libclang's Python package:
+From the headers that this tree installs, it writes tests/data/released-names/NUMBER.txt and
+scripts/released-headers.txt. It needs clang++ and libclang's Python package:
 
-    pip install libclang && python3 tests/support/list_released_names.py
+    pip install libclang && python3 tests/support/list_released_names.py NUMBER
 """
 
 import re
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 from clang.cindex import AccessSpecifier, Diagnostic, Index, TypeKind
 from clang.cindex import CursorKind as Kind
-from program import ROOT
 from released_names import HEADERS, NAMES, install_headers
 
 # A class template is pinned by one instance, with these for its parameters.
 ARGUMENTS = {"T": "float", "From": "float", "To": "float", "Format": "Bf16", "kSize": "16"}
+ARGUMENTS |= {"kIsConst": "false"}
+# No installed header has a type for this one's parameter, so only its name is pinned.
+BY_NAME = {"BlockValues"}
 # Lists that may get more entries at their end, and counts of such entries.
 GROWING = {"Kernel", "kStreams", "kChannels"}
 CLASSES = {Kind.STRUCT_DECL, Kind.CLASS_DECL, Kind.CLASS_TEMPLATE}
@@ -35,6 +38,11 @@ def words(cursor):
 
 def is_private(cursor):
     return cursor.access_specifier == AccessSpecifier.PRIVATE
+
+
+def constructor_templates(cursor):
+    templates = children(cursor, Kind.FUNCTION_TEMPLATE)
+    return [each for each in templates if each.spelling.split("<")[0] == cursor.spelling]
 
 
 def bases(cursor):
@@ -57,7 +65,8 @@ class Scope:
             self.name += f"<{', '.join(arguments.values())}>"
             self.short |= arguments
         for owner in [*(base.referenced for base in bases(cursor)), cursor]:
-            self.short |= {each.spelling: self.qualified(each) for each in children(owner, *NAMED)}
+            own = [each for each in children(owner, *NAMED) if each.semantic_parent == owner]
+            self.short |= {each.spelling: self.qualified(each) for each in own}
 
     def qualified(self, cursor):
         return f"{self.name}::{cursor.spelling}" if self.name else cursor.spelling
@@ -97,7 +106,7 @@ def describe_class(cursor, outer):
     scope = Scope(cursor, outer)
     members = list(cursor.get_children())
     fields = children(cursor, Kind.FIELD_DECL)
-    constructors = children(cursor, Kind.CONSTRUCTOR)
+    constructors = children(cursor, Kind.CONSTRUCTOR) + constructor_templates(cursor)
     overridable = virtuals(cursor, scope)
     inherits = [scope.spell(base.type.spelling) for base in bases(cursor)]
     is_open = all(field.access_specifier == AccessSpecifier.PUBLIC for field in fields)
@@ -111,7 +120,8 @@ def describe_class(cursor, outer):
         yield from (["virtual", *each] for each in overridable.values())
     if not has_constructors and not traits["aggregate"]:
         yield ["constructor", "explicit"]
-    visible = [member for member in members if not is_private(member)]
+    nameless = constructor_templates(cursor)
+    visible = [member for member in members if not is_private(member) and member not in nameless]
     for member in visible:
         if member.kind not in CLASSES:
             yield from describe(member, scope)
@@ -140,12 +150,12 @@ def describe_function(cursor, scope):
 def describe(cursor, scope):
     """The records of one declaration; released_names.py tells what each asks."""
     name, kind = scope.qualified(cursor), cursor.kind
-    if kind in CLASSES and cursor.is_definition():
+    if kind in (Kind.FUNCTION_TEMPLATE, Kind.TYPE_ALIAS_TEMPLATE_DECL) or name in BY_NAME:
+        yield ["template", cursor.spelling]
+    elif kind in CLASSES and cursor.is_definition():
         yield from describe_class(cursor, scope)
     elif kind in FUNCTIONS and not cursor.is_deleted_method():
         yield describe_function(cursor, scope)
-    elif kind in (Kind.FUNCTION_TEMPLATE, Kind.TYPE_ALIAS_TEMPLATE_DECL):
-        yield ["template", cursor.spelling]
     elif kind == Kind.FIELD_DECL:
         yield ["field", cursor.spelling, scope.spell(cursor.type.spelling)]
     elif kind == Kind.TYPE_ALIAS_DECL:
@@ -181,11 +191,12 @@ def walk(cursor, namespace, records):
                 own.pop()
             own.append(["namespace", "::".join(inner)])
             walk(child, inner, records)
+            own += [["namespace", "::".join(namespace)]] * bool(namespace)
         elif namespace and child.semantic_parent == child.lexical_parent:
             own.extend(describe(child, Scope()))
 
 
-def main():
+def main(number):
     with tempfile.TemporaryDirectory() as prefix:
         folder, flags = install_headers(Path(prefix))
         headers = sorted(folder.rglob("*.h"))
@@ -199,13 +210,16 @@ def main():
         records = {str(header): [] for header in headers}
         walk(unit.cursor, [], records)
     paths = [str(header.relative_to(folder)) for header in headers]
-    lines = ["# Written by tests/support/list_released_names.py."]
+    written = NAMES / f"{number}.txt"
+    earlier = "".join(each.read_text() for each in NAMES.glob("*.txt") if each != written)
+    text = "# Written by tests/support/list_released_names.py.\n"
     for path, own in zip(paths, records.values(), strict=True):
-        lines += ["|".join(record) for record in [["header", path], *own]]
-    NAMES.write_text("\n".join(lines) + "\n")
-    sources = (path if (ROOT / path).exists() else f"src/{path}" for path in paths)
-    HEADERS.write_text("\n".join(sorted(sources)) + "\n")
+        lines = "".join("|".join(record) + "\n" for record in [["header", path], *own])
+        if own and lines not in earlier:
+            text += lines
+    written.write_text(text)
+    HEADERS.write_text("\n".join(sorted(paths)) + "\n")
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -1,6 +1,7 @@
-"""Turns tests/data/released-names.txt into C++ that compiles while each name keeps its meaning.
+"""Turns tests/data/released-names into C++ that compiles while each name keeps its meaning.
 
-A line of that file is a record: a method of `Checks` and its arguments, with | between them.
+That folder has a file for each release. A line of it is a record: a method of `Checks` and its
+arguments, with | between them.
 """
 
 import os
@@ -10,7 +11,7 @@ from dataclasses import dataclass, field
 from program import BUILD, ROOT
 
 HEADERS = ROOT / "scripts" / "released-headers.txt"
-NAMES = ROOT / "tests" / "data" / "released-names.txt"
+NAMES = ROOT / "tests" / "data" / "released-names"
 
 PRELUDE = """
 #include <cstddef>
@@ -188,12 +189,17 @@ class Checks:
 
 
 def sources():
-    """For each released header, a source that includes it alone. Errors point at the records."""
+    """For each released header, a source for each release, which includes it alone.
+
+    Errors point at the records.
+    """
     found = {}
-    for number, line in enumerate(NAMES.read_text().splitlines()[1:], 2):
-        kind, *arguments = line.split("|")
-        if kind == "header":
-            checks, lines = found[arguments[0]] = Checks(), []
-        text = getattr(checks, "class_" if kind == "class" else kind)(*arguments)
-        lines.append(f'#line {number} "{NAMES}"\n{text}\n')
-    return {path: "".join(lines) + "}" for path, (checks, lines) in found.items()}
+    for release in sorted(NAMES.glob("*.txt")):
+        for number, line in enumerate(release.read_text().splitlines()[1:], 2):
+            kind, *arguments = line.split("|")
+            if kind == "header":
+                checks, lines = Checks(), []
+                found.setdefault(arguments[0], []).append(lines)
+            text = getattr(checks, "class_" if kind == "class" else kind)(*arguments)
+            lines.append(f'#line {number} "{release}"\n{text}\n')
+    return {path: ["".join(lines) + "}" for lines in each] for path, each in found.items()}
