@@ -109,8 +109,9 @@ $(BUILD)/obj/src/device/cpu/%.o: EXTRA = $(OPTIMISE_KERNELS) -ffp-contract=off -
 # In an archive, git has written the commit into .commit.
 COMMIT = $(or $(shell [ -e .git ] && git describe --always --dirty --abbrev=12 2>/dev/null),$(shell grep -oE '^[0-9a-f]{12}' .commit),unknown)
 BUILD_INFO = -DSYNCLAB_COMMIT="\"$(COMMIT)\"" -DSYNCLAB_FLAGS="\"$(strip $(CODE))\""
+# Everything links this object. So with the list of objects here, deleting a source links all again.
 $(BUILD)/commit: FORCE
-	$(call remember,echo '$(COMMIT)')
+	$(call remember,echo '$(COMMIT) $(LIBRARY_OBJECTS) $(PROGRAM_OBJECTS)')
 $(BUILD)/obj/src/runtime/build_info.o: $(BUILD)/commit
 $(BUILD)/obj/src/runtime/build_info.o: private EXTRA = $(BUILD_INFO)
 
@@ -121,9 +122,11 @@ COMMAND_OBJECTS := $(filter-out %/experiments/main.o,$(PROGRAM_OBJECTS))
 $(BUILD)/libsynclab.a: $(LIBRARY_OBJECTS)
 	@rm -f $@ && $(AR) qcs $@ $^
 
+# The linker keeps the first copy of a template, so the units at -O1 come last, and the library again.
 define link
 @mkdir -p $(@D) && echo "link $@"
-@$(CXX) $(CODE) $(LDFLAGS) $^ $(1) $(LIBRARIES) $(CUDA_LIBRARIES) -ldl -o $@
+@$(CXX) $(CODE) $(LDFLAGS) $(filter-out $(UNTIMED),$^) $(filter $(UNTIMED),$^) $(filter %.a,$^) \
+  $(1) $(LIBRARIES) $(CUDA_LIBRARIES) -ldl -o $@
 endef
 
 $(BUILD)/synclab: $(PROGRAM_OBJECTS) $(BUILD)/libsynclab.a
@@ -152,9 +155,11 @@ compile_commands.json: $(ALL_SOURCES) $(BUILD)/flags
 	    "$(CURDIR)" $$source "$(LANGUAGE) $(ARCH)" $$source; \
 	done | sed '1s/^/[/; $$!s/$$/,/; $$s/$$/]/' > $@
 
--include $(patsubst %.o,%.d,$(sort $(call objects,$(ALL_SOURCES) $(CUDA_KERNELS)) $(call units,$(ALL_SOURCES))))
 include experiments/networks/networks.mk experiments/labs/labs.mk results/results.mk scripts/install.mk
 # The student edition has no tests.
 ifneq ($(wildcard tests),)
 include tests/tests.mk tests/gpu/gpu.mk scripts/lint.mk experiments/peers/peers.mk tests/checks.mk tests/fuzz/fuzz.mk
 endif
+
+# Last, since the tests have units too.
+-include $(patsubst %.o,%.d,$(sort $(call objects,$(ALL_SOURCES) $(CUDA_KERNELS)) $(call units,$(ALL_SOURCES))))

@@ -13,8 +13,8 @@ namespace synclab {
 
 enum class MemoryKind : uint8_t { host, device };
 
-// From fp8 on, an element is a block that stands for many values: a kernels::ScaledBlock, a
-// kernels::SparseBlock, or 128 plain ones. Whatever cuts a buffer so leaves the blocks whole.
+// From fp8 to bf16x128, an element is a block that stands for many values: a kernels::ScaledBlock,
+// a kernels::SparseBlock, or 128 plain ones. Whatever cuts a buffer so leaves the blocks whole.
 enum class ElementType : uint8_t {
   byte,
   f32,
@@ -30,7 +30,9 @@ enum class ElementType : uint8_t {
   bf16x128
 };
 
-constexpr bool is_block(ElementType type) { return type >= ElementType::fp8; }
+constexpr bool is_block(ElementType type) {
+  return type >= ElementType::fp8 && type <= ElementType::bf16x128;
+}
 
 constexpr int64_t element_bytes(ElementType type) {
   constexpr std::array kBytes{1, 4, 4, 2, 8, 8, 2, 132, 132, 512, 512, 256};

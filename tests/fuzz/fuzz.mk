@@ -29,7 +29,8 @@ endef
 
 # The ordinary build has many sources in one object. The instrumented copies come first, and win.
 $(FUZZ)/%_fuzz:
-	@$(FUZZ_CXX) $(FUZZ_CODE) -fsanitize=fuzzer -Wl,--allow-multiple-definition $(LDFLAGS) $^ $(LIBRARIES) -o $@
+	@$(FUZZ_CXX) $(FUZZ_CODE) -fsanitize=fuzzer -Wl,--allow-multiple-definition $(LDFLAGS) $^ \
+	  $(LIBRARIES) $(CUDA_LIBRARIES) -l:libgomp.so.1 -ldl -o $@
 
 # $(1): NAME; $(2): the sources to instrument; $(3): more folders of seeds. What else the sources call
 # comes from the ordinary build.
