@@ -66,10 +66,11 @@ $(BUILD)/tests/star-synclab: $(call objects,$(READERS_FILES)) $(PROGRAM_OBJECTS)
 $(BUILD)/tests/kernels.ptx: $(CUDA_KERNELS) $(call objects,$(CUDA_KERNELS))
 	@mkdir -p $(@D) && $(NVCC) $(NVCC_FLAGS) -arch=compute_90 -ptx $< -o $@
 
+SHARDS := $(or $(JOBS),1)
 PYTEST = SYNCLAB_BUILD=$(BUILD) $(PYTHON) -m pytest -q
 
 test: $(BUILD)/synclab $(BUILD)/plain-all-reduce $(TEST_PROGRAMS)  ## run the tests
-	$(BUILD)/tests/unit --gtest_brief=1
+	seq 0 $$(($(SHARDS) - 1)) | GTEST_TOTAL_SHARDS=$(SHARDS) xargs -P 0 -I N env GTEST_SHARD_INDEX=N $(BUILD)/tests/unit --gtest_brief=1
 	$(PYTEST) -m 'not slow'
 
 test-readme:  ## run the commands of the README and the tutorial

@@ -6,9 +6,13 @@ import json
 import subprocess
 import sys
 import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+
+AT_ONCE = 2  # simulations; a few of them take most of the time, so more would gain little
 
 # What the arguments of all cases of a group have in common.
 NCCL = "--sync nccl -n 1 -w 0"
@@ -78,15 +82,8 @@ def write_models(folder: Path) -> None:
 
 def simulate(synclab: Path, folder: Path, arguments: str) -> tuple[float, bool]:
     """The time, and whether the run fits."""
-    words = [
-        str(synclab),
-        "simulate",
-        *arguments.split(),
-        "--json",
-        "--out",
-        "run.h5",
-        "--overwrite",
-    ]
+    words = [str(synclab), "simulate", *arguments.split(), "--json", "--overwrite"]
+    words += ["--out", f"run-{threading.get_ident()}.h5"]
     done = subprocess.run(words, cwd=folder, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         sys.exit(f"simulate {arguments}\n{done.stderr}")
@@ -105,31 +102,23 @@ def device_for(synclab: Path, folder: Path, model: str) -> str:
     return f"--set device=gpu.ini,device-flops={step_s / 64 * ALONE[model]}tflops"
 
 
+def run_case(synclab: Path, folder: Path, devices: dict[str, str], row: dict[str, str]) -> Case:
+    device = next((devices[word] for word in row["arguments"].split() if word in ALONE), "")
+    arguments = f"{row['arguments']} {COMMON[row['group']]} {device}"
+    published_s = float(row["published"].replace("us", "e-6").removesuffix("s"))
+    predicted_s, fits = simulate(synclab, folder, arguments)
+    is_fitted = row["fitted"] == "yes"
+    return Case(row["group"], row["case"], is_fitted, published_s, predicted_s, fits, row["remark"])
+
+
 def run_cases(synclab: Path) -> list[Case]:
     lines = Path(__file__).with_suffix(".csv").read_text().splitlines()
-    cases = []
-    with tempfile.TemporaryDirectory() as name:
+    rows = csv.DictReader(line for line in lines if not line.startswith("#"))
+    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(AT_ONCE) as pool:
         folder = Path(name)
         write_models(folder)
         devices = {model: device_for(synclab, folder, model) for model in ALONE}
-        for row in csv.DictReader(line for line in lines if not line.startswith("#")):
-            device = next((devices[word] for word in row["arguments"].split() if word in ALONE), "")
-            arguments = f"{row['arguments']} {COMMON[row['group']]} {device}"
-            published_s = float(row["published"].replace("us", "e-6").removesuffix("s"))
-            predicted_s, fits = simulate(synclab, folder, arguments)
-            is_fitted = row["fitted"] == "yes"
-            cases.append(
-                Case(
-                    row["group"],
-                    row["case"],
-                    is_fitted,
-                    published_s,
-                    predicted_s,
-                    fits,
-                    row["remark"],
-                )
-            )
-    return cases
+        return list(pool.map(lambda row: run_case(synclab, folder, devices, row), rows))
 
 
 def summary(cases: list[Case]) -> str:

@@ -51,6 +51,17 @@ void run_some_work() {
   }
 }
 
+int64_t polls_since_enqueue = 0;
+
+// A GPU works on while a host that has waited long sleeps. So later polls count as several each,
+// which keeps the streams' paces against each other.
+void poll() {
+  const int64_t rounds = 1 + std::min<int64_t>(polls_since_enqueue++ / 1024, 63);
+  const auto is_idle = [](cudaStream_t stream) { return stream->queue.empty(); };
+  run_some_work();
+  for (int64_t i = 1; i < rounds && !std::ranges::all_of(streams(), is_idle); ++i) run_some_work();
+}
+
 }  // namespace
 
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> run, std::function<bool()> can_run) {
@@ -61,6 +72,7 @@ cudaError_t enqueue(cudaStream_t stream, std::function<void()> run, std::functio
     violation("work is queued by a call that has no deadline");
   if (stream->gpu != current_gpu()) return cudaErrorInvalidResourceHandle;
   stream->queue.push_back({std::move(run), std::move(can_run)});
+  polls_since_enqueue = 0;
   run_some_work();
   return cudaSuccess;
 }
@@ -97,7 +109,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
-  standin::run_some_work();
+  standin::poll();
   return stream->queue.empty() ? cudaSuccess : cudaErrorNotReady;
 }
 
@@ -126,7 +138,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
-  standin::run_some_work();
+  standin::poll();
   return !event->reached_s || *event->reached_s ? cudaSuccess : cudaErrorNotReady;
 }
 
