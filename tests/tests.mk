@@ -70,7 +70,7 @@ SHARDS := $(or $(JOBS),1)
 PYTEST = SYNCLAB_BUILD=$(BUILD) $(PYTHON) -m pytest -q
 
 test: $(BUILD)/synclab $(BUILD)/plain-all-reduce $(TEST_PROGRAMS)  ## run the tests
-	seq 0 $$(($(SHARDS) - 1)) | GTEST_TOTAL_SHARDS=$(SHARDS) xargs -P 0 -I N env GTEST_SHARD_INDEX=N $(BUILD)/tests/unit --gtest_brief=1
+	seq 0 $$(($(SHARDS) - 1)) | GTEST_TOTAL_SHARDS=$(SHARDS) xargs -P 0 -I {} env GTEST_SHARD_INDEX={} $(BUILD)/tests/unit --gtest_brief=1
 	$(PYTEST) -m 'not slow'
 
 test-readme:  ## run the commands of the README and the tutorial
