@@ -82,7 +82,7 @@ $(BUILD)/obj/%.o: %.cpp $(BUILD)/flags
 	@mkdir -p $(@D) && echo "compile $<"
 	@$(COMPILE) $(PRECOMPILED:%=-include %) -c $< -o $@
 
-# Precompiled headers save two fifths of the time. $(1): the header; $(2): the sources that use it.
+# A precompiled header saves seconds for each object. $(1): the header; $(2): the sources that use it.
 define precompile
 $(sort $(call objects,$(2)) $(call units,$(2))): $(BUILD)/precompiled/$(1).h.gch
 $(sort $(call objects,$(2)) $(call units,$(2))): private PRECOMPILED = $(BUILD)/precompiled/$(1).h

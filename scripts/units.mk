@@ -1,4 +1,4 @@
-# A unity build: related sources are compiled as one unit. That takes a third of the time, since most
+# A unity build: related sources are compiled as one unit. That takes under half the time, since most
 # of it goes into templates that they share. So names must differ within a unit, even private ones.
 # A source that is in no unit is compiled alone. Included by the Makefile.
 
