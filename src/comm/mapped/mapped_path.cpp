@@ -47,6 +47,13 @@ MappedPath::MappedPath(Context& context, Fabric& fabric, Device& device,
   }
   index_of_[context.rank()] = static_cast<int>(neighbours_.size());
   neighbours_.push_back({context.rank(), Mailbox(nullptr, nullptr)});
+
+  // Or these would grow in the middle of a run, when a rank first gets ahead of its neighbour.
+  constexpr size_t kUsualBacklog = 16;
+  for (Neighbour& neighbour : std::span(neighbours_).first(neighbours_.size() - 1)) {
+    neighbour.unexpected.reserve(kUsualBacklog);
+    neighbour.expected.reserve(kUsualBacklog);
+  }
 }
 
 Buffer MappedPath::allocate(int64_t count, ElementType type) {
