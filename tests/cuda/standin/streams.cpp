@@ -21,8 +21,12 @@ struct CUstream_st {
   double pace;
   std::deque<Work> queue;
 
+  bool can_go_on() const {
+    return !queue.empty() && (!queue.front().can_run || queue.front().can_run());
+  }
+
   bool run_one() {
-    if (queue.empty() || (queue.front().can_run && !queue.front().can_run())) return false;
+    if (!can_go_on()) return false;
     const Work work = std::move(queue.front());
     queue.pop_front();
     work.run();
@@ -57,9 +61,9 @@ int64_t polls_since_enqueue = 0;
 // which keeps the streams' paces against each other.
 void poll() {
   const int64_t rounds = 1 + std::min<int64_t>(polls_since_enqueue++ / 1024, 63);
-  const auto is_idle = [](cudaStream_t stream) { return stream->queue.empty(); };
   run_some_work();
-  for (int64_t i = 1; i < rounds && !std::ranges::all_of(streams(), is_idle); ++i) run_some_work();
+  for (int64_t i = 1; i < rounds && std::ranges::any_of(streams(), &CUstream_st::can_go_on); ++i)
+    run_some_work();
 }
 
 }  // namespace
