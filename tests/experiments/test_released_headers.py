@@ -30,11 +30,8 @@ class Installation:
             word.replace(str(self.folder), str(folder or self.folder)) for word in self.compiler
         ]
         words += ["-include", self.prelude, "-Werror=narrowing", "-fsyntax-only", "-x", "c++", "-"]
-        for source in SOURCES[header]:
-            done = subprocess.run(words, input=source, capture_output=True, text=True)
-            if done.returncode:
-                return f"{header}:\n{done.stderr}"
-        return ""
+        done = subprocess.run(words, input=SOURCES[header], capture_output=True, text=True)
+        return f"{header}:\n{done.stderr}" if done.returncode else ""
 
 
 @pytest.fixture(scope="module")

@@ -14,6 +14,7 @@ HEADERS = ROOT / "scripts" / "released-headers.txt"
 NAMES = ROOT / "tests" / "data" / "released-names"
 
 PRELUDE = """
+#include <fmt/core.h>
 #include <cstddef>
 #include <limits>
 #include <type_traits>
@@ -80,7 +81,8 @@ class Checks:
         return f"struct {name} : {self.current.name} {{ {body.replace('Self', name)} }};"
 
     def header(self, path):
-        return f'#include "{path}"'
+        """A later release's names follow in the namespace that is open."""
+        return "" if self.scope else f'#include "{path}"'
 
     def namespace(self, name):
         closing, self.scope = "}" * bool(self.scope), name
@@ -189,17 +191,13 @@ class Checks:
 
 
 def sources():
-    """For each released header, a source for each release, which includes it alone.
-
-    Errors point at the records.
-    """
+    """For each released header, a source that includes it alone. Errors point at the records."""
     found = {}
     for release in sorted(NAMES.glob("*.txt")):
         for number, line in enumerate(release.read_text().splitlines()[1:], 2):
             kind, *arguments = line.split("|")
             if kind == "header":
-                checks, lines = Checks(), []
-                found.setdefault(arguments[0], []).append(lines)
+                checks, lines = found.setdefault(arguments[0], (Checks(), []))
             text = getattr(checks, "class_" if kind == "class" else kind)(*arguments)
             lines.append(f'#line {number} "{release}"\n{text}\n')
-    return {path: ["".join(lines) + "}" for lines in each] for path, each in found.items()}
+    return {path: "".join(lines) + "}" for path, (_, lines) in found.items()}
