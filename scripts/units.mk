@@ -7,11 +7,15 @@
 EDITED := $(shell [ -e .git ] && git diff --name-only -- '*.cpp' 2>/dev/null)
 ALONE := $(if $(word 9,$(EDITED)),,$(EDITED)) src/device/no_cuda.cpp src/device/nearest_port.cpp src/runtime/build_info.cpp
 
-# $(1): the unit's name; $(2): its sources, and folders whose own sources it has.
-unit = $(eval UNITS += $(1))$(eval SOURCES_$(1) := \
-  $(filter-out $(ALONE),$(sort $(filter %.cpp,$(2)) $(wildcard $(2:%=%/*.cpp)))))
+# $(1): the unit's name; $(2): its sources, and folders whose own sources it has, less earlier units'.
+unit = $(eval SOURCES_$(1) := $(filter-out $(ALONE) $(IN_UNITS), \
+  $(sort $(filter %.cpp,$(2)) $(wildcard $(2:%=%/*.cpp)))))$(eval UNITS += $(1))
+IN_UNITS = $(foreach name,$(UNITS),$(SOURCES_$(name)))
 
 UNITS :=
+# These two are small, and have the tables of backends and exchanges, so adding one compiles little.
+$(call unit,algorithms,collectives/algorithms ps/policies src/runtime/backends.cpp)
+$(call unit,exchanges,moe/exchanges src/runtime/exchanges.cpp moe/routing/balance.cpp)
 $(call unit,explain,$(addprefix experiments/,commands/explain commands/plan commands/sweep report))
 $(call unit,launch,$(addprefix experiments/,program.cpp cli options networks hugging_face launch launch/*))
 $(call unit,commands,$(addprefix experiments/,commands commands/calibrate commands/exchange commands/train))
@@ -21,13 +25,11 @@ $(call unit,base,src/core src/io src/network src/device src/device/modelled src/
 $(call unit,record,src/record src/record/*)
 $(call unit,train,src/model src/model/* src/train src/train/*)
 $(call unit,moe,moe moe/dispatch moe/layer moe/routing)
-$(call unit,algorithms,collectives/algorithms ps/policies)
-$(call unit,exchanges,moe/exchanges)
 $(call unit,compat,src/compat)
 
 # The objects that hold the sources $(1).
 units = $(foreach name,$(UNITS),$(if $(filter $(1),$(SOURCES_$(name))),$(BUILD)/unity/$(name).o)) \
-  $(call objects,$(filter-out $(foreach name,$(UNITS),$(SOURCES_$(name))),$(1)))
+  $(call objects,$(filter-out $(IN_UNITS),$(1)))
 
 # Clang's analyser looks into included sources only from a file with UnifiedSource in its name.
 UNIT_FILE := $(BUILD)/unity/UnifiedSource-%.cpp

@@ -12,7 +12,7 @@ test-programs: $(BUILD)/synclab $(BUILD)/plain-all-reduce $(TEST_PROGRAMS)
 BASE_OBJECTS := $(call units,$(filter-out %/nearest_port.cpp,$(wildcard src/comm/*.cpp src/device/*.cpp)) \
     $(call sources,src/core src/io src/network src/device/cpu src/device/modelled src/comm/mapped src/sim src/sync collectives ps)) \
   $(call objects,src/compat/gemm src/compat/reduction \
-    src/model/optimizer src/model/parameters src/runtime/backends src/runtime/bare_collectives src/runtime/own_backend \
+    src/model/optimizer src/model/parameters src/runtime/bare_collectives src/runtime/own_backend \
     experiments/launch/process)
 
 BASE_TESTS := $(filter-out %/nearest_port_test.cpp %/ucx_settings_test.cpp,$(call sources,tests/src/core tests/src/io tests/src/sim tests/src/device \

@@ -6,10 +6,9 @@ SUPPORT := $(addprefix tests/support/,main.cpp ranks.cpp attention_reference.cpp
 TEST_SOURCES := $(SUITES) $(SUPPORT)
 
 DEVICE_SUITES := $(filter tests/src/device/% tests/cuda/cuda_device_test.cpp,$(SUITES))
-TRAINING_SUITES := $(filter $(addprefix tests/,src/model/% src/train/% src/sync/% ps/% moe/% experiments/%),$(SUITES))
 $(call unit,device-tests,$(DEVICE_SUITES))
-$(call unit,training-tests,$(TRAINING_SUITES))
-$(call unit,other-tests,$(filter-out $(DEVICE_SUITES) $(TRAINING_SUITES),$(SUITES)))
+$(call unit,training-tests,$(filter $(addprefix tests/,src/model/% src/train/% src/sync/% ps/% moe/% experiments/%),$(SUITES)))
+$(call unit,other-tests,$(SUITES))
 TEST_OBJECTS := $(call units,$(SUITES)) $(call objects,$(call sources,tests))
 
 TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,unit dump-model faulty-synclab star-synclab library-against-mpi library-cases) \
