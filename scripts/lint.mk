@@ -6,9 +6,11 @@ LINT_TOOLS := $(BUILD)/venv-lint/bin
 
 # From version 22 on it passes over system headers, which take two thirds of the time before that.
 # The analyser's budget for each function is cut to a tenth, and it starts from every function, even one
-# that it has passed through from a caller.
+# that it has passed through from a caller. In shallow mode it follows only short calls. That takes under
+# half the time, and reaches more of each function before the budget ends (in moe 99%, against 97%), but
+# misses a fault that shows only through a longer callee.
 CLANG_TIDY ?= clang-tidy-22
-TIDY_FLAGS = $(LANGUAGE) -Xclang -analyzer-config -Xclang max-nodes=20000 -Xclang -analyzer-inlining-mode=all
+TIDY_FLAGS = $(LANGUAGE) -Xclang -analyzer-config -Xclang max-nodes=20000,mode=shallow -Xclang -analyzer-inlining-mode=all
 export CLANG_TIDY
 
 $(LINT_TOOLS)/ruff:
