@@ -87,7 +87,7 @@ ifeq ($(shell uname -m),x86_64)
 endif
 
 AARCH64 := $(BUILD)/aarch64
-AARCH64_ROOT := $(abspath $(AARCH64))/root
+AARCH64_LIB := $(abspath $(AARCH64))/root/usr/lib/aarch64-linux-gnu
 
 $(AARCH64)/root/usr:
 	@scripts/install-packages aarch64
@@ -96,8 +96,8 @@ $(AARCH64)/root/usr:
 # Headers of Eigen, Boost and the like are the same for every processor, so the host's serve.
 test-aarch64: | $(AARCH64)/root/usr  ## cross-compile the tests of the base, and run them under qemu
 	+$(MAKE) JOBS= BUILD=$(AARCH64) NVCC= CXX=aarch64-linux-gnu-g++ ARCH=-march=armv8-a OPTIMISE=-Og \
-	  LDFLAGS=-L$(AARCH64_ROOT)/usr/lib/aarch64-linux-gnu $(AARCH64)/tests/base
-	qemu-aarch64 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH=$(AARCH64_ROOT)/usr/lib/aarch64-linux-gnu \
+	  LDFLAGS="-L$(AARCH64_LIB) -Wl,-rpath-link,$(AARCH64_LIB)" $(AARCH64)/tests/base
+	qemu-aarch64 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH=$(AARCH64_LIB) \
 	  $(AARCH64)/tests/base --gtest_brief=1
 
 CONDA ?= $(firstword $(shell command -v micromamba mamba conda) conda)
