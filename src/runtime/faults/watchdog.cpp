@@ -110,7 +110,7 @@ bool Watchdog::wait_for_trouble() {
       if (!channel->take_closed_ports().empty()) return true;
       if (wishes[1].revents == 0) channel->send((rank_ + 1) % channel->size(), "");
     }
-    if (wishes[1].revents != 0 && channel->has_news()) return true;
+    if (channel != nullptr && wishes[1].revents != 0 && channel->has_news()) return true;
 
     const uint64_t number = calls_.load(std::memory_order_relaxed);
     if (call_ == nullptr || std::exchange(watched, number) != number) ticks = 0;
