@@ -14,7 +14,6 @@ HEADERS = ROOT / "scripts" / "released-headers.txt"
 NAMES = ROOT / "tests" / "data" / "released-names"
 
 PRELUDE = """
-#include <fmt/core.h>
 #include <cstddef>
 #include <limits>
 #include <type_traits>
