@@ -69,12 +69,12 @@ WITH_THREADS := tests/experiments/test_threads.py tests/experiments/test_faults.
   --deselect tests/experiments/test_faults.py::test_a_few_faults_of_the_campaign
 
 ifneq ($(filter -fsanitize=thread,$(CXXFLAGS)),)
-$(BUILD)/synclab: $(call objects,tests/support/programs/openmp_order)
+$(BUILD)/synclab $(BUILD)/tests/faulty-synclab: $(call objects,tests/support/programs/openmp_order)
 override LDFLAGS += -Wl,--wrap=GOMP_parallel
 endif
 
 sanitize-threads:  ## run what has threads or fibers under the thread sanitizer
-	+$(call make_sanitized,thread,-fsanitize=thread) $(BUILD)/thread/synclab
+	+$(call make_sanitized,thread,-fsanitize=thread) $(addprefix $(BUILD)/thread/,synclab tests/faulty-synclab)
 	$(call sanitized_runs,thread,$(WITH_THREADS))
 
 # ---- Other toolchains
